@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from statistics import median
@@ -69,9 +70,11 @@ def job(name: str, seed: str, runs: Path, stretch: float) -> dict:
     folder = runs / f"{name.replace(' ', '-')}-{seed}"
     shutil.rmtree(folder, ignore_errors=True)
     settings |= {"seconds": settings["seconds"] * stretch} if "seconds" in settings else {}
+    began = time.process_time()
     summary = Trainer(Config(**settings, seed=int(seed), run_dir=folder, local=True, learner_threads=1), True).run()
+    seconds = round(min(summary["seconds"], time.process_time() - began), 1)  # less any wait for a core
     scores = judge(row, settings | {"env": MPE2.get(settings["env"], settings["env"])}, run=folder)
-    return {"scores": scores} | {key: summary[key] for key in ("env_steps", "seconds", "solved")}
+    return {"scores": scores, "seconds": seconds} | {key: summary[key] for key in ("env_steps", "solved")}
 
 
 def table(rows: list[Row], results: dict) -> list[str]:

@@ -31,6 +31,7 @@ def _rows(preset: str, algos: str, **rest) -> list[Row]:
 
 
 CONTINUOUS = {"env_kwargs": {"continuous_actions": True}}
+QUICKER = {"optimiser": "muon", "lr": 0.001, "replay_ratio": 8}
 VERSUS, LED = (("adversary",), ("agent",)), (("adversary", "leadadversary"), ("agent",))
 SECTIONS = {
     "Cooperative particle tasks": [
@@ -38,7 +39,7 @@ SECTIONS = {
         Row("spread_a3c", "a3c", script=scripted.spread, episodes=300),
         Row("spread_qmix", "qmix", script=scripted.spread, episodes=300),
         Row("speaker_listener", "maddpg", script=scripted.speaker_listener),
-        Row("speaker_listener", "maddpg", "continuous", CONTINUOUS),
+        Row("speaker_listener", "maddpg", "continuous", CONTINUOUS | {"steps": 800_000}),
         *_rows("simple", "maddpg matd3 iql", script=scripted.simple),
         Row("reference", "maddpg"),
     ],
@@ -53,6 +54,7 @@ SECTIONS = {
     "Where QMIX's monotonic mixing fails": [
         *_rows("matrix_game", "ow-qmix cw-qmix qmix vdn", seeds=5),
         *_rows("predator_prey", "ow-qmix cw-qmix qmix vdn", episodes=300),
+        Row("predator_prey", "vdn", "Muon and twice the replay", {"algorithm": QUICKER}, episodes=300),
     ],
     "Tennis": [
         *_rows("tennis", "maddpg iddpg", script=scripted.rally),

@@ -5,11 +5,12 @@ steps: 300_000
 batch:
   envs: 16
   length: 25
-algorithm:
+algorithm:  # the paper's optimiser, and its one gradient step for each episode's 200 steps
   gamma: 0.99
-  lr: 0.001
+  optimiser: rmsprop
+  lr: 0.0005
   sample_size: 32
-  replay_ratio: 8
-  epsilon_steps: 50_000  # with far longer exploration, plain QMIX solves it too
+  replay_ratio: 4
+  epsilon_steps: 50_000  # with more learning before exploration ends, methods without weights solve it too
 evaluation:
   episodes: 32

@@ -1,4 +1,4 @@
 note: MADDPG learns to speak and to listen
 algo: maddpg
 env: simple_speaker_listener
-steps: 800_000
+seconds: 60

@@ -133,7 +133,9 @@ class QLearning(OffPolicy):
     @classmethod
     def defaults(cls, spec: Spec, remembers: bool) -> dict[str, Any]:
         if spec.cheap:  # the learner is the limit, so each step is replayed little
-            algorithm = {"replay_ratio": 2.0, "gamma": 0.95 if spec.brief else 0.99, "lr": 0.002, "sample_size": 64}
+            algorithm = {"replay_ratio": 2.0, "lr": 0.002, "sample_size": 64}
+            if spec.brief:  # a short horizon makes targets clean enough for long strides
+                algorithm |= {"gamma": 0.9, "muon_lr_scale": 8.0, "target_tau": 0.05}
             return {"batch": {"envs": 128, "length": 26}, "algorithm": algorithm}
         algorithm = {"target_tau": 0.01}
         if any(group.images for group in spec.groups):  # with long strides, a CNN learns the replay's noise by heart
