@@ -15,6 +15,8 @@ from marl_ray.engine.worker import Worker
 from tests.making import lines
 
 STEPS, RATIO = 600_000, 2.0
+# So that the figures do not move with the defaults.
+PINNED = [f"algorithm.{it}" for it in (f"replay_ratio={RATIO}", "gamma=0.95", "muon_lr_scale=4", "target_tau=0.02")]
 
 
 def sampling_seconds(rows: int, exponent: float) -> float:
@@ -36,7 +38,7 @@ def learning(folder: Path, workers: int) -> tuple[list[float], np.ndarray]:
     ratios, curves = [], []
     for seed in range(3):
         words = ["--workers", workers, "--worker-cpus", 0.1, "--steps", STEPS, "--seed", seed]
-        train(run := folder / f"{workers}-{seed}", "--algo", "qmix", *words, "--set", f"algorithm.replay_ratio={RATIO}")
+        train(run := folder / f"{workers}-{seed}", "--algo", "qmix", *words, "--set", *PINNED)
         history = [line for line in lines(run) if "replay_ratio" in line]
         assert history[-1]["workers"] == workers
         ratios.append(history[-1]["replay_ratio"])

@@ -12,7 +12,7 @@ import numpy as np
 
 from marl_ray.config.plan import Plan
 from marl_ray.data.status import Status, alive
-from marl_ray.data.trajectory import Trajectory, leaves, map_arrays
+from marl_ray.data.trajectory import Trajectory, Tree, leaves, map_arrays
 from marl_ray.engine.priorities import SumTree
 
 MIN_PRIORITY = 1e-3  # of TD errors that are about 1 in size at first
@@ -132,7 +132,7 @@ class Replay:
     def _gather(self, slots: np.ndarray, starts: np.ndarray | int, span: int, memory: int = 0) -> Trajectory:
         """`span` rows and the one after, time-major. Rows beyond a slot's end repeat its last, as a time limit."""
         rows = starts + np.arange(span + 1)[:, None] + np.zeros_like(slots)
-        steps = map_arrays(lambda array: array[slots, rows.clip(max=self._length)], self._store.steps)
+        steps = _take(self._store.steps, slots, rows.clip(max=self._length))
         if (rows[:-1] >= self._length).any():
             for status in (steps.status, *(group.status for group in steps.groups)):
                 beyond = (rows >= self._length).reshape(*rows.shape, *[1] * (status.ndim - 2))
@@ -140,8 +140,8 @@ class Replay:
         acted = rows[:-1].clip(max=self._length - 1)
         decisions = tuple(
             did._replace(
-                actions=did.actions[slots, acted],
-                log_probs=did.log_probs[slots, acted],
+                actions=_take(did.actions, slots, acted),
+                log_probs=_take(did.log_probs, slots, acted),
                 memory=did.memory[slots, memory][None],
             )
             for did in self._store.decisions
@@ -161,3 +161,10 @@ class Replay:
             decisions.append(map_arrays(lambda a, b: np.concatenate([a, b]), early, late)._replace(memory=memory))
         steps = map_arrays(lambda early, late: np.concatenate([early[:-1], late]), before.steps, batch.steps)
         return Trajectory(steps, tuple(decisions), batch.version)
+
+
+def _take(stored: Tree, slots: np.ndarray, rows: np.ndarray) -> Tree:
+    """`array[slots, rows]` of each array, by one flat index, which is several times quicker."""
+    count, length = leaves(stored)[0].shape[:2]
+    flat = slots * length + rows
+    return map_arrays(lambda array: array.reshape(count * length, *array.shape[2:]).take(flat, 0), stored)

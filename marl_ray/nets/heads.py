@@ -113,7 +113,8 @@ class Intent:
         uniform = torch.rand(logits.shape, generator=generator, device=logits.device).clamp_(min=1e-20)
         soft = (-(-uniform.log()).log() + logits).div(temperature).softmax(0)
         hard = torch.zeros_like(soft).scatter_(0, soft.max(0, keepdim=True).indices, 1.0)
-        by_option = (hard + (soft - soft.detach())).movedim(0, -1)[..., self._actions.owner, self._actions.option]
+        chosen, actions = (hard + (soft - soft.detach())).movedim(0, -1), self._actions
+        by_option = chosen.squeeze(-2) if actions.choices == 1 else chosen[..., actions.owner, actions.option]
         return torch.cat([by_option, self.reals], -1)
 
 

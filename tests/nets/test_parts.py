@@ -12,6 +12,7 @@ from marl_ray.data.spec import Group
 from marl_ray.data.status import Status
 from marl_ray.nets.actions import Actions
 from marl_ray.nets.distributions import Categorical, Gaussian
+from marl_ray.nets.kernels import FEWEST_ROWS, linear
 from marl_ray.nets.layers import Dense
 from marl_ray.nets.memory import Recurrent
 from marl_ray.nets.normaliser import Normaliser
@@ -130,3 +131,15 @@ def test_the_fast_kernel_has_torchs_values_and_gradients(relu, outputs):
     for loss in (torch.sum, lambda y: y.movedim(-1, 0).square().mean()):
         gradients = (torch.autograd.grad(loss(y), [wide, *layer.parameters()], retain_graph=True) for y in results)
         torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 20), (20, 3), (8, 1)])
+def test_the_fused_layer_and_its_gradients_equal_the_formula(inputs, outputs, relu):
+    torch.manual_seed(0)
+    shapes = [(FEWEST_ROWS, inputs), (outputs, inputs), (outputs,)]
+    x, weight, bias = given = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    ours, plain = linear(x, weight, bias, relu), (x @ weight.T + bias).clamp(min=0 if relu else -math.inf)
+    upstream = torch.randn_like(plain)
+    found, wanted = ((it, *torch.autograd.grad(it, given, upstream)) for it in (ours, plain))
+    torch.testing.assert_close(found, wanted, atol=1e-3, rtol=1e-4)
