@@ -20,14 +20,17 @@ from marl_ray.runtime.gauges import Gauges
 from marl_ray.runtime.shipping import gather_code
 
 
-def connect(address: str | None) -> tuple[str | None, bool]:
-    """Join or start a cluster. Returns its dashboard's address, and whether it was started."""
+def connect(address: str | None, echo: bool = True) -> tuple[str | None, bool]:
+    """Join or start a cluster. Returns its dashboard's address, and whether it was started.
+
+    With `echo`, what actors print is shown here as well as in the dashboard.
+    """
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     # By default the head remembers 100,000 calls for the dashboard, and grows for as long as that takes to fill.
     os.environ.setdefault("RAY_task_events_max_num_task_in_gcs", "2000")
     before = set(psutil.Process().children())
     try:
-        context = ray.init(address, logging_level=logging.WARNING)
+        context = ray.init(address, logging_level=logging.WARNING, log_to_driver=echo)
     except (ConnectionError, ValueError, RuntimeError, RayError) as error:
         if address is None and not isinstance(error, ConnectionError):
             raise

@@ -169,9 +169,9 @@ class Supervisor:
                 raise failed_for_good(f"the time ran out before the first update, because {name} failed", failure)
         self._save_last()
         self._crew.dismiss(self._learner)
-        if status == "interrupted" or record.latest is None or not record.clock.elapsed:
+        if status == "interrupted" or record.latest is None:
             return
-        if record.meter.version == self._first_version:
+        if record.meter.version == self._first_version and record.clock.elapsed:
             record.say("the time ran out before the first batch was full. Train longer, or lower batch.envs.")
         self._wait(lambda: self._judge.started or not self._judge.on, EVALUATOR_START_SECONDS)
         if self._judge.on and not self._judge.started:

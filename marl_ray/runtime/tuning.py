@@ -62,7 +62,8 @@ def run_trials(
     """Run or resume each trial. `ended` is told of each as it ends."""
     os.environ |= {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1"}
     os.environ |= {"TUNE_FUNCTION_THREAD_TIMEOUT_S": "30", "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9"}
-    dashboard, _ = connect(address)
+    os.environ["RAY_AIR_NEW_OUTPUT"] = "0"  # or Tune prints a banner that sends users to its temporary folder
+    dashboard, _ = connect(address, echo=False)  # a trial's actor can print a traceback as Tune ends it
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     try:
         if dashboard:

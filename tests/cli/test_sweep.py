@@ -52,6 +52,7 @@ def test_a_killed_sweep_resumes_without_repeating_a_trial_and_reports_a_failed_o
     second = subprocess.run([*command, "--resume"], capture_output=True, text=True)
     assert second.returncode == 1, second.stderr
     assert second.stdout.count("failed: qmix needs discrete actions") == 3
+    assert "Configuration for experiment" not in second.stdout
     assert {folder: lines(folder) for folder in finished} == finished
     folders = [file.parent for file in tmp_path.glob("*/summary.json")]
     assert len(folders) == 3 > len(finished)
@@ -60,3 +61,15 @@ def test_a_killed_sweep_resumes_without_repeating_a_trial_and_reports_a_failed_o
         assert json.loads((folder / "summary.json").read_text())["status"] == "finished"
         assert read_config(folder / "config.yaml")["seconds"] == 3
     assert main(["report", str(tmp_path), "--out", str(tmp_path / "report")]) == 0
+
+
+def test_trials_with_workers_take_turns_and_those_that_fall_behind_are_stopped(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1}')  # room for one trial at a time
+    words = ["--out", tmp_path, "--steps", 300_000, "--workers", 64, "--worker-cpus", 1, "--early-stop"]
+    words += ["--grid", "algorithm.actor_lr=0.004,1e-9", "--set", "batch.envs=64", "evaluation.episodes=0"]
+    command = [sys.executable, "-m", "marl_ray", "sweep", "--address", "local", *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "1 finished, 1 stopped early" in done.stdout
+    learner, idler = (lines(folder)[-1] for folder in sorted(tmp_path.glob("00*")))
+    assert idler["env_steps"] < 300_000 <= learner["env_steps"]

@@ -19,7 +19,6 @@ def test_a_run_outlives_its_workers_evaluator_learner_and_driver(tmp_path, addre
     wires.mkdir()
     env = ["--env", toy("faulty:Tripwire"), "--env-kwargs", json.dumps({"folder": str(wires)})]
     words = ["--algo", algo, *env, "--address", address, "--resume", *QUICK, "hang_seconds=10"]
-    troubles = 2 if algo == "qmix" else 4  # its workers and their leave are mappo's
     with LiveRun(folder, *words, "--seconds", 250) as run:
         run.line(lambda line: line["workers"] == 2 and "evaluation/episode_return" in line)
         before = run.actors()
@@ -30,15 +29,14 @@ def test_a_run_outlives_its_workers_evaluator_learner_and_driver(tmp_path, addre
         assert (back["worker_restarts"], run.actors()["worker-0"]) == (2, before["worker-0"])
         assert back["env_steps"] > alone["env_steps"]
 
-        if troubles > 2:
-            (wires / "hang").touch()
-            until(lambda: not any(wires.iterdir()))
-            (wires / "raise").touch()
-            during = run.line()
-            assert run.line()["env_steps"] > during["env_steps"]
-            run.line(lambda line: line["workers"] == 2 and line["worker_restarts"] == 4)
-            assert "made no progress for 10 s" in run.output
-            assert "raised OSError: the simulator hiccupped" in run.output
+        (wires / "hang").touch()
+        until(lambda: not any(wires.iterdir()))
+        (wires / "raise").touch()
+        during = run.line()
+        assert run.line()["env_steps"] > during["env_steps"]
+        run.line(lambda line: line["workers"] == 2 and line["worker_restarts"] == 4)
+        assert "made no progress for 10 s" in run.output
+        assert "raised OSError: the simulator hiccupped" in run.output
 
         saved = find_checkpoint(folder).snapshot.env_steps
         run.kill("learner")
@@ -52,7 +50,7 @@ def test_a_run_outlives_its_workers_evaluator_learner_and_driver(tmp_path, addre
         assert run.end() == 0, run.output
     assert f"resuming from step {saved:,}" in run.output
     assert only_rises(folder)
-    assert (run.summary["worker_restarts"], run.summary["learner_restarts"]) == (troubles, 1)
+    assert (run.summary["worker_restarts"], run.summary["learner_restarts"]) == (4, 1)
     assert run.summary["evaluation_return"] == 20
     assert lines(folder)[-1]["env_steps"] == run.summary["env_steps"] == find_checkpoint(folder).snapshot.env_steps
 

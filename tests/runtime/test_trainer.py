@@ -167,3 +167,11 @@ def test_the_number_of_workers_follows_cpus_memory_and_the_batch(settings, nodes
 def test_the_verdict_names_what_limits_the_run(learner, collecting, transfer, max_lag, limit):
     line = {"learner_busy": learner, "worker_busy": collecting, "worker_transfer": transfer}
     assert bottleneck(line, plan(max_lag=max_lag))[0] == limit
+
+
+def test_a_run_that_was_killed_before_its_last_evaluation_gets_it_on_resume(tmp_path):
+    first = train(tmp_path)
+    (tmp_path / "summary.json").unlink()
+    (tmp_path / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines(tmp_path)[:-1]))
+    assert train(tmp_path, resume=True)["evaluation_score"] == first["evaluation_score"] is not None
+    assert lines(tmp_path)[-1]["evaluation/env_steps"] == first["env_steps"]
