@@ -22,12 +22,10 @@ ROOT = Path(__file__).parents[1]
 INTRODUCTION = """# Results
 
 `make results` trains every row and writes this page from [results.json](results.json). Each run is
-`marl-ray train --config PRESET --algo ALGO --local` on **at most one core** of a busy AMD EPYC, so times are upper
-bounds. On a slow machine a preset's `seconds` are stretched, by at most 4,000 / (the steps per second of one bare
+`marl-ray train --config PRESET --algo ALGO --local` on **at most one core** of a shared AMD EPYC, whose speed varies
+twofold. On a slow machine a preset's `seconds` are stretched, by at most 4,000 / (the steps per second of one bare
 `mpe2` env). Scores are means of greedy episodes on unseen seeds: the median over runs, and then their range. Cost is
-the median run's. The command runs three seeds or more; **rows with fewer runs are not complete yet**.
-The foraging row trained for longer than its preset does, and the smax_3m and vmas_balance rows with learning rates of
-0.003, where their presets have 0.004.
+the median run's, less any wait for a core.
 
 The spread and speaker_listener policies train on the built-in env and are scored on the real `mpe2` one. A score is the
 return summed over agents, except that tennis takes the larger racket's, pursuit and pistonball the mean, and SMAX the

@@ -63,13 +63,13 @@ def pistons(env) -> list[np.ndarray]:
 
 def pursuers(env) -> list[np.ndarray]:
     """Two squads of four each close in on an evader from all sides. It sees the whole map, as no pursuer does."""
-    actions = np.zeros((len(env.living), 8), int)
+    actions, game = np.zeros((len(env.living), 8), int), env._envs[0].unwrapped.env
+    moves, free = np.array(game.pursuers[0].motion_range), np.argwhere(game.map_matrix == 0)  # every copy has this map
+    steps = shortest_path(cdist(free, free, "cityblock") == 1)
+    after = cdist((free[:, None] + moves).reshape(-1, 2), free).reshape(len(free), len(moves), -1)
+    after = np.where(after.min(-1) == 0, after.argmin(-1), np.arange(len(free))[:, None])  # a wall stops a move
     for copy, chosen in zip(env._envs, actions, strict=True):
         game = copy.unwrapped.env
-        moves, free = np.array(game.pursuers[0].motion_range), np.argwhere(game.map_matrix == 0)
-        steps = shortest_path(cdist(free, free, "cityblock") == 1)
-        after = cdist((free[:, None] + moves).reshape(-1, 2), free).reshape(len(free), len(moves), -1)
-        after = np.where(after.min(-1) == 0, after.argmin(-1), np.arange(len(free))[:, None])  # a wall stops a move
         ours, theirs = (
             [np.flatnonzero((free == layer.get_position(it)).all(1))[0] for it in range(layer.n_agents())]
             for layer in (game.pursuer_layer, game.evader_layer)

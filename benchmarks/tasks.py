@@ -58,7 +58,7 @@ SECTIONS = {
     ],
     "Tennis": [
         *_rows("tennis", "maddpg iddpg", script=scripted.rally),
-        Row("tennis", "iddpg", "blind", {"env_kwargs": {"blind": True}, "seconds": 60}, seeds=1),
+        Row("tennis", "iddpg", "blind", {"env_kwargs": {"blind": True}, "seconds": 60}),
     ],
     "Other libraries' envs": [
         Row("cartpole", "mappo", episodes=50),
