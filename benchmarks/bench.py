@@ -5,13 +5,11 @@ It writes docs/bench.json, and from that the table in docs/performance.md and do
 
 import argparse
 import json
-import math
 import os
 import re
 import subprocess
 import sys
 import time
-from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -116,11 +114,13 @@ def measure(python: str, seconds: float) -> dict:
             run = ours(folder / f"quick-{seed}", ["--seed", seed], QUICK_SECONDS * stretch)
             quick.append(run | {"on_mpe2": score(folder / f"quick-{seed}", 300, "--env", MPE2)})
             print(f"defaults, seed {seed}", quick[-1], flush=True)
-        systems["MAPPO, built-in, defaults"] = quick[0] | {"rates": [median(run["rates"]) for run in quick]}
+        middle = sorted(quick, key=lambda run: run["on_mpe2"])[len(quick) // 2]
+        systems["MAPPO, built-in, defaults"] = middle | {"rates": [median(run["rates"]) for run in quick]}
         train(folder / "vmas", *VMAS, "--seconds", QUICK_SECONDS * stretch)
         train(folder / "best", "--config", "spread_best", "--seconds", 180 * stretch)
         found["scores"] = {
             "quick": [run["on_mpe2"] for run in quick],
+            "quick_reached_goal": [run["reached_goal"] for run in quick],
             "quick_on_vmas": score(folder / "vmas", 300),
             "best": score(folder / "best", 1000, "--env", MPE2),
         }
@@ -131,7 +131,13 @@ def publish(found: dict) -> None:
     from matplotlib.figure import Figure
 
     ranked = sorted(found["systems"].items(), key=lambda item: -median(item[1]["rates"]))
-    lines = ["| system and env | steps/s | start-up | memory | training return at the end |", "|---|---|---|---|---|"]
+    bare = f"The bare rate was {found['bare_rate']:,.0f}, and on all cores {found['bare_rate_on_all_cores']:,.0f}."
+    lines = [
+        bare,
+        "",
+        "| system and env | steps/s | start-up | memory | training return at the end |",
+        "|---" * 5 + "|",
+    ]
     for name, it in ranked:
         rate, last = f"{median(it['rates']):,.0f} ({min(it['rates']):,.0f} to {max(it['rates']):,.0f})", it["last"]
         end = f"{last['score']:.0f} after {last['seconds']} s and {last['env_steps'] / 1e6:.2g}M steps"
@@ -160,8 +166,7 @@ def publish(found: dict) -> None:
 
 
 def targets(found: dict) -> list[tuple[str, str, bool]]:
-    """Those that the file has the figures for."""
-    rates = defaultdict(lambda: math.nan, {name: median(it["rates"]) for name, it in found["systems"].items()})
+    rates = {name: median(it["rates"]) for name, it in found["systems"].items()}
     compiled, python = rates["MAPPO, built-in"], rates["MAPPO, mpe2"]
     ratios = [
         ("MAPPO over RLlib's PPO", compiled / rates["RLlib PPO, mpe2"], 50),
@@ -177,9 +182,9 @@ def targets(found: dict) -> list[tuple[str, str, bool]]:
         ("Ray over --local, mpe2", python / rates["MAPPO, mpe2, --local"], 1),
     ]
     return [
-        *((f"{name}: {least:g}", f"{it:.3g}", it >= least) for name, it, least in ratios if not math.isnan(it)),
+        *((f"{name}: {least:g}", f"{it:.3g}", it >= least) for name, it, least in ratios),
         ("--help and a refused flag answer in 1 s", f"{found['answer_seconds']:.2f} s", found["answer_seconds"] < 1),
-        *(_of_defaults(found) if "scores" in found else ()),
+        *_of_defaults(found),
     ]
 
 
@@ -188,8 +193,14 @@ def _of_defaults(found: dict) -> list[tuple[str, str, bool]]:
     ours, theirs = found["scores"]["quick_on_vmas"], found["systems"]["BenchMARL MAPPO, VMAS"]["last"]["score"]
     first, peak = (found["systems"]["MAPPO, built-in, defaults"][it] for it in ("ray_up_to_first_update", "peak_bytes"))
     spread = f"{median(quick):.1f} ({min(quick):.1f} to {max(quick):.1f})"
+    reached = [it for it in found["scores"]["quick_reached_goal"] if it]
+    if reached:
+        seconds, steps = (median(it[key] for it in reached) for key in ("seconds", "env_steps"))
+        spread += f"; in training, {len(reached)} got there, after {seconds:.0f} s and {steps / 1e6:.1f}M steps"
+    rllib = found["systems"]["RLlib PPO, mpe2"]
     return [
         ("defaults score -28 on mpe2 in 20 s", spread, median(quick) >= GOAL),
+        ("RLlib is not at -28 after 200 s", f"{rllib['last']['score']:.0f}", not rllib["reached_goal"]),
         ("on VMAS, 20 s of defaults beat 200 s of BenchMARL", f"{ours:.0f} against {theirs:.0f}", ours > theirs),
         ("the spread_best preset scores -23 in 3 minutes", f"{best:.1f}", best >= -23),
         ("the first update comes 6 s after Ray is up", f"{first:.1f} s", first <= 6 * stretch),
