@@ -1,0 +1,97 @@
+"""A model of what limits MAPPO on mpe2's simple_spread with many workers, and a real run to check it against.
+
+The model is made of processor times, each measured apart from any training run and with all cores busy.
+"""
+
+import json
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import NamedTuple
+
+from benchmarks import wire
+from benchmarks.harness import MPE2, describe_machine, scratch, train, verdict
+from marl_ray import Config
+from marl_ray.config.plan import make_plan
+from marl_ray.data.trajectory import leaves
+from marl_ray.engine.learner import Learner
+from marl_ray.engine.leave import Leave
+from marl_ray.engine.worker import Worker
+
+ROWS, SECONDS, CHECKED_WORKERS = 16, 4, 8
+STEPS = ROWS * 25 / 26  # in a message from one env
+NETWORK_BYTES = 1.25e9  # a second: 10 Gbit/s
+
+
+class Work(NamedTuple):
+    """Processor seconds, with one env to each worker."""
+
+    rollout: float
+    update: float
+    bytes: int  # in a message
+
+
+def _timed(job) -> float:
+    job()
+    began, count = time.process_time(), 0
+    while (spent := time.process_time() - began) < SECONDS:
+        job()
+        count += 1
+    return spent / count
+
+
+def work(workers: int) -> Work:
+    import torch
+
+    torch.set_num_threads(1)
+    plan = make_plan(Config(env=MPE2, batch={"envs": workers, "length": ROWS}))
+    worker, learner = Worker(plan, (0,)), Learner(plan, torch.device("cpu"), None)
+    delivery = worker.collect(Leave(0, 0, 1))
+
+    def update() -> None:
+        for part in range(workers):
+            learner.receive(delivery._replace(leave=Leave(learner.version, part, 1), version=learner.version))
+        learner.update(0.5)
+
+    size = sum(it.nbytes for it in leaves(delivery.payload))
+    return Work(_timed(lambda: worker.collect(Leave(0, 0, 1))), _timed(update), size)
+
+
+def batch_seconds(workers: int, small: wire.Flood, large: wire.Flood, sync: wire.Sync) -> dict[str, float]:
+    """What one batch asks of each part of the system."""
+    with ProcessPoolExecutor(os.cpu_count(), get_context("spawn")) as pool:
+        own = next(pool.map(work, [workers] * os.cpu_count()))
+    message = small.learner + (own.bytes - small.bytes) * (large.learner - small.learner) / (large.bytes - small.bytes)
+    return {
+        "a worker": own.rollout + small.sender + sync.sender,
+        "receiving": workers * message,
+        "updating": own.update,
+        "the driver": workers * sync.driver,
+        "the network": workers * own.bytes / NETWORK_BYTES,
+    }
+
+
+def main() -> None:
+    describe_machine()
+    costs = wire.measure()
+    for workers in (64, 1000):
+        seconds = batch_seconds(workers, *costs)
+        seconds["the learner"] = seconds["receiving"] + seconds["updating"]
+        print(f"{workers} workers:", {name: f"{workers * STEPS / it:,.0f} steps/s" for name, it in seconds.items()})
+
+    seconds = batch_seconds(CHECKED_WORKERS, *costs)
+    in_all = CHECKED_WORKERS * seconds["a worker"] + seconds["receiving"] + seconds["updating"] + seconds["the driver"]
+    predicted = CHECKED_WORKERS * STEPS / max(in_all / os.cpu_count(), seconds["receiving"] + seconds["updating"])
+    words = ["--env", MPE2, "--workers", CHECKED_WORKERS, "--worker-cpus", 0.1, "--seconds", 45, "--set"]
+    with scratch() as folder:
+        train(folder / "run", *words, f"batch.envs={CHECKED_WORKERS}", f"batch.length={ROWS}", "evaluation.episodes=0")
+        lines = [json.loads(line) for line in (folder / "run" / "metrics.jsonl").read_text().splitlines()]
+    first, *_, last = [line for line in lines[:-1] if line["workers"] == CHECKED_WORKERS][1:]
+    measured = (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])
+    print(f"{CHECKED_WORKERS} workers on these cores: predicted {predicted:,.0f} steps/s, measured {measured:,.0f}")
+    verdict({"the model is within a third of the run": abs(predicted / measured - 1) < 1 / 3})
+
+
+if __name__ == "__main__":
+    main()
