@@ -159,7 +159,7 @@ def publish(found: dict) -> None:
         fmt="{:,.0f}",
         padding=3,
     )
-    axes.set(xscale="log", xlabel=f"steps a second on {found['cores']} cores (peers in grey)", xmargin=0.12)
+    axes.set(xscale="log", xlabel=f"steps a second on {found['cores']} cores (peers in grey)", xmargin=0.16)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "bench.png", dpi=110)
