@@ -65,6 +65,7 @@ class Display:
 
     def update(self, line: Mapping[str, Any], elapsed: float, evaluation: float | None) -> None:
         limit, advice = bottleneck(line, self._plan)
+        verdict = f"limited by the {limit}" if elapsed else "starting"
         cells = {
             "time": f"{line['seconds']:,.0f} s",
             "steps": f"{line['env_steps']:,}",
@@ -82,14 +83,13 @@ class Display:
             spent = {"steps": line["env_steps"], "seconds": elapsed, "episodes": line["episodes"]}
             done = max(value / (getattr(self._config, name) or 1e30) for name, value in spent.items())
             busy = f"busy: learner {line['learner_busy']:.0%}, workers {line['worker_busy']:.0%}"
-            notes = [busy, f"limited by the {limit}: {advice}"] + [f"dashboard: {self._dashboard}"] * bool(
-                self._dashboard
-            )
+            notes = [busy, f"{verdict}: {advice}"] if elapsed else ["starting the learner and the workers..."]
+            notes += [f"dashboard: {self._dashboard}"] * bool(self._dashboard)
             shown = Group("", table, ProgressBar(1.0, done, width=72), "", Text("\n".join(notes), style="dim"))
             self._live.update(shown, refresh=True)
         elif elapsed - self._printed_at >= max(PLAIN_SECONDS, elapsed / 60):
             self._printed_at = elapsed
-            self.say("  ".join(f"{name} {value}" for name, value in cells.items()) + f"  limited by the {limit}")
+            self.say("  ".join(f"{name} {value}" for name, value in cells.items()) + f"  {verdict}")
 
     def conclude(self, summary: Mapping[str, Any]) -> None:
         self.close()
@@ -98,13 +98,14 @@ class Display:
             f"({summary['steps_per_second']:,.0f} steps/s), score {_number(summary['score'])}, "
             f"greedy {_number(summary['evaluation_score'])}, best {_number(summary['best_evaluation_score'])}"
         )
-        self.say(f"limited by the {summary['bottleneck']}: {summary['advice']}")
+        if summary["env_steps"]:
+            self.say(f"limited by the {summary['bottleneck']}: {summary['advice']}")
         for role, shares in summary.get("profile", {}).items():
             ranked = sorted(shares.items(), key=lambda item: -item[1])
             self.say(f"{role + ' time':<13} " + ", ".join(f"{name} {share:.0%}" for name, share in ranked))
         folder = shlex.quote(summary["run_dir"])
         if summary["status"] == "interrupted":
-            self.say(f"saved. To go on: marl-ray train --resume --run-dir {folder}")
+            self.say(f"{'saved. ' * bool(summary['env_steps'])}To go on: marl-ray train --resume --run-dir {folder}")
         else:
             self.say(
                 f"next: marl-ray evaluate {folder}"

@@ -63,6 +63,7 @@ def test_a_killed_sweep_resumes_without_repeating_a_trial_and_reports_a_failed_o
     assert main(["report", str(tmp_path), "--out", str(tmp_path / "report")]) == 0
 
 
+@pytest.mark.cluster
 def test_trials_with_workers_take_turns_and_those_that_fall_behind_are_stopped(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1}')  # room for one trial at a time
     words = ["--out", tmp_path, "--steps", 300_000, "--workers", 64, "--worker-cpus", 1, "--early-stop"]

@@ -175,3 +175,13 @@ def test_a_run_that_was_killed_before_its_last_evaluation_gets_it_on_resume(tmp_
     (tmp_path / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines(tmp_path)[:-1]))
     assert train(tmp_path, resume=True)["evaluation_score"] == first["evaluation_score"] is not None
     assert lines(tmp_path)[-1]["evaluation/env_steps"] == first["env_steps"]
+
+
+def test_a_run_that_is_stopped_while_it_starts_claims_no_limit_and_no_checkpoint(tmp_path, capsys):
+    trainer = Trainer(Config(local=True, run_dir=tmp_path))
+    trainer.stop()
+    assert trainer.run()["status"] == "interrupted"
+    shown = capsys.readouterr().out
+    assert "To go on" in shown
+    assert "limited by" not in shown
+    assert "saved" not in shown
