@@ -76,6 +76,10 @@ def job(name: str, seed: str, runs: Path, stretch: float) -> dict:
     return {"scores": scores, "seconds": seconds} | {key: summary[key] for key in ("env_steps", "solved")}
 
 
+def _short(score: float) -> str:
+    return f"{score:,.0f}" if abs(score) >= 100 else f"{score:.3g}"
+
+
 def table(rows: list[Row], results: dict) -> list[str]:
     lines = ["| preset | algorithm | runs | score | random | scripted | cost |", "|---|---|---|---|---|---|---|"]
     for row in rows:
@@ -91,8 +95,8 @@ def table(rows: list[Row], results: dict) -> list[str]:
             cost += f"; {len(times)} solved" + f", after {', '.join(times)} s" * bool(times)
         for side in runs[0]["scores"]:
             scores = [run["scores"][side] for run in runs]
-            score = f"{median(scores):.3g}" + f" ({min(scores):.3g} to {max(scores):.3g})" * (len(runs) > 1)
-            given = [f"{baselines[kind][side]:.3g}" if kind in baselines else "" for kind in ("random", "scripted")]
+            score = _short(median(scores)) + f" ({_short(min(scores))} to {_short(max(scores))})" * (len(runs) > 1)
+            given = [_short(baselines[kind][side]) if kind in baselines else "" for kind in ("random", "scripted")]
             algo = ", ".join(filter(None, [row.algo, row.variant, side and f"as {side}"]))
             lines.append(f"| {' | '.join([row.preset, algo, str(len(runs)), score, *given, cost])} |")
     return lines
