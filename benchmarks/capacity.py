@@ -3,12 +3,13 @@
 The model is made of processor times, each measured apart from any training run and with all cores busy.
 """
 
-import json
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import NamedTuple
+
+import torch
 
 from benchmarks import wire
 from benchmarks.harness import MPE2, describe_machine, scratch, train, verdict
@@ -18,6 +19,7 @@ from marl_ray.data.trajectory import leaves
 from marl_ray.engine.learner import Learner
 from marl_ray.engine.leave import Leave
 from marl_ray.engine.worker import Worker
+from tests.making import lines
 
 ROWS, SECONDS, CHECKED_WORKERS = 16, 4, 8
 STEPS = ROWS * 25 / 26  # in a message from one env
@@ -42,8 +44,6 @@ def _timed(job) -> float:
 
 
 def work(workers: int) -> Work:
-    import torch
-
     torch.set_num_threads(1)
     plan = make_plan(Config(env=MPE2, batch={"envs": workers, "length": ROWS}))
     worker, learner = Worker(plan, (0,)), Learner(plan, torch.device("cpu"), None)
@@ -86,8 +86,8 @@ def main() -> None:
     words = ["--env", MPE2, "--workers", CHECKED_WORKERS, "--worker-cpus", 0.1, "--seconds", 45, "--set"]
     with scratch() as folder:
         train(folder / "run", *words, f"batch.envs={CHECKED_WORKERS}", f"batch.length={ROWS}", "evaluation.episodes=0")
-        lines = [json.loads(line) for line in (folder / "run" / "metrics.jsonl").read_text().splitlines()]
-    first, *_, last = [line for line in lines[:-1] if line["workers"] == CHECKED_WORKERS][1:]
+        history = lines(folder / "run")
+    first, *_, last = [line for line in history[:-1] if line["workers"] == CHECKED_WORKERS][1:]
     measured = (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])
     print(f"{CHECKED_WORKERS} workers on these cores: predicted {predicted:,.0f} steps/s, measured {measured:,.0f}")
     verdict({"the model is within a third of the run": abs(predicted / measured - 1) < 1 / 3})
