@@ -25,8 +25,7 @@ INTRODUCTION = """# Results
 `marl-ray train --config PRESET --algo ALGO --local` on **at most one core** of a shared AMD EPYC, whose speed varies
 twofold. On a slow machine a preset's `seconds` are stretched, by at most 4,000 / (the steps per second of one bare
 `mpe2` env). Scores are means of greedy episodes on unseen seeds: the median over runs, and then their range. Cost is
-the median run's, less any wait for a core. The command makes three runs or more of each row; **a row that shows
-fewer is not complete**.
+the median run's, less any wait for a core.
 
 The spread and speaker_listener policies train on the built-in env and are scored on the real `mpe2` one. A score is the
 return summed over agents, except that tennis takes the larger racket's, pursuit and pistonball the mean, and SMAX the
