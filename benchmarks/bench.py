@@ -78,12 +78,12 @@ def matrix_limit() -> float:
     """Steps a second if the matched workload's arithmetic ran at this machine's best matrix-multiply rate."""
     import torch
 
-    from marl_ray.nets.kernels import linear
+    from marl_ray.nets.kernels import product
 
     x, best = torch.randn(2048, 2048), float("inf")
-    for product in [lambda: x @ x, lambda: linear(x, x, x[0], False)] * 5:
+    for multiply in [torch.mm, product] * 5:
         began = time.perf_counter()
-        product()
+        multiply(x, x)
         best = min(best, time.perf_counter() - began)
     return 2 * 2048**3 / best / FLOPS_PER_STEP
 

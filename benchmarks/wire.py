@@ -87,7 +87,7 @@ def measure() -> tuple[Flood, Flood, Sync]:
     with scratch():
         runtime = RayRuntime(plan, "wire")
         learner = runtime.spawn("learner", "learner", True)
-        weights = ray.get(learner.call.remote("start", plan, 1, None, {})).snapshot.policy
+        weights = ray.get(learner.call.remote("start", plan, 1, False, None, {})).snapshot.policy
         process = psutil.Process(ray.get(learner.__ray_call__.remote(lambda _: psutil.Process().pid)))
         print(f"the weights are {sum(it.nbytes for it in weights.values()) / 1e3:.0f} kB")
         for count in (1, 4, 16, 64):

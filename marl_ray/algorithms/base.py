@@ -1,7 +1,7 @@
 """What the engine asks of an algorithm."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated, Any, ClassVar
 
@@ -40,6 +40,12 @@ class LearningSettings(Settings):
 
     def precision(self, device: torch.device) -> AbstractContextManager[Any]:
         return torch.autocast(device.type, torch.bfloat16) if self.bf16 else nullcontext()
+
+
+def averaged(steps: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Each scalar's mean over the gradient steps that logged it."""
+    names = dict.fromkeys(name for step in steps for name in step)
+    return {name: torch.stack([step[name] for step in steps if name in step]).mean() for name in names}
 
 
 class Algorithm(nn.Module, ABC):

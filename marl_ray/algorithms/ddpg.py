@@ -5,7 +5,8 @@
     actor loss  = -Q_i(s, mu_i(o_i), the other agents' replayed actions)
 
 IDDPG's critics see only their own agent's observation and action. MATD3 has two critics and takes the lower target,
-adds noise to the target's actions, and moves actors and targets less often.
+adds noise to the target's actions, and moves actors and targets less often. Both losses' gradients are taken before
+either network moves, so that they can be taken at once.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,17 +21,19 @@ from marl_ray.algorithms.credit import Credit
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts, alive, has_future
-from marl_ray.data.trajectory import Step, Trajectory, rows
+from marl_ray.data.trajectory import Step, Trajectory, map_arrays, rows
 from marl_ray.maths.losses import masked_mean
 from marl_ray.maths.returns import n_step_returns
 from marl_ray.nets.actor import Inputs, Unrolled
 from marl_ray.nets.critics import Critic
 from marl_ray.nets.normaliser import ReturnScale
 from marl_ray.nets.outlook import Outlook
+from marl_ray.nets.pairing import both, branch
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.settings import Count, Lowered, NonNegative, Positive, Share, Widths
 
 HISTOGRAM_BINS = 10
+Context = tuple[tuple[Tensor, ...], ...]  # pieces of the critics' input, each with a [T, B, N, ...] for every group
 
 
 class DdpgSettings(ReplaySettings):
@@ -72,7 +75,7 @@ class Ddpg(OffPolicy):
     fixed_on_resume = ("optimiser", "scale_rewards", "critic_hidden", "twin_critics")
     central: ClassVar[bool] = True
     explored: Tensor  # how far the noise has fallen, from 0 to 1
-    actor_of: Tensor  # [joint action] the agent that each entry belongs to
+    of_others: Tensor  # [agents, joint action] 1 where the entry is another agent's
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: DdpgSettings) -> None:
         super().__init__(spec, model, rnn, settings)
@@ -94,7 +97,8 @@ class Ddpg(OffPolicy):
         self.actor_optimiser = settings.make_optimiser(self.policy, settings.max_grad_norm, without=cnns)
         self.critic_optimiser = settings.make_optimiser(nn.ModuleList([self.critics, cnns]), settings.max_grad_norm)
         self.register_buffer("explored", torch.zeros(()))
-        self.register_buffer("actor_of", torch.repeat_interleave(torch.tensor(sizes)), persistent=False)
+        others = (1 - torch.eye(len(sizes))).repeat_interleave(torch.tensor(sizes), 1) if self.central else None
+        self.register_buffer("of_others", others, persistent=False)
         self._critic_steps = 0
         self._set_noise()
 
@@ -126,24 +130,34 @@ class Ddpg(OffPolicy):
     def learn(self, sample: Sample, progress: float) -> tuple[dict[str, Tensor], Tensor]:
         settings, learned = self.settings, slice(sample.burn_in, sample.burn_in + sample.length)
         inputs, steps = self.policy.inputs(sample.batch), rows(sample.batch.steps, learned)
+        device = sample.weights.device
         groups = zip(self.policy.actors, sample.batch.decisions, strict=True)
-        replayed = [actor.encode(did.actions[learned]) for actor, did in groups]
-        with settings.precision(sample.weights.device):
-            targets = self.critic_targets(sample, inputs)
+        replayed = _as_run(steps, [actor.encode(did.actions[learned]) for actor, did in groups])
+        with settings.precision(device):
             intents = sample.unroll(self.policy, inputs, stop=sample.length)
             context = self._context(steps, rows(tuple(inputs), learned), intents, replayed)
-            loss, metrics, errors = self.critic_loss(steps, context, replayed, targets, sample.weights)
-        lr = settings.annealed(settings.critic_lr, progress)
-        metrics["critic_grad_norm"] = self.critic_optimiser.step(loss, lr)
-
         self._critic_steps += 1
-        if self._critic_steps % settings.actor_delay == 0:
-            with settings.precision(sample.weights.device):
-                loss, logged = self.actor_loss(steps, [x.detach() for x in context], intents, sample.generator)
-            logged["actor_grad_norm"] = self.actor_optimiser.step(loss, settings.annealed(settings.actor_lr, progress))
+        actors_due, generator = self._critic_steps % settings.actor_delay == 0, branch(sample.generator)
+
+        def of_critics() -> tuple[Tensor, dict[str, Tensor], Tensor]:
+            with settings.precision(device):
+                targets = self.critic_targets(sample, inputs)
+                loss, metrics, errors = self.critic_loss(steps, context, replayed, targets, sample.weights)
+            return self.critic_optimiser.gradient(loss), metrics, errors
+
+        def step_actors() -> dict[str, Tensor]:
+            with settings.precision(device):
+                loss, logged = self.actor_loss(steps, map_arrays(Tensor.detach, context), intents, generator)
+            lr = settings.annealed(settings.actor_lr, progress)
+            return logged | {"actor_grad_norm": self.actor_optimiser.step(loss, lr)}
+
+        taught, logged = both(of_critics, step_actors) if actors_due else (of_critics(), {})
+        gradient, metrics, errors = taught
+        lr = settings.annealed(settings.critic_lr, progress)
+        metrics["critic_grad_norm"] = self.critic_optimiser.descend(gradient, lr)
+        if actors_due:
             self.move_targets(settings.target_tau)
-            metrics |= logged
-        return metrics, errors
+        return metrics | logged, errors
 
     @torch.no_grad()
     def critic_targets(self, sample: Sample, inputs: Sequence[Inputs]) -> Tensor:
@@ -157,19 +171,20 @@ class Ddpg(OffPolicy):
                 reals, limit = action[..., actor.head.actions.options :], settings.target_noise_clip
                 noise = torch.randn(reals.shape, generator=sample.generator, device=reals.device)
                 reals.add_((settings.target_noise * noise).clamp(-limit, limit)).clamp_(-1, 1)
-        x = self._with_actions(steps, self._context(steps, rows(tuple(inputs), following), intents, actions), actions)
-        values = torch.stack([critic(x) for critic in self.target_critics]).amin(0)
+        actions = _as_run(steps, actions)
+        context = self._context(steps, rows(tuple(inputs), following), intents, actions)
+        values = torch.stack([critic(*context, actions) for critic in self.target_critics]).amin(0)
         values = torch.cat([torch.zeros_like(values[:1]), values])  # no target reads the first row's
         steps = rows(sample.batch.steps, slice(sample.burn_in, None))
         rewards, status = self.credit.rewards(steps) / self.return_scale.scale, self.credit.status(steps)
         return n_step_returns(rewards, values, status, settings.gamma, settings.n_step or 1)[: sample.length]
 
     def critic_loss(
-        self, steps: Step, context: Sequence[Tensor], replayed: Sequence[Tensor], targets: Tensor, weights: Tensor
+        self, steps: Step, context: Context, replayed: Sequence[Tensor], targets: Tensor, weights: Tensor
     ) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         """The loss, summed over groups; scalars to log; and each sequence's mean absolute TD error."""
-        x, counts = self._with_actions(steps, context, replayed), alive(self.credit.status(steps))
-        values = torch.stack([critic(x) for critic in self.critics])
+        counts = alive(self.credit.status(steps))
+        values = torch.stack([critic(*context, replayed) for critic in self.critics])
         squares = weights.unsqueeze(-1) * (values - targets).square().sum(0)
         losses = [masked_mean(squares[..., where], counts[..., where]) for where in self.spec.slices]
         q, scale = values[0].detach(), self.return_scale.scale
@@ -179,13 +194,12 @@ class Ddpg(OffPolicy):
         return torch.stack(losses).sum(), metrics, errors.sum((0, 2)) / counts.sum((0, 2)).clamp(min=1)
 
     def actor_loss(
-        self, steps: Step, context: Sequence[Tensor], intents: Sequence[Unrolled], generator: torch.Generator | None
+        self, steps: Step, context: Context, intents: Sequence[Unrolled], generator: torch.Generator | None
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Each agent's own action comes from its actor. The others' are in `context`, as they were replayed."""
         settings = self.settings
         own = [intent.distribution.relaxed(settings.gumbel_temperature, generator) for intent in intents]
-        values = self.critics[0].requires_grad_(False)(self._with_actions(steps, context, own))
-        self.critics[0].requires_grad_(True)
+        values = self.critics[0](*context, _as_run(steps, own), fixed=True)
         total, metrics = self.policy.auxiliary(intents, steps.groups)
         for group, step, intent, where in zip(self.spec.groups, steps.groups, intents, self.spec.slices, strict=True):
             penalty = settings.output_penalty * intent.distribution.outputs.square().mean(-1)
@@ -196,22 +210,15 @@ class Ddpg(OffPolicy):
 
     def _context(
         self, steps: Step, inputs: Sequence[Inputs], intents: Sequence[Unrolled], actions: Sequence[Tensor]
-    ) -> list[Tensor]:
-        """All that each group's critics see but their own agent's action, [T, B, N, ...]."""
-        views = self.outlook.own(steps, inputs, intents)
+    ) -> Context:
+        """All that the critics see but their own agent's action."""
+        views = tuple(self.outlook.own(steps, inputs, intents))
         if not self.central:
-            return views
+            return (views,)
         state = self.outlook.joint(steps, inputs, intents).unsqueeze(-2)
-        joint_action = torch.cat([it.flatten(2) for it in _as_run(steps, actions)], -1).unsqueeze(-2)
-        context = []
-        for view, where in zip(views, self.spec.slices, strict=True):
-            others = self.actor_of != torch.arange(where.start, where.stop, device=view.device).unsqueeze(-1)
-            context.append(torch.cat([view, state.expand(*view.shape[:-1], -1), joint_action * others], -1))
-        return context
-
-    @staticmethod
-    def _with_actions(steps: Step, context: Sequence[Tensor], actions: Sequence[Tensor]) -> list[Tensor]:
-        return [torch.cat(pair, -1) for pair in zip(context, _as_run(steps, actions), strict=True)]
+        joint_action = torch.cat([it.flatten(2) for it in actions], -1).unsqueeze(-2)
+        states = tuple(state.expand(*view.shape[:-1], -1) for view in views)
+        return views, states, tuple(joint_action * self.of_others[where] for where in self.spec.slices)
 
     def _set_noise(self) -> Tensor:
         settings = self.settings

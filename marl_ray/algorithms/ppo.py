@@ -1,21 +1,22 @@
 """MAPPO and IPPO (Yu et al. 2022). They differ only in what the critic sees."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from copy import deepcopy
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from marl_ray.algorithms.appraisal import ActorCriticSettings, Appraiser
-from marl_ray.algorithms.base import OnPolicy
+from marl_ray.algorithms.base import OnPolicy, averaged
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
 from marl_ray.data.trajectory import GroupStep, Trajectory, map_arrays, rows
 from marl_ray.errors import InputError
-from marl_ray.maths.losses import clipped_surrogate, masked_mean
+from marl_ray.maths.losses import clipped_surrogate, masked_mean, masked_means
 from marl_ray.nets.actor import Inputs
+from marl_ray.nets.pairing import both
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.settings import Count, Positive, Whole
 
@@ -92,26 +93,31 @@ class Ppo(OnPolicy):
         return [(self.target_critic, self.critic)] if self.target_critic else []
 
     def update(self, batch: Trajectory, progress: float, generator: torch.Generator) -> dict[str, Tensor]:
-        settings, device = self.settings, batch.version.device
-        actor_rows, critic_rows, batch_metrics = self.prepare(batch)
-        actor_lr, critic_lr = (settings.annealed(lr, progress) for lr in (settings.actor_lr, settings.critic_lr))
+        settings = self.settings
+        actor_rows, critic_rows, metrics = self.prepare(batch)
         orders = [torch.randperm(batch.version.shape[1], generator=generator) for _ in range(settings.epochs)]
-
-        logged = defaultdict(list)
-        for order in torch.stack(orders).to(device):
+        actor_lr, critic_lr = (settings.annealed(lr, progress) for lr in (settings.actor_lr, settings.critic_lr))
+        logged: list[dict[str, Tensor]] = []
+        for order in torch.stack(orders).to(batch.version.device):
             for envs in order.tensor_split(settings.minibatches):
-                with settings.precision(device):
-                    actor_loss, metrics = self.actor_loss(_select(actor_rows, envs))
-                    metrics["value_loss"] = value_loss = self.value_loss(_select(critic_rows, envs))
-                metrics["actor_grad_norm"] = self.actor_optimiser.step(actor_loss, actor_lr)
-                metrics["critic_grad_norm"] = self.critic_optimiser.step(value_loss, critic_lr)
-                for name, value in metrics.items():
-                    logged[name].append(value.detach())
-
+                logged += both(
+                    partial(self._actor_step, actor_rows, envs, actor_lr),
+                    partial(self._critic_step, critic_rows, envs, critic_lr),
+                )
         self.updates += 1
         if self.target_critic is not None:
             self.move_targets((self.updates % settings.target_critic_interval == 0).float())
-        return batch_metrics | {name: torch.stack(values).mean() for name, values in logged.items()}
+        return metrics | averaged(logged)
+
+    def _actor_step(self, given: tuple[ActorRows, ...], envs: Tensor, lr: float) -> dict[str, Tensor]:
+        with self.settings.precision(envs.device):
+            loss, metrics = self.actor_loss(_select(given, envs))
+        return metrics | {"actor_grad_norm": self.actor_optimiser.step(loss, lr)}
+
+    def _critic_step(self, given: CriticRows, envs: Tensor, lr: float) -> dict[str, Tensor]:
+        with self.settings.precision(envs.device):
+            loss = self.value_loss(_select(given, envs))
+        return {"value_loss": loss.detach(), "critic_grad_norm": self.critic_optimiser.step(loss, lr)}
 
     @torch.no_grad()
     def prepare(self, batch: Trajectory) -> tuple[tuple[ActorRows, ...], CriticRows, dict[str, Tensor]]:
@@ -142,8 +148,8 @@ class Ppo(OnPolicy):
             ratio = log_ratio.exp()
             objective = clipped_surrogate(ratio, given.advantages, self.settings.clip)
             moved = ratio.detach() - 1
-            per_row = (objective, distribution.entropy(), moved - log_ratio.detach(), moved.abs() > self.settings.clip)
-            terms.append(torch.stack([masked_mean(term.float(), acted) for term in per_row]))
+            per_row = [objective, distribution.entropy(), moved - log_ratio.detach(), moved.abs() > self.settings.clip]
+            terms.append(masked_means(per_row, acted))
         objective, entropy, kl, clipped = torch.stack(terms).mean(0)
         auxiliary, metrics = self.policy.auxiliary(unrolled, [given.step for given in groups])
         metrics |= {"policy_loss": -objective, "entropy": entropy, "approx_kl": kl, "clip_fraction": clipped}

@@ -118,7 +118,7 @@ class Config(Settings):
     device: Annotated[Literal["auto", "cpu", "cuda"], Lowered] = "auto"
     """Where the learner runs: auto, cpu or cuda. auto takes a GPU if the cluster has one free."""
     learner_threads: Annotated[Count, Field(le=256)] | None = None
-    """Torch threads of the learner. By default 1 for a Python env, else the cores that workers leave, up to 8."""
+    """Torch threads of the learner. By default 1 for a Python env, else the time that workers leave, up to 8 cores."""
     address: Location | None = None
     """The Ray cluster to join. By default a running one is joined, or else a local one is started."""
     local: bool = False

@@ -1,13 +1,12 @@
 """An off-policy update: a batch enters the replay, and the algorithm takes the gradient steps that it earns."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from marl_ray.algorithms.base import Algorithm
+from marl_ray.algorithms.base import Algorithm, averaged
 from marl_ray.algorithms.off_policy import OffPolicy, Sample
 from marl_ray.config.plan import Plan
 from marl_ray.data.status import alive
@@ -42,7 +41,7 @@ class Rehearsal:
         observed = algorithm.observe(self._stager.stage(fresh, ours=True), env_steps, progress)
         for part in parts:
             self.replay.insert(part.payload, part.origin)
-        logged = defaultdict(list)
+        logged = []
         for _ in range(self.replay.samples_earned(fresh.version.shape[1])):
             uniform = torch.rand(self._settings.sample_size, dtype=torch.float64, generator=generator)
             with timed("sampling"):
@@ -54,13 +53,12 @@ class Rehearsal:
             metrics, errors = algorithm.learn(sample, progress)
             if self._settings.priority_exponent:
                 self.replay.prioritise(sequences, errors.cpu().numpy())
-            for name, value in metrics.items():
-                logged[name].append(value.detach())
+            logged.append({name: value.detach() for name, value in metrics.items()})
         counted: dict[str, float] = {"replay_rows": self.replay.rows}
         if self.replay.rows >= self._warmup:
             self._collected += sum(part.env_steps for part in parts)
             counted["replay_ratio"] = self._sampled / max(self._collected, 1)
-        return observed | {name: torch.stack(values).mean() for name, values in logged.items()}, counted
+        return observed | averaged(logged), counted
 
     def saved(self) -> dict[str, np.ndarray]:
         return self.replay.arrays() if self._settings.save_replay else {}

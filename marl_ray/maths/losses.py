@@ -9,6 +9,11 @@ def masked_mean(values: Tensor, counts: Tensor) -> Tensor:
     return torch.where(counts, values, 0.0).sum() / counts.sum().clamp(min=1)
 
 
+def masked_means(terms: list[Tensor], counts: Tensor) -> Tensor:
+    """`masked_mean` of each term, in one pass."""
+    return torch.where(counts, torch.stack(terms), 0.0).flatten(1).sum(1) / counts.sum().clamp(min=1)
+
+
 def standardise(values: Tensor, counts: Tensor) -> Tensor:
     """Shift and scale so that the entries that count have mean 0 and variance 1."""
     centred = values - masked_mean(values, counts)

@@ -121,7 +121,7 @@ class Actor(nn.Module):
             features = percept
         elif images:
             percept = torch.cat([cnn(image) for cnn, image in zip(self.cnns, images, strict=True)], -1)
-            features = self.encoder(torch.cat([inputs.vector, percept], -1))
+            features = self.encoder(inputs.vector, percept)
         else:
             features = self.encoder(inputs.vector)
         if self.core is not None:

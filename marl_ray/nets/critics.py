@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from marl_ray.nets.layers import Dense, Mlp
+from marl_ray.nets.layers import Dense, Mlp, through
 
 
 class Critic(nn.Module):
@@ -21,6 +21,8 @@ class Critic(nn.Module):
         self.bodies = nn.ModuleList(Mlp(inputs, widths, copies) for inputs, _, copies in shapes)
         self.heads = nn.ModuleList(Dense(widths[-1], outputs, copies, gain) for _, outputs, copies in shapes)
 
-    def forward(self, inputs: Sequence[Tensor]) -> Tensor:
-        networks = zip(self.bodies, self.heads, inputs, strict=True)
-        return torch.cat([head(body(x)).flatten(2) for body, head, x in networks], -1).float()
+    def forward(self, *parts: Sequence[Tensor], fixed: bool = False) -> Tensor:
+        """Each of `parts` has a piece of every network's input. With `fixed`, gradients reach those alone."""
+        networks = zip(self.bodies, self.heads, *parts, strict=True)
+        values = [through([*body.layers, head], own, False, fixed).flatten(2) for body, head, *own in networks]
+        return (torch.cat(values, -1) if len(values) > 1 else values[0]).float()

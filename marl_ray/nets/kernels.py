@@ -1,8 +1,10 @@
-"""A dense layer through oneDNN, with its ReLU fused in.
+"""A stack of dense layers as one node of the graph, through oneDNN and with its ReLUs fused in.
 
-Torch's own goes through MKL, which takes about twice as long on AMD processors.
+Torch's own layer goes through MKL, which takes about twice as long on some AMD processors. One node also spares the
+views between layers, masks gradients in place, and works out an input's gradient only for the parts that want one.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,35 +14,54 @@ FEWEST_ROWS = 512  # below this, calling it costs more than it saves
 AVAILABLE = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor, relu: bool) -> Tensor:
-    """Of x [rows, inputs]."""
-    plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if AVAILABLE and plain and not torch.compiler.is_exporting() and len(x) >= FEWEST_ROWS and x.shape[1]:
-        return _Linear.apply(x, weight, bias, relu)
-    y = torch.nn.functional.linear(x, weight, bias)
-    return y.relu_() if relu else y
+def suits(parts: Sequence[Tensor]) -> bool:
+    x = parts[0]
+    plain = x.is_cpu and all(it.dtype == torch.float32 for it in parts) and not torch.is_autocast_enabled("cpu")
+    if not (AVAILABLE and plain) or torch.compiler.is_exporting():
+        return False
+    return x.shape[:-1].numel() >= FEWEST_ROWS and any(it.shape[-1] for it in parts)
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "relu" if relu else "none", [], "")
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    """x [rows, inputs] times the transpose of weight [outputs, inputs]."""
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "relu" if relu else "none", [], "")
 
 
-class _Linear(torch.autograd.Function):
+class Stack(torch.autograd.Function):
+    """Takes whether the last layer has a ReLU, how many parts the input has, the parts, then each weight and bias.
+
+    Gives [rows, outputs].
+    """
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, relu: bool) -> Tensor:
-        y = _product(x, weight, bias, relu)
-        ctx.save_for_backward(x, weight, y if relu else None)
-        return y
+    def forward(ctx: Any, relu: bool, count: int, *tensors: Tensor) -> Tensor:
+        parts, weights, biases = tensors[:count], tensors[count::2], tensors[count + 1 :: 2]
+        seen = [(torch.cat(parts, -1) if count > 1 else parts[0]).flatten(0, -2)]
+        for index, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
+            seen.append(product(seen[-1], weight[0], bias, relu or index < len(weights) - 1))
+        ctx.shapes = [part.shape for part in parts]
+        ctx.save_for_backward(*weights, *seen[:-1], seen[-1] if relu else None)
+        return seen[-1]
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, y = ctx.saved_tensors
-        if y is not None:
-            gradient = torch.ops.aten.threshold_backward(gradient, y, 0)
-        wanted = ctx.needs_input_grad
-        of_x = _product(gradient, weight.T) if wanted[0] else None
-        of_weight = None
-        if wanted[1]:  # the product is up to seven times quicker with its wider factor on the right
-            of_weight = (x.T @ gradient).T if x.shape[1] < gradient.shape[1] else gradient.T @ x
-        return of_x, of_weight, gradient.sum(0) if wanted[2] else None, None
+        saved, count = ctx.saved_tensors, len(ctx.shapes)
+        weights, seen, wanted = saved[: len(saved) // 2], saved[len(saved) // 2 :], ctx.needs_input_grad[2:]
+        found: list[Tensor | None] = [None] * len(wanted)
+        if seen[-1] is not None:
+            gradient = torch.ops.aten.threshold_backward.default(gradient, seen[-1], 0)
+        for index in reversed(range(len(weights))):
+            x, at = seen[index], count + 2 * index
+            if wanted[at]:  # the product is up to seven times quicker with its wider factor on the right
+                found[at] = ((x.T @ gradient).T if x.shape[1] < gradient.shape[1] else gradient.T @ x)[None]
+            if wanted[at + 1]:
+                found[at + 1] = gradient.sum(0)
+            if index:
+                weight = weights[index][0]
+                gradient = gradient * weight if len(weight) == 1 else product(gradient, weight.T)
+                torch.ops.aten.threshold_backward.grad_input(gradient, x, 0, grad_input=gradient)
+        for index, columns in enumerate(weights[0][0].split([shape[-1] for shape in ctx.shapes], 1)):
+            if wanted[index] and columns.numel():
+                found[index] = product(gradient, columns.T.contiguous()).view(ctx.shapes[index])
+        return None, None, *found

@@ -1,13 +1,14 @@
 """Dense layers that serve a group of agents in one call, whether they share weights or not."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from marl_ray.nets.kernels import linear
+from marl_ray.nets import kernels
 
 MAX_ONE_HOT = 16
 
@@ -22,10 +23,7 @@ class Dense(nn.Module):
         self.bias = nn.Parameter(torch.zeros(copies * outputs))
 
     def forward(self, x: Tensor, relu: bool = False) -> Tensor:
-        if len(self.weight) == 1:
-            return linear(x.flatten(0, -2), self.weight.squeeze(0), self.bias, relu).unflatten(0, x.shape[:-1])
-        y = torch.einsum("...ni,noi->...no", x, self.weight) + self.bias.view(len(self.weight), -1)
-        return y.relu_() if relu else y
+        return through([self], [x], relu)
 
 
 class Mlp(nn.Module):
@@ -35,10 +33,29 @@ class Mlp(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(Dense(before, after, copies) for before, after in pairwise([inputs, *widths]))
 
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self.layers:
-            x = layer(x, relu=True)
-        return x
+    def forward(self, *parts: Tensor) -> Tensor:
+        return through(self.layers, parts, relu=True)
+
+
+def through(layers: Iterable[Any], parts: Sequence[Tensor], relu: bool, fixed: bool = False) -> Tensor:
+    """`parts`, side by side, through Dense layers with a ReLU between each two and, if `relu`, after the last.
+
+    With `fixed`, gradients reach the inputs alone.
+    """
+    tensors = [it.detach() if fixed else it for layer in layers for it in (layer.weight, layer.bias)]
+    copies = tensors[0].shape[0]
+    if copies == 1 and kernels.suits(parts):
+        return kernels.Stack.apply(relu, len(parts), *parts, *tensors).unflatten(0, parts[0].shape[:-1])
+    x = torch.cat(list(parts), -1) if len(parts) > 1 else parts[0]
+    for at in range(0, len(tensors), 2):
+        weight, bias = tensors[at : at + 2]
+        if copies == 1:
+            x = nn.functional.linear(x.flatten(0, -2), weight.squeeze(0), bias).unflatten(0, x.shape[:-1])
+        else:
+            x = torch.einsum("...ni,noi->...no", x, weight) + bias.view(copies, -1)
+        if relu or at < len(tensors) - 2:
+            x = x.relu_()
+    return x
 
 
 def agent_codes(agents: int) -> Tensor:

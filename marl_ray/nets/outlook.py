@@ -41,7 +41,8 @@ class Outlook(nn.Module):
         views = []
         for index, (group, x) in enumerate(zip(steps.groups, inputs, strict=True)):
             view = self._view(index, group.status, x, unrolled[index], sees=True, turns=False)
-            views.append(torch.cat([view, x.vector[..., self._observed[index] :]], -1))
+            rest = x.vector[..., self._observed[index] :]
+            views.append(torch.cat([view, rest], -1) if rest.shape[-1] else view)
         return views
 
     def joint(self, steps: Step, inputs: Sequence[Inputs], unrolled: Sequence[Unrolled | None]) -> Tensor:

@@ -48,8 +48,11 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
         if can_grow:
             why += "; more join when the cluster has room"
 
-    threads = 1
+    threads, helper = 1, False
     if plan.spec.native and not plan.pushes:
         threads = int(nodes[0].cpus) - (0 if config.local else fit if len(nodes) == 1 else 0)
+        # A user's model may draw from torch's global generator, and a profile times one thing at a time.
+        helper = threads < 2 <= nodes[0].cpus and not (config.learner_threads or config.model.custom or config.profile)
     threads = config.learner_threads or min(max(threads, 1), MAX_LEARNER_THREADS)
-    return Capacity(wanted if can_grow else max(fit, 1), fit, why, threads, int(sum(node.cpus for node in nodes)))
+    cpus = int(sum(node.cpus for node in nodes))
+    return Capacity(wanted if can_grow else max(fit, 1), fit, why, threads, cpus, helper)

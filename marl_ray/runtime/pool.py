@@ -78,7 +78,8 @@ class Pool:
             post.state = State.STARTING
             place = (self._first_version, post.slot, post.life)
             envs = envs_per_worker(self._plan.batch_envs, 1 if self._plan.pushes else self._peak)
-            self._crew.call(post.member, "start", self._plan, place, envs, then=partial(self._started, post))
+            given = (self._plan, place, envs, self._capacity.helper)
+            self._crew.call(post.member, "start", *given, then=partial(self._started, post))
         if placed:
             self._last_placed = now
         elif now - self._last_placed > HOMELESS_SECONDS + self._capacity.fit:

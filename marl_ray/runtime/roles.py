@@ -1,6 +1,7 @@
 """The engine's classes as a runtime hosts them: timed, and joined by the wire."""
 
 import ctypes
+import os
 import platform
 import random
 import time
@@ -22,9 +23,12 @@ from marl_ray.engine.learner import Learner, Update
 from marl_ray.engine.leave import Leave
 from marl_ray.engine.worker import Worker
 from marl_ray.errors import InputError, RunError
+from marl_ray.nets import pairing
 from marl_ray.runs.checkpoints import Snapshot
 from marl_ray.runtime.base import Failure, Wire
 from marl_ray.user_code import blaming
+
+YIELDING_NICENESS = 10
 
 
 class Weights(NamedTuple):
@@ -75,7 +79,7 @@ class Role:
 
 class LearnerRole(Role):
     def start(
-        self, plan: Plan, threads: int, snapshot: Snapshot | None, inherited: Mapping[str, np.ndarray]
+        self, plan: Plan, threads: int, helper: bool, snapshot: Snapshot | None, inherited: Mapping[str, np.ndarray]
     ) -> Started:
         self._config, self._threads = plan.config, threads
         cuda = plan.config.device != "cpu" and torch.cuda.is_available()
@@ -85,12 +89,14 @@ class LearnerRole(Role):
             plan.replay.check_fits(psutil.virtual_memory().available, "the learner's machine")
         _reuse_freed_memory()
         torch.set_num_threads(1)  # so that the first weights do not depend on the machine
+        pairing.use_helper(helper and not cuda)
         stopwatch.settle[:] = [torch.cuda.synchronize] * (cuda and plan.config.profile)
         with blaming(f"could not make the algorithm {plan.config.algo}") if ":" in plan.config.algo else nullcontext():
             self._learner = Learner(plan, torch.device("cuda" if cuda else "cpu"), snapshot)
         if inherited and snapshot is None:
             self._learner.inherit(inherited)
-        device = torch.cuda.get_device_name() if cuda else f"CPU, {threads} thread{'s' * (threads > 1)}"
+        busy = threads + helper
+        device = torch.cuda.get_device_name() if cuda else f"CPU, {busy} thread{'s' * (busy > 1)}"
         rows = self._learner.rehearsal.replay.rows if self._learner.rehearsal else None
         return Started(self._learner.snapshot(), self._share_weights(), device, rows)
 
@@ -121,11 +127,14 @@ class WorkerRole(Role):
         self._worker: Worker | None = None
         self._loaded: tuple[int, int] | None = None
 
-    def start(self, plan: Plan, place: tuple[int, ...], envs: int) -> None:
+    def start(self, plan: Plan, place: tuple[int, ...], envs: int, yielding: bool) -> None:
+        """If `yielding`, the learner's two threads go first: a rollout has a whole update's time in which to finish."""
         _reuse_freed_memory()
         torch.set_num_threads(1)
         self._worker = Worker(plan, place)
         self._worker.prepare(envs)
+        if yielding:
+            os.nice(YIELDING_NICENESS)
 
     def collect(self, leave: Leave, weights: Weights) -> Collected:
         assert self._worker is not None

@@ -99,7 +99,8 @@ class Supervisor:
         self._updates_due, self._snapshot_due = 0, False
         self._learner = self._crew.hire("learner", "learner", self._learner_failed)
         snapshot = self._record.latest.snapshot if self._record.latest else None
-        given = (self._plan, self._runtime.capacity.learner_threads, snapshot, self._inherited)
+        capacity = self._runtime.capacity
+        given = (self._plan, capacity.learner_threads, capacity.helper, snapshot, self._inherited)
         self._crew.call(self._learner, "start", *given, then=self._learner_started)
 
     def _learner_started(self, started: Started) -> None:

@@ -100,6 +100,7 @@ def test_one_update_equals_a_slow_transcription(algo, settings):
     for part, term in [(slow.it.critics, slow.critic_term), (slow.it.policy, slow.actor_term)]:
         slow.mean_by_group(term).backward(inputs=list(part.parameters()))
         norms.append(torch.nn.utils.clip_grad_norm_(part.parameters(), 1).item())
+    for part in (slow.it.critics, slow.it.policy):
         torch.optim.Adam(part.parameters(), lr=LR, eps=1e-5).step()
     with torch.no_grad():
         for target, online in [(slow.it.target_policy, slow.it.policy), (slow.it.target_critics, slow.it.critics)]:
@@ -135,7 +136,7 @@ def test_matd3_smooths_its_targets_and_delays_its_actors():
 def test_critics_learn_from_the_one_hot_action_that_the_env_ran():
     algorithm, sample = replayed(algo="maddpg", env=toy("tasks:Echo"))
     shown = []
-    algorithm.critics[0].register_forward_pre_hook(lambda _, args: shown.append(args[0][0][..., -3:].detach()))
+    algorithm.critics[0].register_forward_pre_hook(lambda _, args: shown.append(args[-1][0].detach()))
     algorithm.learn(sample, 0.0)
     step = sample.batch.steps.groups[0]
     acted = step.status[:-1] == Status.ACTIVE

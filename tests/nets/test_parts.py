@@ -1,4 +1,5 @@
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -12,8 +13,8 @@ from marl_ray.data.spec import Group
 from marl_ray.data.status import Status
 from marl_ray.nets.actions import Actions
 from marl_ray.nets.distributions import Categorical, Gaussian
-from marl_ray.nets.kernels import FEWEST_ROWS, linear
-from marl_ray.nets.layers import Dense
+from marl_ray.nets.kernels import FEWEST_ROWS
+from marl_ray.nets.layers import Dense, through
 from marl_ray.nets.memory import Recurrent
 from marl_ray.nets.normaliser import Normaliser
 from marl_ray.nets.optimiser import Optimiser
@@ -133,13 +134,21 @@ def test_the_fast_kernel_has_torchs_values_and_gradients(relu, outputs):
         torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
 
 
-@pytest.mark.parametrize("relu", [False, True])
-@pytest.mark.parametrize(("inputs", "outputs"), [(3, 20), (20, 3), (8, 1)])
-def test_the_fused_layer_and_its_gradients_equal_the_formula(inputs, outputs, relu):
-    torch.manual_seed(0)
-    shapes = [(FEWEST_ROWS, inputs), (outputs, inputs), (outputs,)]
-    x, weight, bias = given = [torch.randn(shape, requires_grad=True) for shape in shapes]
-    ours, plain = linear(x, weight, bias, relu), (x @ weight.T + bias).clamp(min=0 if relu else -math.inf)
+@pytest.mark.parametrize("rows", [4, FEWEST_ROWS])
+@pytest.mark.parametrize(("relu", "fixed"), [(False, False), (True, False), (False, True)])
+@pytest.mark.parametrize("widths", [(9, 20), (9, 20, 3), (9, 4, 20, 1)])
+def test_a_stack_of_layers_and_its_gradients_equal_the_formula(widths, relu, fixed, rows):
+    layers = [Dense(*pair) for pair in pairwise(widths)]
+    parameters = [torch.nn.init.normal_(it, std=0.5) for layer in layers for it in layer.parameters()]
+    first, last = torch.randn(rows, 2, 3, requires_grad=True), torch.randn(rows, 1, 2, requires_grad=True)
+    parts = [first, torch.randn(rows, 2, 4), torch.randn(rows, 2, 0), last.expand(-1, 2, -1)]
+    plain = torch.cat(parts, -1)
+    for layer in layers:
+        plain = plain @ layer.weight[0].T + layer.bias
+        plain = plain.clamp(min=0) if relu or layer is not layers[-1] else plain
     upstream = torch.randn_like(plain)
-    found, wanted = ((it, *torch.autograd.grad(it, given, upstream)) for it in (ours, plain))
-    torch.testing.assert_close(found, wanted, atol=1e-3, rtol=1e-4)
+    ours, given = through(layers, parts, relu, fixed), upstream.clone()
+    wanted = torch.autograd.grad(plain, [first, last, *parameters], upstream, retain_graph=True)
+    found = torch.autograd.grad(ours, [first, last, *parameters], given, allow_unused=True)
+    wanted = wanted[:2] + (None,) * len(parameters) if fixed else wanted
+    torch.testing.assert_close((ours, given, *found), (plain, upstream, *wanted), atol=1e-3, rtol=1e-4)
