@@ -31,6 +31,7 @@ def _rows(preset: str, algos: str, **rest) -> list[Row]:
 
 
 CONTINUOUS = {"env_kwargs": {"continuous_actions": True}}
+FINER = CONTINUOUS | {"algorithm": {"sample_size": 256, "target_tau": 0.05}}
 QUICKER = {"optimiser": "muon", "lr": 0.001, "replay_ratio": 8}
 VERSUS, LED = (("adversary",), ("agent",)), (("adversary", "leadadversary"), ("agent",))
 SECTIONS = {
@@ -46,9 +47,9 @@ SECTIONS = {
     "Competitive tasks": [
         *(Row(preset, "maddpg", sides=VERSUS) for preset in ("adversary", "push", "tag")),
         Row("crypto", "maddpg", sides=(("eve",), ("bob", "alice"))),
-        Row("tag", "maddpg", "continuous", CONTINUOUS | {"steps": 400_000}, sides=VERSUS),
+        Row("tag", "maddpg", "continuous", FINER | {"steps": 400_000}, sides=VERSUS),
         Row("world_comm", "mappo", sides=LED),
-        Row("world_comm", "maddpg", "continuous", CONTINUOUS | {"steps": 300_000}, sides=LED),
+        Row("world_comm", "maddpg", "continuous", FINER | {"steps": 300_000}, sides=LED),
         Row("tictactoe", "mappo", key="lost", sides=(("first",), ("second",))),
     ],
     "Where QMIX's monotonic mixing fails": [

@@ -107,6 +107,8 @@ class Ddpg(OffPolicy):
         batch = {"envs": 128, "length": 26} if spec.cheap else super().defaults(spec, remembers)["batch"]
         algorithm: dict[str, Any] = {"replay_ratio": 2.0 if spec.cheap else 16.0, "gamma": 0.95 if spec.brief else 0.99}
         algorithm["target_tau"] = 0.02 if spec.cheap else 0.01
+        if spec.cheap and spec.brief and not any(group.choices for group in spec.groups):
+            algorithm["output_penalty"] = 0.01  # with so few gradient steps, a tanh that saturates early stays so
         if spec.cheap and not spec.brief:  # in long episodes, one-step targets carry a reward back too slowly
             algorithm |= {"n_step": 8, "sample_size": 20, "replay_size": 150_000}
         elif not remembers:
