@@ -11,17 +11,19 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import count
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 
 from benchmarks.harness import MPE2, REFERENCE_RATE, bare_rate, score, scratch, train, verdict, watch
+from tests.making import lines
 
 DOCS, PEERS = Path(__file__).parents[1] / "docs", Path(__file__).with_name("peers.py")
 VMAS = ["--env", "vmas:simple_spread", "--env-kwargs", '{"max_steps": 25, "continuous_actions": false}']
 MATCHED, ADAM = ["--config", "matched"], ["--set", "algorithm.optimiser=adam", "algorithm.lr=0.003"]
-FLOPS_PER_STEP, GOAL, QUICK_SECONDS = 340_000, -28, 20
+FLOPS_PER_STEP, GOAL, QUICK_SECONDS, ROUNDS = 340_000, -28, 20, 3
 OURS = {
     "MAPPO, built-in": MATCHED,
     "MAPPO, built-in, --local": [*MATCHED, "--local"],
@@ -38,6 +40,9 @@ THEIRS = {
     "BenchMARL QMIX, VMAS": "benchmarl-qmix",
     "BenchMARL MADDPG, VMAS": "benchmarl-maddpg",
 }
+# A shared machine's speed drifts within minutes, so systems that are compared take turns.
+IN_TURNS = ["MAPPO, built-in, --local", "MAPPO, built-in", "BenchMARL MAPPO, VMAS", "MAPPO, VMAS"]
+IN_TURNS += ["QMIX, built-in", "BenchMARL QMIX, VMAS", "MADDPG, built-in", "BenchMARL MADDPG, VMAS"]
 
 
 def describe(marks: list[dict], start_up: float, peak: int) -> dict:
@@ -56,10 +61,9 @@ def describe(marks: list[dict], start_up: float, peak: int) -> dict:
 
 def ours(folder: Path, words: list, seconds: float) -> dict:
     run = train(folder, *words, "--seconds", seconds)
-    lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()[:-1]]
     marks = [
         {"time": it["seconds"], "env_steps": it["env_steps"], "score": it.get("score")}
-        for it in lines
+        for it in lines(folder)[:-1]
         if "policy_lag_max" in it
     ]
     return describe(marks, run.first_line_seconds, run.peak_bytes) | {
@@ -94,34 +98,54 @@ def answer_seconds(*words: str) -> float:
     return time.perf_counter() - began
 
 
+def bare_rate_on_all_cores() -> float:
+    with ProcessPoolExecutor(os.cpu_count()) as pool:
+        return sum(pool.map(bare_rate, [10.0] * os.cpu_count()))
+
+
+def pooled(runs: list[dict]) -> dict:
+    """The run of middling speed, with each run's median as its rates."""
+    ranked = sorted(runs, key=lambda run: median(run["rates"]))
+    return ranked[len(runs) // 2] | {"rates": [median(run["rates"]) for run in runs]}
+
+
 def measure(python: str, seconds: float) -> dict:
-    bare, cores = bare_rate(), os.cpu_count()
-    with ProcessPoolExecutor(cores) as pool:
-        on_all = sum(pool.map(bare_rate, [5.0] * cores))
-    found = {"cores": cores, "bare_rate": bare, "bare_rate_on_all_cores": on_all, "matrix_limit": matrix_limit()}
+    found = {"cores": os.cpu_count(), "bare_rate": bare_rate(), "matrix_limit": matrix_limit()}
     found["answer_seconds"] = max(median(answer_seconds(word) for _ in range(3)) for word in ("--help", "--wokers=2"))
     print(found, flush=True)
-    stretch, systems, quick = REFERENCE_RATE / bare, {}, []
+    stretch, quick, serial = REFERENCE_RATE / found["bare_rate"], [], count()
+    long = 10 * QUICK_SECONDS * stretch
     with scratch() as folder:
-        for name, peer in THEIRS.items():
-            long = peer in ("rllib-ppo", "benchmarl-mappo")  # these also show where they are after 10 times as long
-            systems[name] = theirs(python, folder / peer, peer, 10 * QUICK_SECONDS * stretch if long else seconds)
-            print(name, systems[name], flush=True)
-        for index, (name, words) in enumerate(OURS.items()):
-            systems[name] = ours(folder / str(index), words, seconds * (2 * stretch if "mpe2" in name else 1))
-            print(name, systems[name], flush=True)
+
+        def one(name: str, seconds: float) -> dict:
+            place = folder / str(next(serial))
+            if name in OURS:  # the peers do not evaluate while they train
+                run = ours(place, [*OURS[name], "--set", "evaluation.episodes=0"], seconds)
+            else:
+                run = theirs(python, place, THEIRS[name], seconds)
+            print(name, run, flush=True)
+            return run
+
+        rounds = [{name: one(name, seconds) for name in IN_TURNS} for _ in range(ROUNDS)]
+        systems = {name: pooled([it[name] for it in rounds]) for name in IN_TURNS}
+        systems["RLlib APPO, mpe2"] = one("RLlib APPO, mpe2", seconds)
+        systems["RLlib PPO, mpe2"] = one("RLlib PPO, mpe2", long)
+        before = bare_rate_on_all_cores()
+        systems["MAPPO, mpe2"] = one("MAPPO, mpe2", 3 * seconds * stretch)
+        found["bare_rate_on_all_cores"] = (before + bare_rate_on_all_cores()) / 2
+        systems["MAPPO, mpe2, --local"] = one("MAPPO, mpe2, --local", 3 * seconds * stretch)
         for seed in range(5):
             run = ours(folder / f"quick-{seed}", ["--seed", seed], QUICK_SECONDS * stretch)
             quick.append(run | {"on_mpe2": score(folder / f"quick-{seed}", 300, "--env", MPE2)})
             print(f"defaults, seed {seed}", quick[-1], flush=True)
-        middle = sorted(quick, key=lambda run: run["on_mpe2"])[len(quick) // 2]
-        systems["MAPPO, built-in, defaults"] = middle | {"rates": [median(run["rates"]) for run in quick]}
+        systems["MAPPO, built-in, defaults"] = pooled(quick)
         train(folder / "vmas", *VMAS, "--seconds", QUICK_SECONDS * stretch)
         train(folder / "best", "--config", "spread_best", "--seconds", 180 * stretch)
         found["scores"] = {
             "quick": [run["on_mpe2"] for run in quick],
             "quick_reached_goal": [run["reached_goal"] for run in quick],
             "quick_on_vmas": score(folder / "vmas", 300),
+            "benchmarl_on_vmas": one("BenchMARL MAPPO, VMAS", long)["last"]["score"],
             "best": score(folder / "best", 1000, "--env", MPE2),
         }
     return found | {"systems": systems}
@@ -132,7 +156,7 @@ def publish(found: dict) -> None:
 
     ranked = sorted(found["systems"].items(), key=lambda item: -median(item[1]["rates"]))
     bare = f"The bare rate was {found['bare_rate']:,.0f}, and on all cores {found['bare_rate_on_all_cores']:,.0f}."
-    lines = [
+    text = [
         bare,
         "",
         "| system and env | steps/s | start-up | memory | training return at the end |",
@@ -141,14 +165,14 @@ def publish(found: dict) -> None:
     for name, it in ranked:
         rate, last = f"{median(it['rates']):,.0f} ({min(it['rates']):,.0f} to {max(it['rates']):,.0f})", it["last"]
         end = f"{last['score']:.0f} after {last['seconds']} s and {last['env_steps'] / 1e6:.2g}M steps"
-        lines.append(f"| {name} | {rate} | {it['start_up_seconds']:.0f} s | {it['peak_bytes'] / 1e9:.1f} GB | {end} |")
-    lines += ["", "| target | measured | |", "|---|---|---|"]
-    lines += [f"| {target} | {figure} | {'met' if met else '**missed**'} |" for target, figure, met in targets(found)]
+        text.append(f"| {name} | {rate} | {it['start_up_seconds']:.0f} s | {it['peak_bytes'] / 1e9:.1f} GB | {end} |")
+    text += ["", "| target | measured | |", "|---|---|---|"]
+    text += [f"| {target} | {figure} | {'met' if met else '**missed**'} |" for target, figure, met in targets(found)]
     page = DOCS / "performance.md"
     page.write_text(
         re.sub(
             r"(?s)(<!-- bench -->\n).*(<!-- /bench -->)",
-            lambda it: it[1] + "\n".join(lines) + "\n" + it[2],
+            lambda it: it[1] + "\n".join(text) + "\n" + it[2],
             page.read_text(),
         )
     )
@@ -190,7 +214,7 @@ def targets(found: dict) -> list[tuple[str, str, bool]]:
 
 def _of_defaults(found: dict) -> list[tuple[str, str, bool]]:
     quick, best, stretch = found["scores"]["quick"], found["scores"]["best"], REFERENCE_RATE / found["bare_rate"]
-    ours, theirs = found["scores"]["quick_on_vmas"], found["systems"]["BenchMARL MAPPO, VMAS"]["last"]["score"]
+    ours, theirs = found["scores"]["quick_on_vmas"], found["scores"]["benchmarl_on_vmas"]
     first, peak = (found["systems"]["MAPPO, built-in, defaults"][it] for it in ("ray_up_to_first_update", "peak_bytes"))
     spread = f"{median(quick):.1f} ({min(quick):.1f} to {max(quick):.1f})"
     reached = [it for it in found["scores"]["quick_reached_goal"] if it]
@@ -211,7 +235,7 @@ def _of_defaults(found: dict) -> list[tuple[str, str, bool]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON", help="the peers' interpreter; without it, only publish the file")
-    parser.add_argument("--seconds", type=float, default=20, help="for each rate")
+    parser.add_argument("--seconds", type=float, default=15, help="for each rate")
     given = parser.parse_args()
     if given.peers:
         (DOCS / "bench.json").write_text(json.dumps(measure(given.peers, given.seconds), indent=1) + "\n")

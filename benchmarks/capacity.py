@@ -1,6 +1,7 @@
 """A model of what limits MAPPO on mpe2's simple_spread with many workers, and a real run to check it against.
 
-The model is made of processor times, each measured apart from any training run and with all cores busy.
+The model is made of processor times, each measured apart from any training run. They are taken among as many processes
+as will share the cores, because processes that take turns empty each other's caches.
 """
 
 import os
@@ -9,10 +10,11 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from benchmarks import wire
-from benchmarks.harness import MPE2, describe_machine, scratch, train, verdict
+from benchmarks.harness import MPE2, describe_machine, rate_between, scratch, train, verdict
 from marl_ray import Config
 from marl_ray.config.plan import make_plan
 from marl_ray.data.trajectory import leaves
@@ -21,7 +23,7 @@ from marl_ray.engine.leave import Leave
 from marl_ray.engine.worker import Worker
 from tests.making import lines
 
-ROWS, SECONDS, CHECKED_WORKERS = 16, 4, 8
+ROWS, SECONDS, CHECKED_WORKERS = 16, 3, 8
 STEPS = ROWS * 25 / 26  # in a message from one env
 NETWORK_BYTES = 1.25e9  # a second: 10 Gbit/s
 
@@ -47,27 +49,31 @@ def work(workers: int) -> Work:
     torch.set_num_threads(1)
     plan = make_plan(Config(env=MPE2, batch={"envs": workers, "length": ROWS}))
     worker, learner = Worker(plan, (0,)), Learner(plan, torch.device("cpu"), None)
-    delivery = worker.collect(Leave(0, 0, 1))
+    delivery, weights = worker.collect(Leave(0, 0, 1)), learner.weights()
 
     def update() -> None:
         for part in range(workers):
             learner.receive(delivery._replace(leave=Leave(learner.version, part, 1), version=learner.version))
         learner.update(0.5)
 
-    size = sum(it.nbytes for it in leaves(delivery.payload))
-    return Work(_timed(lambda: worker.collect(Leave(0, 0, 1))), _timed(update), size)
+    def roll_out() -> None:
+        worker.load(0, weights)
+        worker.collect(Leave(0, 0, 1))
+
+    return Work(_timed(roll_out), _timed(update), sum(it.nbytes for it in leaves(delivery.payload)))
 
 
-def batch_seconds(workers: int, small: wire.Flood, large: wire.Flood, sync: wire.Sync) -> dict[str, float]:
+def batch_seconds(workers: int, crowd: int, small: wire.Flood, large: wire.Flood, sync: wire.Sync) -> dict[str, float]:
     """What one batch asks of each part of the system."""
-    with ProcessPoolExecutor(os.cpu_count(), get_context("spawn")) as pool:
-        own = next(pool.map(work, [workers] * os.cpu_count()))
+    with ProcessPoolExecutor(crowd, get_context("spawn")) as pool:
+        own = Work(*np.mean(list(pool.map(work, [workers] * crowd)), 0))
     message = small.learner + (own.bytes - small.bytes) * (large.learner - small.learner) / (large.bytes - small.bytes)
     return {
         "a worker": own.rollout + small.sender + sync.sender,
         "receiving": workers * message,
         "updating": own.update,
         "the driver": workers * sync.driver,
+        "Ray's own processes": workers * (small.daemons + sync.daemons),
         "the network": workers * own.bytes / NETWORK_BYTES,
     }
 
@@ -76,19 +82,20 @@ def main() -> None:
     describe_machine()
     costs = wire.measure()
     for workers in (64, 1000):
-        seconds = batch_seconds(workers, *costs)
+        seconds = batch_seconds(workers, os.cpu_count(), *costs)
         seconds["the learner"] = seconds["receiving"] + seconds["updating"]
         print(f"{workers} workers:", {name: f"{workers * STEPS / it:,.0f} steps/s" for name, it in seconds.items()})
 
-    seconds = batch_seconds(CHECKED_WORKERS, *costs)
-    in_all = CHECKED_WORKERS * seconds["a worker"] + seconds["receiving"] + seconds["updating"] + seconds["the driver"]
-    predicted = CHECKED_WORKERS * STEPS / max(in_all / os.cpu_count(), seconds["receiving"] + seconds["updating"])
+    seconds = batch_seconds(CHECKED_WORKERS, CHECKED_WORKERS, *costs)
+    learner = seconds["receiving"] + seconds["updating"]
+    in_all = CHECKED_WORKERS * seconds["a worker"] + learner + seconds["the driver"] + seconds["Ray's own processes"]
+    predicted = CHECKED_WORKERS * STEPS / max(in_all / os.cpu_count(), learner)
     words = ["--env", MPE2, "--workers", CHECKED_WORKERS, "--worker-cpus", 0.1, "--seconds", 45, "--set"]
     with scratch() as folder:
         train(folder / "run", *words, f"batch.envs={CHECKED_WORKERS}", f"batch.length={ROWS}", "evaluation.episodes=0")
         history = lines(folder / "run")
     first, *_, last = [line for line in history[:-1] if line["workers"] == CHECKED_WORKERS][1:]
-    measured = (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])
+    measured = rate_between(first, last)
     print(f"{CHECKED_WORKERS} workers on these cores: predicted {predicted:,.0f} steps/s, measured {measured:,.0f}")
     verdict({"the model is within a third of the run": abs(predicted / measured - 1) < 1 / 3})
 

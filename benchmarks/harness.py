@@ -100,6 +100,11 @@ def score(folder: Path, episodes: int, *words: object) -> float:
     return json.loads(subprocess.check_output([*command, "--json"]))["episode_return"]
 
 
+def rate_between(first: dict[str, Any], last: dict[str, Any]) -> float:
+    """Steps a second from one metrics line to another."""
+    return (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])
+
+
 def verdict(checks: dict[str, bool]) -> None:
     """Print each target as met or missed, and exit 1 if any is missed."""
     for target, met in checks.items():

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.harness import describe_machine, scratch, verdict
+from benchmarks.harness import describe_machine, rate_between, scratch, verdict
 from tests.live import LiveRun
 from tests.making import lines
 from tests.toys import toy
@@ -33,7 +33,7 @@ def measure(folder: Path, workers: int) -> tuple[float, list[float]]:
     between = [line for line in lines(folder) if first["seconds"] < line["seconds"] <= last["seconds"]]
     each = [fmean(line.get(f"worker_rate/{slot}", 0) for line in between) for slot in range(workers)]
     print(f"{workers} workers: {last['worker_restarts']} restarts; all running after {first['seconds']:.0f} s")
-    return (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"]), each
+    return rate_between(first, last), each
 
 
 def main() -> None:

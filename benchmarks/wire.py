@@ -7,6 +7,7 @@ import time
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 import ray
 
@@ -30,12 +31,14 @@ class Flood(NamedTuple):
     rate: float
     learner: float
     sender: float
+    daemons: float
 
 
 class Sync(NamedTuple):
     seconds: float  # by the clock, from publishing weights until every sender has them
     driver: float  # processor seconds for each sender: to call it, and to take its reply
     sender: float
+    daemons: float
 
 
 @ray.remote(num_cpus=0)
@@ -55,29 +58,29 @@ class Sender:
         return time.process_time()
 
 
-def _spent(senders: list) -> float:
-    return sum(ray.get([it.spent.remote() for it in senders]))
+def _spent(senders: list, process: psutil.Process) -> np.ndarray:
+    """Processor seconds so far of `process`, of the senders, and of Ray's own processes."""
+    daemons = [it for it in psutil.Process().children(recursive=True) if it.name() in ("raylet", "gcs_server")]
+    theirs = sum(ray.get([it.spent.remote() for it in senders]))
+    return np.array([sum(process.cpu_times()[:2]), theirs, sum(sum(it.cpu_times()[:2]) for it in daemons)])
 
 
 def flood(senders: list, learner, process: psutil.Process, delivery) -> Flood:
-    theirs, ours, began = _spent(senders), sum(process.cpu_times()[:2]), time.time()
+    before, began = _spent(senders, process), time.time()
     sent = sum(ray.get([it.send.remote(learner, delivery, began + SECONDS) for it in senders]))
-    rate, ours = sent / (time.time() - began), sum(process.cpu_times()[:2]) - ours
-    return Flood(
-        sum(it.nbytes for it in leaves(delivery.payload)), rate, ours / sent, (_spent(senders) - theirs) / sent
-    )
+    rate, size = sent / (time.time() - began), sum(it.nbytes for it in leaves(delivery.payload))
+    return Flood(size, rate, *((_spent(senders, process) - before) / sent).tolist())
 
 
 def sync(senders: list, runtime: RayRuntime, weights: dict) -> Sync:
-    theirs, ours, spans = _spent(senders), time.process_time(), []
+    before, spans = _spent(senders, psutil.Process()), []
     for _ in range(SYNCS):
         began, ticket = time.perf_counter(), RayWire().share(weights)
         pending = {it.sync.options(name="sync").remote(ticket) for it in senders}
         while pending:
             pending -= {token for token, _ in runtime.wait(pending, 1)}
         spans.append(time.perf_counter() - began)
-    calls = SYNCS * len(senders)
-    return Sync(fmean(spans), (time.process_time() - ours) / calls, (_spent(senders) - theirs) / calls)
+    return Sync(fmean(spans), *((_spent(senders, psutil.Process()) - before) / (SYNCS * len(senders))).tolist())
 
 
 def measure() -> tuple[Flood, Flood, Sync]:
