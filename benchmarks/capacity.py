@@ -1,4 +1,4 @@
-"""A model of what limits MAPPO on mpe2's simple_spread with many workers, and a real run to check it against.
+"""A model of what limits MAPPO on mpe2's simple_spread with many workers, and real runs to check it against.
 
 The model is made of processor times, each measured apart from any training run. They are taken among as many processes
 as will share the cores, because processes that take turns empty each other's caches.
@@ -23,13 +23,14 @@ from marl_ray.engine.leave import Leave
 from marl_ray.engine.worker import Worker
 from tests.making import lines
 
-ROWS, SECONDS, CHECKED_WORKERS = 16, 3, 8
+ROWS, SECONDS = 16, 3
+CHECKED = [(1, 8), (8, 1)]  # workers, and the envs of each: first with a core for every busy process, then crowded
 STEPS = ROWS * 25 / 26  # in a message from one env
 NETWORK_BYTES = 1.25e9  # a second: 10 Gbit/s
 
 
 class Work(NamedTuple):
-    """Processor seconds, with one env to each worker."""
+    """Processor seconds."""
 
     rollout: float
     update: float
@@ -45,28 +46,29 @@ def _timed(job) -> float:
     return spent / count
 
 
-def work(workers: int) -> Work:
+def work(workers: int, envs: int) -> Work:
     torch.set_num_threads(1)
-    plan = make_plan(Config(env=MPE2, batch={"envs": workers, "length": ROWS}))
+    plan = make_plan(Config(env=MPE2, batch={"envs": workers * envs, "length": ROWS}))
     worker, learner = Worker(plan, (0,)), Learner(plan, torch.device("cpu"), None)
-    delivery, weights = worker.collect(Leave(0, 0, 1)), learner.weights()
+    delivery, weights = worker.collect(Leave(0, 0, envs)), learner.weights()
 
     def update() -> None:
         for part in range(workers):
-            learner.receive(delivery._replace(leave=Leave(learner.version, part, 1), version=learner.version))
+            learner.receive(delivery._replace(leave=Leave(learner.version, part, envs), version=learner.version))
         learner.update(0.5)
 
     def roll_out() -> None:
         worker.load(0, weights)
-        worker.collect(Leave(0, 0, 1))
+        worker.collect(Leave(0, 0, envs))
 
     return Work(_timed(roll_out), _timed(update), sum(it.nbytes for it in leaves(delivery.payload)))
 
 
-def batch_seconds(workers: int, crowd: int, small: wire.Flood, large: wire.Flood, sync: wire.Sync) -> dict[str, float]:
+def batch_seconds(workers: int, envs: int, crowd: int, costs: wire.Costs) -> dict[str, float]:
     """What one batch asks of each part of the system."""
     with ProcessPoolExecutor(crowd, get_context("spawn")) as pool:
-        own = Work(*np.mean(list(pool.map(work, [workers] * crowd)), 0))
+        own = Work(*np.mean(list(pool.map(work, [workers] * crowd, [envs] * crowd)), 0))
+    small, large, sync = costs
     message = small.learner + (own.bytes - small.bytes) * (large.learner - small.learner) / (large.bytes - small.bytes)
     return {
         "a worker": own.rollout + small.sender + sync.sender,
@@ -78,26 +80,32 @@ def batch_seconds(workers: int, crowd: int, small: wire.Flood, large: wire.Flood
     }
 
 
+def check(workers: int, envs: int, costs: wire.Costs) -> tuple[float, float]:
+    """Steps a second on this machine: as predicted, and as measured."""
+    seconds = batch_seconds(workers, envs, max(workers, os.cpu_count()), costs)
+    learner = seconds["receiving"] + seconds["updating"]
+    in_all = workers * seconds["a worker"] + learner + seconds["the driver"] + seconds["Ray's own processes"]
+    words = ["--env", MPE2, "--workers", workers, "--worker-cpus", 0.1, "--seconds", 45, "--set"]
+    with scratch() as folder:
+        train(folder / "run", *words, f"batch.envs={workers * envs}", f"batch.length={ROWS}", "evaluation.episodes=0")
+        history = lines(folder / "run")
+    first, *_, last = [line for line in history[:-1] if line["workers"] == workers][1:]
+    predicted = workers * envs * STEPS / max(in_all / os.cpu_count(), learner, seconds["a worker"])
+    return predicted, rate_between(first, last)
+
+
 def main() -> None:
     describe_machine()
-    costs = wire.measure()
+    costs, checks = wire.measure(), {}
     for workers in (64, 1000):
-        seconds = batch_seconds(workers, os.cpu_count(), *costs)
+        seconds = batch_seconds(workers, 1, os.cpu_count(), costs)
         seconds["the learner"] = seconds["receiving"] + seconds["updating"]
         print(f"{workers} workers:", {name: f"{workers * STEPS / it:,.0f} steps/s" for name, it in seconds.items()})
-
-    seconds = batch_seconds(CHECKED_WORKERS, CHECKED_WORKERS, *costs)
-    learner = seconds["receiving"] + seconds["updating"]
-    in_all = CHECKED_WORKERS * seconds["a worker"] + learner + seconds["the driver"] + seconds["Ray's own processes"]
-    predicted = CHECKED_WORKERS * STEPS / max(in_all / os.cpu_count(), learner)
-    words = ["--env", MPE2, "--workers", CHECKED_WORKERS, "--worker-cpus", 0.1, "--seconds", 45, "--set"]
-    with scratch() as folder:
-        train(folder / "run", *words, f"batch.envs={CHECKED_WORKERS}", f"batch.length={ROWS}", "evaluation.episodes=0")
-        history = lines(folder / "run")
-    first, *_, last = [line for line in history[:-1] if line["workers"] == CHECKED_WORKERS][1:]
-    measured = rate_between(first, last)
-    print(f"{CHECKED_WORKERS} workers on these cores: predicted {predicted:,.0f} steps/s, measured {measured:,.0f}")
-    verdict({"the model is within a third of the run": abs(predicted / measured - 1) < 1 / 3})
+    for workers, envs in CHECKED:
+        predicted, measured = check(workers, envs, costs)
+        target = f"{workers} x {envs} envs: the model's {predicted:,.0f} steps/s are within a third of {measured:,.0f}"
+        checks[target] = abs(predicted / measured - 1) < 1 / 3
+    verdict(checks)
 
 
 if __name__ == "__main__":

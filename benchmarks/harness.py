@@ -32,7 +32,7 @@ class Trained(NamedTuple):
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A temporary folder that is also HOME, so that Ray neither finds the user's cluster nor calls out."""
-    with tempfile.TemporaryDirectory(prefix="bench") as folder:
+    with tempfile.TemporaryDirectory(prefix="bench", ignore_cleanup_errors=True) as folder:  # Ray logs as it ends
         Path(folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         os.environ.update(HOME=folder, RAY_TMPDIR=folder, RAY_USAGE_STATS_ENABLED="0")
         os.environ.pop("RAY_ADDRESS", None)

@@ -41,6 +41,12 @@ class Sync(NamedTuple):
     daemons: float
 
 
+class Costs(NamedTuple):
+    small: Flood
+    large: Flood
+    sync: Sync
+
+
 @ray.remote(num_cpus=0)
 class Sender:
     def send(self, learner, delivery, until: float) -> int:
@@ -83,8 +89,8 @@ def sync(senders: list, runtime: RayRuntime, weights: dict) -> Sync:
     return Sync(fmean(spans), *((_spent(senders, psutil.Process()) - before) / (SYNCS * len(senders))).tolist())
 
 
-def measure() -> tuple[Flood, Flood, Sync]:
-    """Prints a row for each number of senders. Returns the last one's small and large messages, and its sync."""
+def measure() -> Costs:
+    """Prints a row for each number of senders. Returns the last one's costs."""
     plan, senders = make_plan(Config(address="local")), []
     deliveries = [Worker(plan, (0,)).collect(Leave(-1, 0, envs)) for envs in WIDTHS]
     with scratch():
@@ -102,7 +108,7 @@ def measure() -> tuple[Flood, Flood, Sync]:
             print(f"| {count} | {' | '.join(cells)} | {synced.seconds * 1e3:.0f} ms |", flush=True)
         runtime.close()
     print(small, large, synced, sep="\n")
-    return small, large, synced
+    return Costs(small, large, synced)
 
 
 if __name__ == "__main__":
