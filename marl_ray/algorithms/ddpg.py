@@ -11,6 +11,7 @@ either network moves, so that they can be taken at once.
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -130,33 +131,41 @@ class Ddpg(OffPolicy):
         return {"noise": self._set_noise()} | self._histograms(fresh)
 
     def learn(self, sample: Sample, progress: float) -> tuple[dict[str, Tensor], Tensor]:
+        """Two stages, each of two jobs that take about as long as each other."""
         settings, learned = self.settings, slice(sample.burn_in, sample.burn_in + sample.length)
         inputs, steps = self.policy.inputs(sample.batch), rows(sample.batch.steps, learned)
         device = sample.weights.device
         groups = zip(self.policy.actors, sample.batch.decisions, strict=True)
         replayed = _as_run(steps, [actor.encode(did.actions[learned]) for actor, did in groups])
-        with settings.precision(device):
-            intents = sample.unroll(self.policy, inputs, stop=sample.length)
-            context = self._context(steps, rows(tuple(inputs), learned), intents, replayed)
         self._critic_steps += 1
         actors_due, generator = self._critic_steps % settings.actor_delay == 0, branch(sample.generator)
 
+        def judge_actors() -> tuple[Context, Tensor | None, dict[str, Tensor]]:
+            with settings.precision(device):
+                intents = sample.unroll(self.policy, inputs, stop=sample.length)
+                context = self._context(steps, rows(tuple(inputs), learned), intents, replayed)
+                loss, logged = self.actor_loss(steps, context, intents, generator) if actors_due else (None, {})
+            return context, loss, logged
+
+        def look_ahead() -> Tensor:
+            with settings.precision(device):
+                return self.critic_targets(sample, inputs)
+
+        judged, targets = both(judge_actors, look_ahead)
+        context, actor_loss, logged = judged
+
         def of_critics() -> tuple[Tensor, dict[str, Tensor], Tensor]:
             with settings.precision(device):
-                targets = self.critic_targets(sample, inputs)
                 loss, metrics, errors = self.critic_loss(steps, context, replayed, targets, sample.weights)
             return self.critic_optimiser.gradient(loss), metrics, errors
 
-        def step_actors() -> dict[str, Tensor]:
-            with settings.precision(device):
-                loss, logged = self.actor_loss(steps, map_arrays(Tensor.detach, context), intents, generator)
-            lr = settings.annealed(settings.actor_lr, progress)
-            return logged | {"actor_grad_norm": self.actor_optimiser.step(loss, lr)}
-
-        taught, logged = both(of_critics, step_actors) if actors_due else (of_critics(), {})
-        gradient, metrics, errors = taught
-        lr = settings.annealed(settings.critic_lr, progress)
-        metrics["critic_grad_norm"] = self.critic_optimiser.descend(gradient, lr)
+        actor_lr, critic_lr = (settings.annealed(lr, progress) for lr in (settings.actor_lr, settings.critic_lr))
+        if actor_loss is None:
+            gradient, metrics, errors = of_critics()
+        else:
+            step_actors = partial(self.actor_optimiser.step, actor_loss, actor_lr)
+            (gradient, metrics, errors), logged["actor_grad_norm"] = both(of_critics, step_actors)
+        metrics["critic_grad_norm"] = self.critic_optimiser.descend(gradient, critic_lr)
         if actors_due:
             self.move_targets(settings.target_tau)
         return metrics | logged, errors
@@ -201,7 +210,7 @@ class Ddpg(OffPolicy):
         """Each agent's own action comes from its actor. The others' are in `context`, as they were replayed."""
         settings = self.settings
         own = [intent.distribution.relaxed(settings.gumbel_temperature, generator) for intent in intents]
-        values = self.critics[0](*context, _as_run(steps, own), fixed=True)
+        values = self.critics[0](*map_arrays(Tensor.detach, context), _as_run(steps, own), fixed=True)
         total, metrics = self.policy.auxiliary(intents, steps.groups)
         for group, step, intent, where in zip(self.spec.groups, steps.groups, intents, self.spec.slices, strict=True):
             penalty = settings.output_penalty * intent.distribution.outputs.square().mean(-1)

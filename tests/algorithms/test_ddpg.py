@@ -135,13 +135,17 @@ def test_matd3_smooths_its_targets_and_delays_its_actors():
 
 def test_critics_learn_from_the_one_hot_action_that_the_env_ran():
     algorithm, sample = replayed(algo="maddpg", env=toy("tasks:Echo"))
-    shown = []
-    algorithm.critics[0].register_forward_pre_hook(lambda _, args: shown.append(args[-1][0].detach()))
+    shown = {}
+
+    def note(_, args, kwargs):
+        shown["judging" if kwargs.get("fixed") else "learning"] = args[-1][0].detach()
+
+    algorithm.critics[0].register_forward_pre_hook(note, with_kwargs=True)
     algorithm.learn(sample, 0.0)
     step = sample.batch.steps.groups[0]
     acted = step.status[:-1] == Status.ACTIVE
-    assert torch.equal((shown[0] * step.observations[VECTOR][:-1]).sum(-1)[acted], step.rewards[1:][acted])
-    assert set(torch.cat(shown).unique().tolist()) == {0, 1}  # the actor's Gumbel sample too
+    assert torch.equal((shown["learning"] * step.observations[VECTOR][:-1]).sum(-1)[acted], step.rewards[1:][acted])
+    assert [it.unique().tolist() for it in shown.values()] == [[0, 1]] * 2  # the actor's Gumbel sample too
 
 
 def test_a_gumbel_sample_follows_the_softmax_obeys_the_mask_and_has_a_gradient():
