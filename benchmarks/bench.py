@@ -130,11 +130,9 @@ def measure(python: str, seconds: float) -> dict:
         systems = {name: pooled([it[name] for it in rounds]) for name in IN_TURNS}
         systems["RLlib APPO, mpe2"] = one("RLlib APPO, mpe2", seconds)
         systems["RLlib PPO, mpe2"] = one("RLlib PPO, mpe2", long)
-        bare, runs = [bare_rate_on_all_cores()], []
-        for _ in range(ROUNDS):
-            runs.append(one("MAPPO, mpe2", 2 * seconds * stretch))
-            bare.append(bare_rate_on_all_cores())
-        systems["MAPPO, mpe2"], found["bare_rate_on_all_cores"] = pooled(runs), median(bare)
+        before = bare_rate_on_all_cores()
+        systems["MAPPO, mpe2"] = one("MAPPO, mpe2", 3 * seconds * stretch)
+        found["bare_rate_on_all_cores"] = (before + bare_rate_on_all_cores()) / 2
         systems["MAPPO, mpe2, --local"] = one("MAPPO, mpe2, --local", 3 * seconds * stretch)
         for seed in range(5):
             run = ours(folder / f"quick-{seed}", ["--seed", seed], QUICK_SECONDS * stretch)
