@@ -7,11 +7,12 @@ from torch.profiler import profile
 
 from benchmarks.harness import verdict
 from marl_ray import Config
-from marl_ray.config.plan import make_plan
+from marl_ray.config.planning import make_plan
 from marl_ray.data.trajectory import leaves
 from marl_ray.engine.learner import Learner
-from marl_ray.engine.leave import Leave
+from marl_ray.engine.parts import Permit
 from marl_ray.engine.worker import Worker
+from tests.making import learn
 from tests.toys import toy
 
 
@@ -30,9 +31,8 @@ def cost(algo: str, agents: int) -> tuple[float, float]:
     def cycle() -> tuple[float, int]:
         began = time.process_time()
         worker.load(learner.version, learner.weights())
-        learner.receive(delivery := worker.collect(Leave(learner.version, 0, 16)))
-        learner.update(0.0)
-        return time.process_time() - began, sum(getattr(it, "nbytes", 0) for it in leaves(delivery.payload))
+        learn(learner, part := worker.collect(Permit(learner.version, 0, 16)))
+        return time.process_time() - began, sum(getattr(it, "nbytes", 0) for it in leaves(part.payload))
 
     seconds, sent = min(cycle() for _ in range(4))
     with profile(profile_memory=True) as profiler:

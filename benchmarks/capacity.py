@@ -16,10 +16,10 @@ import torch
 from benchmarks import wire
 from benchmarks.harness import MPE2, describe_machine, rate_between, scratch, train, verdict
 from marl_ray import Config
-from marl_ray.config.plan import make_plan
+from marl_ray.config.planning import make_plan
 from marl_ray.data.trajectory import leaves
 from marl_ray.engine.learner import Learner
-from marl_ray.engine.leave import Leave
+from marl_ray.engine.parts import Permit
 from marl_ray.engine.worker import Worker
 from tests.making import lines
 
@@ -50,16 +50,16 @@ def work(workers: int, envs: int) -> Work:
     torch.set_num_threads(1)
     plan = make_plan(Config(env=MPE2, batch={"envs": workers * envs, "length": ROWS}))
     worker, learner = Worker(plan, (0,)), Learner(plan, torch.device("cpu"), None)
-    delivery, weights = worker.collect(Leave(0, 0, envs)), learner.weights()
+    delivery, weights = worker.collect(Permit(0, 0, envs)), learner.weights()
 
     def update() -> None:
         for part in range(workers):
-            learner.receive(delivery._replace(leave=Leave(learner.version, part, envs), version=learner.version))
+            learner.receive(delivery._replace(permit=Permit(learner.version, part, envs), version=learner.version))
         learner.update(0.5)
 
     def roll_out() -> None:
         worker.load(0, weights)
-        worker.collect(Leave(0, 0, envs))
+        worker.collect(Permit(0, 0, envs))
 
     return Work(_timed(roll_out), _timed(update), sum(it.nbytes for it in leaves(delivery.payload)))
 

@@ -70,6 +70,10 @@ def memory(root: int) -> dict[psutil.Process, Any]:
     return found
 
 
+def processor_seconds(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
 def watch(command: list[str], files: list[Path], **options: Any) -> tuple[int, list[float]]:
     """Run it. Returns its peak memory, and the seconds until each of `files` first had anything in it."""
     began, weighed, peak, appeared = time.monotonic(), 0.0, 0, {}

@@ -6,10 +6,11 @@ from itertools import product
 import torch
 
 from marl_ray import Config
-from marl_ray.config.plan import make_plan
+from marl_ray.config.planning import make_plan
 from marl_ray.engine.learner import Learner
-from marl_ray.engine.leave import Leave
+from marl_ray.engine.parts import Permit
 from marl_ray.engine.worker import Worker
+from tests.making import learn
 
 SECONDS = 4
 WORKLOADS = {
@@ -24,13 +25,13 @@ def rate(settings: dict, device: str, bf16: bool) -> float:
     """Staging is timed too, though in a run it overlaps the update before."""
     plan = make_plan(Config.parse(settings | {"algorithm": settings.get("algorithm", {}) | {"bf16": bf16}}))
     learner = Learner(plan, torch.device(device), None)
-    delivery = Worker(plan, (0,)).collect(Leave(0, 0, plan.batch_envs))
+    part = Worker(plan, (0,)).collect(Permit(0, 0, plan.batch_envs))
     marks: list[float] = []
     while len(marks) < 3 or marks[-1] - marks[0] < SECONDS:  # the first update warms up
-        learner.receive(delivery._replace(leave=Leave(learner.version, 0, plan.batch_envs), version=learner.version))
-        learner.update(0.5)
+        permit = Permit(learner.version, 0, plan.batch_envs)
+        learn(learner, part._replace(permit=permit, version=learner.version), progress=0.5)
         marks.append(time.perf_counter())
-    return (len(marks) - 1) * delivery.env_steps / (marks[-1] - marks[0])
+    return (len(marks) - 1) * part.env_steps / (marks[-1] - marks[0])
 
 
 def main() -> None:

@@ -8,23 +8,24 @@ import numpy as np
 
 from benchmarks.harness import describe_machine, scratch, train, verdict
 from marl_ray import Config
-from marl_ray.config.plan import make_plan
-from marl_ray.engine.leave import Leave
-from marl_ray.engine.replay import Replay
+from marl_ray.config.planning import make_plan
+from marl_ray.engine.feeds.replay_buffer import Replay
+from marl_ray.engine.parts import Permit
 from marl_ray.engine.worker import Worker
 from tests.making import lines
 
 STEPS, RATIO = 600_000, 2.0
 # So that the figures do not move with the defaults.
 PINNED = [f"algorithm.{it}" for it in (f"replay_ratio={RATIO}", "gamma=0.95", "muon_lr_scale=4", "target_tau=0.02")]
+PINNED += ["step_cost=slow"]  # or 8 workers would be declined on a compiled env
 
 
 def sampling_seconds(rows: int, exponent: float) -> float:
     """The median time to draw a sample from a full replay and set its priorities."""
     plan = make_plan(Config(algo="qmix", algorithm={"replay_size": rows, "priority_exponent": exponent}))
-    replay, delivery = Replay(plan), Worker(plan, (0,)).collect(Leave(0, 0, plan.batch_envs))
+    replay, part = Replay(plan), Worker(plan, (0,)).collect(Permit(0, 0, plan.batch_envs))
     while replay.rows < rows:
-        replay.insert(delivery.payload, delivery.origin)
+        replay.insert(part.payload, part.origin)
     times = []
     for uniform in np.random.default_rng(0).random((3000, 32)):
         began = time.perf_counter()

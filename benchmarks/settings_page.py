@@ -5,7 +5,7 @@ from pathlib import Path
 
 from marl_ray import Config, Settings
 from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
-from marl_ray.config.sweep import Sweep
+from marl_ray.sweeps.search import Sweep
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 INTRODUCTION = """# Settings

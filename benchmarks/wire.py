@@ -13,9 +13,9 @@ import ray
 
 from benchmarks.harness import describe_machine, scratch
 from marl_ray import Config
-from marl_ray.config.plan import make_plan
+from marl_ray.config.planning import make_plan
 from marl_ray.data.trajectory import leaves
-from marl_ray.engine.leave import Leave
+from marl_ray.engine.parts import Permit
 from marl_ray.engine.worker import Worker
 from marl_ray.runtime.actors import RayWire
 from marl_ray.runtime.on_ray import RayRuntime
@@ -92,7 +92,7 @@ def sync(senders: list, runtime: RayRuntime, weights: dict) -> Sync:
 def measure() -> Costs:
     """Prints a row for each number of senders. Returns the last one's costs."""
     plan, senders = make_plan(Config(address="local")), []
-    deliveries = [Worker(plan, (0,)).collect(Leave(-1, 0, envs)) for envs in WIDTHS]
+    deliveries = [Worker(plan, (0,)).collect(Permit(-1, 0, envs)) for envs in WIDTHS]
     with scratch():
         runtime = RayRuntime(plan, "wire")
         learner = runtime.spawn("learner", "learner", True)

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -41,6 +42,18 @@ def with_file(name: str, file: Path) -> str:
 def absolute(name: str) -> str:
     """`name` as it reads from any folder."""
     return with_file(name, file.resolve()) if (file := file_of(name)) else name
+
+
+def in_job_folder(path: Path) -> Path | None:
+    """The path from the top of a Ray job's working folder, if it lies in one. That is a copy, whose place varies."""
+    found = re.search(r"/runtime_resources/working_dir_files/[^/]+/(.+)", path.as_posix())
+    return Path(found[1]) if found else None
+
+
+def portable(name: str) -> str:
+    """`name` as a run stores it: a file that came with a Ray job is named as it was in the folder that was sent."""
+    inside = (file := file_of(name)) and in_job_folder(file)
+    return with_file(name, inside) if inside else name
 
 
 def find_module(name: str) -> ModuleType | None:

@@ -8,11 +8,11 @@ import torch
 from marl_ray import Config, Trainer
 from marl_ray.algorithms.off_policy import Sample
 from marl_ray.analysis.evaluation import Evaluation, RandomPlayer
-from marl_ray.config.plan import make_plan
+from marl_ray.config.planning import make_plan
 from marl_ray.data.seeds import Stream
 from marl_ray.data.trajectory import map_arrays
 from marl_ray.engine.learner import Learner
-from marl_ray.engine.leave import Leave
+from marl_ray.engine.parts import Permit
 from marl_ray.engine.worker import Worker
 from marl_ray.envs.loading import EnvRecipe
 from tests.toys import toy
@@ -34,7 +34,15 @@ def pair(**settings):
 
 
 def collect(worker, batch=0, envs=8):
-    return worker.collect(Leave(batch, 0, envs))
+    return worker.collect(Permit(batch, 0, envs))
+
+
+def learn(learner, *parts, progress=0.0):
+    """One update, through the learner's feed."""
+    feed = learner.feed
+    for part in parts:
+        assert feed.put(feed.stage(part), 0.0) is None
+    return learner.update(feed.take(), progress)
 
 
 def tensors(tree):

@@ -8,12 +8,12 @@ from typing import Annotated, Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from marl_ray.algorithms.registry import FeedName
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.trajectory import Trajectory
-from marl_ray.nets.heads import HeadName
 from marl_ray.nets.optimiser import Kind, Optimiser
 from marl_ray.nets.policy import Policy
-from marl_ray.nets.settings import ModelSettings, Rnn
+from marl_ray.nets.settings import HeadName, ModelSettings, Rnn
 from marl_ray.settings import Lowered, Positive, Settings, Share
 from marl_ray.user_code import find_member
 
@@ -48,11 +48,20 @@ def averaged(steps: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     return {name: torch.stack([step[name] for step in steps if name in step]).mean() for name in names}
 
 
+@torch.no_grad()
+def follow(target: nn.Module, online: nn.Module, share: Any) -> None:
+    """Move the target's parameters that share of the way to the online network's."""
+    for theirs, ours in zip(target.parameters(), online.parameters(), strict=True):
+        theirs.lerp_(ours, share)
+
+
 class Algorithm(nn.Module, ABC):
     """All that it learns is in its `state_dict`, which is how it is saved, restored and moved between devices."""
 
     settings_type: ClassVar[type[Settings]] = Settings
     head: ClassVar[HeadName] = "stochastic"  # how its policy turns outputs into actions
+    feed: ClassVar[FeedName]  # how what workers send becomes its updates
+    learning_rates: ClassVar[tuple[str, ...]] = ()  # settings that rise when a recipe widens its gradient steps
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # settings that decide which tensors a checkpoint holds
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: Any) -> None:
@@ -84,16 +93,16 @@ class Algorithm(nn.Module, ABC):
         """Each target network, with the online one that it follows."""
         return ()
 
-    @torch.no_grad()
     def move_targets(self, share: Any) -> None:
         """Move each target network that share, a number or a scalar tensor, of the way to its online one."""
         for target, online in self.targets():
-            for theirs, ours in zip(target.parameters(), online.parameters(), strict=True):
-                theirs.lerp_(ours, share)
+            follow(target, online, share)
 
 
 class OnPolicy(Algorithm):
     """Its feed is the queue alone: it learns from each batch once, while the batch is fresh."""
+
+    feed = "queue"
 
     @abstractmethod
     def update(self, batch: Trajectory, progress: float, generator: torch.Generator) -> dict[str, Tensor]:
@@ -103,6 +112,7 @@ class OnPolicy(Algorithm):
 class GradientPush(Algorithm):
     """Each worker holds a copy of it, less the optimiser's state, and sends the gradient of its own rollout."""
 
+    feed = "gradients"
     optimiser: Optimiser
 
     @abstractmethod

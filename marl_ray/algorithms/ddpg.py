@@ -73,6 +73,7 @@ class DdpgSettings(ReplaySettings):
 class Ddpg(OffPolicy):
     settings_type = DdpgSettings
     head = "deterministic"
+    learning_rates = ("actor_lr", "critic_lr", "target_tau")
     fixed_on_resume = ("optimiser", "scale_rewards", "critic_hidden", "twin_critics")
     central: ClassVar[bool] = True
     explored: Tensor  # how far the noise has fallen, from 0 to 1

@@ -68,6 +68,8 @@ class Sample(NamedTuple):
 
 
 class OffPolicy(Algorithm):
+    feed = "replay"
+
     @abstractmethod
     def observe(self, fresh: Trajectory, env_steps: int, progress: float) -> dict[str, Tensor]:
         """Move normalisers and schedules on, as a batch enters the replay. Returns scalars to log."""

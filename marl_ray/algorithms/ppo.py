@@ -1,15 +1,22 @@
-"""MAPPO and IPPO (Yu et al. 2022). They differ only in what the critic sees."""
+"""MAPPO and IPPO (Yu et al. 2022). They differ only in what the critic sees.
+
+With `proximal_decay`, the loss is PPO-EWMA's (Hilton et al. 2022). The clip then holds the policy near a running
+average of its own weights, and the policy that acted enters only as an importance weight:
+
+    objective = pi_proximal / pi_acting * clipped surrogate of (pi / pi_proximal)
+"""
 
 from collections.abc import Iterable
 from copy import deepcopy
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from marl_ray.algorithms.appraisal import ActorCriticSettings, Appraiser
-from marl_ray.algorithms.base import OnPolicy, averaged
+from marl_ray.algorithms.base import OnPolicy, averaged, follow
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
 from marl_ray.data.trajectory import GroupStep, Trajectory, map_arrays, rows
@@ -18,7 +25,9 @@ from marl_ray.maths.losses import clipped_surrogate, masked_mean, masked_means
 from marl_ray.nets.actor import Inputs
 from marl_ray.nets.pairing import both
 from marl_ray.nets.settings import ModelSettings, Rnn
-from marl_ray.settings import Count, Positive, Whole
+from marl_ray.settings import Count, Positive, Share, Whole
+
+MAX_IMPORTANCE = 100.0
 
 
 class PpoSettings(ActorCriticSettings):
@@ -36,6 +45,8 @@ class PpoSettings(ActorCriticSettings):
     """The policy's gradient is clipped to this norm."""
     critic_max_grad_norm: Positive = 1.0
     """The critic's gradient is clipped to this norm."""
+    proximal_decay: Annotated[Share, Field(lt=1)] = 0.0
+    """If above 0, clip against a running average of the weights with this decay, and not against those that acted."""
     target_critic_interval: Whole = 0
     """If above 0, bootstrap from a copy of the critic that is refreshed every so many updates."""
 
@@ -59,7 +70,8 @@ class CriticRows(NamedTuple):
 
 class Ppo(OnPolicy):
     settings_type = PpoSettings
-    fixed_on_resume = ("optimiser", "critic_hidden", "normalise_values", "target_critic_interval")
+    learning_rates = ("actor_lr", "critic_lr")
+    fixed_on_resume = ("optimiser", "critic_hidden", "normalise_values", "target_critic_interval", "proximal_decay")
     central: ClassVar[bool]
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: PpoSettings) -> None:
@@ -67,6 +79,7 @@ class Ppo(OnPolicy):
         self.appraiser = Appraiser(spec, self.policy.actors, self.central, model.normalise_observations, settings)
         self.critic = self.appraiser.make_critic()
         self.target_critic = deepcopy(self.critic).requires_grad_(False) if settings.target_critic_interval else None
+        self.proximal = deepcopy(self.policy).requires_grad_(False).eval() if settings.proximal_decay else None
         self.actor_optimiser = settings.make_optimiser(self.policy, settings.actor_max_grad_norm)
         self.critic_optimiser = settings.make_optimiser(self.critic, settings.critic_max_grad_norm)
         self.updates: Tensor
@@ -74,12 +87,14 @@ class Ppo(OnPolicy):
 
     @classmethod
     def defaults(cls, spec: Spec, remembers: bool) -> dict[str, Any]:
-        if spec.cheap:  # steps are cheap and the learner is the limit: larger batches, each used once
-            algorithm = {"epochs": 1, "actor_lr": 0.004, "critic_lr": 0.004}
-            if spec.brief:  # a short horizon makes gradients clean enough for long strides
-                algorithm |= {"gamma": 0.9, "gae_lambda": 0.8, "muon_lr_scale": 8.0, "entropy": 0.03}
-            return {"batch": {"envs": 256, "length": 26}, "algorithm": algorithm}
-        return super().defaults(spec, remembers)
+        algorithm: dict[str, Any] = {"gamma": 0.9, "gae_lambda": 0.8} if spec.brief else {}
+        if not spec.cheap:
+            return super().defaults(spec, remembers) | {"algorithm": algorithm}
+        # Steps are cheap and the learner is the limit: larger batches, each used once.
+        algorithm |= {"epochs": 1, "actor_lr": 0.004, "critic_lr": 0.004}
+        if spec.brief:  # a short horizon makes gradients clean enough for long strides
+            algorithm |= {"muon_lr_scale": 8.0, "entropy": 0.03}
+        return {"batch": {"envs": 256, "length": 26}, "algorithm": algorithm}
 
     @classmethod
     def check(cls, name: str, spec: Spec, settings: PpoSettings, batch_envs: int) -> None:
@@ -90,7 +105,8 @@ class Ppo(OnPolicy):
             )
 
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
-        return [(self.target_critic, self.critic)] if self.target_critic else []
+        pairs = [(self.target_critic, self.critic), (self.proximal, self.policy)]
+        return [(target, online) for target, online in pairs if target is not None]
 
     def update(self, batch: Trajectory, progress: float, generator: torch.Generator) -> dict[str, Tensor]:
         settings = self.settings
@@ -106,13 +122,16 @@ class Ppo(OnPolicy):
                 )
         self.updates += 1
         if self.target_critic is not None:
-            self.move_targets((self.updates % settings.target_critic_interval == 0).float())
+            follow(self.target_critic, self.critic, (self.updates % settings.target_critic_interval == 0).float())
         return metrics | averaged(logged)
 
     def _actor_step(self, given: tuple[ActorRows, ...], envs: Tensor, lr: float) -> dict[str, Tensor]:
         with self.settings.precision(envs.device):
-            loss, metrics = self.actor_loss(_select(given, envs))
-        return metrics | {"actor_grad_norm": self.actor_optimiser.step(loss, lr)}
+            loss, metrics = self.actor_loss(self.decouple(_select(given, envs)))
+        metrics["actor_grad_norm"] = self.actor_optimiser.step(loss, lr)
+        if self.proximal is not None:
+            follow(self.proximal, self.policy, 1 - self.settings.proximal_decay)
+        return metrics
 
     def _critic_step(self, given: CriticRows, envs: Tensor, lr: float) -> dict[str, Tensor]:
         with self.settings.precision(envs.device):
@@ -136,6 +155,19 @@ class Ppo(OnPolicy):
             x, step = rows((x, group._replace(observations={}, rewards=None)), slice(-1))
             actor_rows.append(ActorRows(x, step, did.memory, did.actions, did.log_probs, own))
         return tuple(actor_rows), CriticRows(tuple(x[:-1] for x in critic_inputs), targets, counts), metrics
+
+    @torch.no_grad()
+    def decouple(self, groups: tuple[ActorRows, ...]) -> tuple[ActorRows, ...]:
+        """Put the proximal policy in the acting one's place, and move their ratio into the advantages."""
+        if self.proximal is None:
+            return groups
+        decoupled = []
+        for actor, given in zip(self.proximal.actors, groups, strict=True):
+            run = actor.unroll(given.inputs, given.step.masks, given.step.status, given.memory[0])
+            log_probs = run.distribution.log_prob(given.actions)
+            importance = (log_probs - given.acting_log_probs).exp().clamp(max=MAX_IMPORTANCE)
+            decoupled.append(given._replace(acting_log_probs=log_probs, advantages=importance * given.advantages))
+        return tuple(decoupled)
 
     def actor_loss(self, groups: tuple[ActorRows, ...]) -> tuple[Tensor, dict[str, Tensor]]:
         """Minus the clipped objective and the entropy bonus, averaged over each group's actions, then over groups."""

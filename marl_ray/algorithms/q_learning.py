@@ -95,6 +95,7 @@ class JointValue(nn.Module):
 
 
 class QLearning(OffPolicy):
+    learning_rates = ("lr", "target_tau")
     fixed_on_resume: ClassVar[tuple[str, ...]] = ("optimiser", "scale_rewards", "mixer_width", "hyper_width")
     head = "value"
     mixes: ClassVar[bool] = True  # whether a team has one value
@@ -137,7 +138,7 @@ class QLearning(OffPolicy):
             if spec.brief:  # a short horizon makes targets clean enough for long strides
                 algorithm |= {"gamma": 0.9, "muon_lr_scale": 8.0, "target_tau": 0.05}
             return {"batch": {"envs": 128, "length": 26}, "algorithm": algorithm}
-        algorithm = {"target_tau": 0.01}
+        algorithm = {"target_tau": 0.01} | ({"gamma": 0.9} if spec.brief else {})
         if any(group.images for group in spec.groups):  # with long strides, a CNN learns the replay's noise by heart
             algorithm |= {"sample_size": 8, "muon_lr_scale": 1.0}
         return super().defaults(spec, remembers) | {"algorithm": algorithm}

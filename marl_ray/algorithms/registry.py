@@ -1,12 +1,14 @@
 """Algorithms by name. Each is imported only when it is used."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from marl_ray.errors import InputError
 from marl_ray.user_code import blaming, find_member
 
 if TYPE_CHECKING:
     from marl_ray.algorithms.base import Algorithm
+
+FeedName = Literal["queue", "replay", "gradients"]
 
 ALGORITHMS = {
     "mappo": "marl_ray.algorithms.ppo:Mappo",

@@ -10,12 +10,12 @@ import torch
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.seeds import Stream, draw_seeds
 from marl_ray.data.spec import Group, Spec
-from marl_ray.data.trajectory import GroupStep, blank_step, map_arrays, rows
+from marl_ray.data.trajectory import Choice, GroupStep, blank_step, map_arrays, rows
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.stepper import Stepper
 from marl_ray.errors import InputError
 from marl_ray.nets.actions import Actions
-from marl_ray.nets.actor import Actor, Choice
+from marl_ray.nets.actor import Actor
 from marl_ray.nets.distributions import Categorical
 
 MAX_EPISODE_STEPS = 100_000

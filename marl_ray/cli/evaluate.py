@@ -12,6 +12,7 @@ from marl_ray.cli.flags import add_run_arguments, add_setting_flags, read_count,
 from marl_ray.config.schema import Config
 from marl_ray.errors import InputError, suggest
 from marl_ray.terminal import printable
+from marl_ray.user_code import blaming, file_of, portable
 
 if TYPE_CHECKING:
     from marl_ray.analysis.evaluation import Player
@@ -57,7 +58,12 @@ def run(arguments: argparse.Namespace) -> None:
         check_video(Path(arguments.video))
     torch.set_num_threads(1)
     checkpoint = find_checkpoint(arguments.run, arguments.best)
-    config = Config.parse(checkpoint.config | given)
+    config = Config.parse(checkpoint.config | {"env": portable(checkpoint.config["env"])} | given)
+    if "env" not in given and (file := file_of(config.env)) and not file.exists():
+        raise InputError(
+            f"the run's env is {config.env}, and there is no {file} here. Run this from the folder that it was "
+            "trained in, or say where the file is now with --env."
+        )
     with redirect_stdout(sys.stderr):  # an env that prints must not spoil the JSON
         spec = replace(env_recipe(config).probe(), labels=checkpoint.spec.labels)
         if misfit := checkpoint.spec.misfit(spec):
@@ -116,7 +122,6 @@ def _play(
     from marl_ray.analysis.evaluation import Evaluation
     from marl_ray.config.plan import env_recipe
     from marl_ray.data.seeds import Stream
-    from marl_ray.user_code import blaming
 
     watching = bool(arguments.video or arguments.show)
     with ExitStack() as stack:

@@ -12,7 +12,7 @@ from marl_ray.config.yaml_text import read_yaml
 from marl_ray.errors import InputError, RunError
 from marl_ray.terminal import printable
 
-FLAGS = {name: it for name, it in train.FLAGS.items() if name not in ("run_dir", "resume", "address")}
+FLAGS = {name: it for name, it in train.FLAGS.items() if name not in ("run_dir", "name", "resume", "address")}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,24 +37,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from marl_ray.config.sweep import Sweep
+    from marl_ray.sweeps.search import Sweep
 
     if "://" in arguments.out:
         raise InputError(f"--out needs a folder on this machine, not {arguments.out}.")
     given = Sweep.parse(_definition(arguments))
     given.trials()
 
-    from marl_ray.runs.sweeps import DONE, SweepFolder
+    from marl_ray.sweeps.folder import DONE, SweepFolder
 
     with SweepFolder(Path(arguments.out)) as folder:
         sweep = folder.definition(given, arguments.resume)
         trials = sweep.trials()
         _check_one_can_run(list(trials.values()))
         folder.begin(sweep)
-        left = {name: it for name, it in trials.items() if folder.outcome(name)["status"] not in DONE}
+        unfinished = [name for name in trials if folder.outcome(name)["status"] not in DONE]
+        left = {name: folder.with_step_cost(trials[name]) for name in unfinished}
         _say(f"sweep      {len(trials)} trials in {arguments.out}, {len(left)} to run")
         if left:
-            from marl_ray.runtime.tuning import run_trials
+            from marl_ray.sweeps.trials import run_trials
 
             run_trials(
                 folder, left, sweep.early_stop, arguments.address, _say, lambda it: _tell(it, folder.outcome(it))
@@ -97,7 +98,7 @@ def _definition(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _check_one_can_run(trials: list[dict[str, Any]]) -> None:
     """What is wrong with every trial is bad input. What is wrong with some is reported as those fail."""
-    from marl_ray.config.plan import make_plan
+    from marl_ray.config.planning import make_plan
 
     errors = []
     for values in trials:

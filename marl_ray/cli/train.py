@@ -24,6 +24,7 @@ FLAGS = {
     "address": "ADDR",
     "local": "",
     "run_dir": "DIR",
+    "name": "NAME",
     "resume": "",
     "init_from": "RUN",
     "profile": "",

@@ -8,7 +8,14 @@ from marl_ray.config.yaml_text import MAX_BYTES, read_yaml
 from marl_ray.errors import InputError, suggest
 
 BUDGET = ("steps", "seconds", "episodes")
-TEXT = ("note", "env", "run_dir", "address", "init_from")  # taken from the command line as typed, never read as YAML
+TEXT = (
+    "note",
+    "env",
+    "run_dir",
+    "name",
+    "address",
+    "init_from",
+)  # taken as typed, never read as YAML
 
 
 def presets() -> dict[str, Path]:

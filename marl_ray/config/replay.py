@@ -1,9 +1,9 @@
 """A replay's dimensions, worked out from the settings and checked."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from marl_ray.algorithms.off_policy import ReplaySettings
+from marl_ray.config.plan import ReplayPlan
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import blank_trajectory, leaves
 from marl_ray.errors import InputError
@@ -11,25 +11,6 @@ from marl_ray.nets.actor import Actor
 
 DEFAULT_ROWS, DEFAULT_BYTES, DEFAULT_WARMUP = 500_000, 2**30, 2_000
 MAX_SAMPLE_BYTES = 4 * 2**30
-
-
-@dataclass(frozen=True)
-class ReplayPlan:
-    settings: ReplaySettings  # never a subclass: a user's could not be unpickled on another node
-    slots: int  # each holds one env's share of one batch
-    rows: int
-    bytes: int
-    warmup: int
-    sample_length: int
-    burn_in: int
-
-    def check_fits(self, available: float, where: str) -> None:
-        if self.bytes > available:
-            most = available * self.rows // self.bytes
-            raise InputError(
-                f"a replay of {self.rows:,} rows needs {self.bytes / 2**30:,.2f} GiB, but {where} has "
-                f"{available / 2**30:,.2f} GiB. Lower algorithm.replay_size below {most:,.0f}."
-            )
 
 
 def plan_replay(settings: ReplaySettings, spec: Spec, actors: Sequence[Actor], envs: int, length: int) -> ReplayPlan:
@@ -67,5 +48,7 @@ def plan_replay(settings: ReplaySettings, spec: Spec, actors: Sequence[Actor], e
             f"learning would never start: algorithm.replay_warmup is {warmup:,}, but the replay holds only {rows:,} "
             "rows. Lower it, or raise algorithm.replay_size."
         )
-    plain = ReplaySettings(**settings.model_dump(include=set(ReplaySettings.model_fields)))
-    return ReplayPlan(plain, slots, rows, slots * slot_bytes, warmup, sample_length, burn_in)
+    copied = {"replay_ratio", "sample_size", "n_step", "priority_exponent", "importance_exponent", "save_replay"}
+    return ReplayPlan(
+        slots, rows, slots * slot_bytes, warmup, sample_length, burn_in, **settings.model_dump(include=copied)
+    )

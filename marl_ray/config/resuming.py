@@ -8,7 +8,7 @@ from marl_ray.config.layers import flatten, overlay
 from marl_ray.config.schema import Config
 from marl_ray.envs.naming import BUILT_IN
 from marl_ray.errors import InputError
-from marl_ray.user_code import file_of, with_file
+from marl_ray.user_code import file_of, portable, with_file
 
 # These say how one invocation runs, so a resumed run does not inherit them.
 PLACE = ("local", "address", "device", "profile")
@@ -20,14 +20,17 @@ CODE = ("env", "algo", "model.custom")
 
 def resume_config(saved: Mapping[str, Any], given: Config) -> tuple[Config, list[str]]:
     """The settings given now over those that the run had, and what that changes. Refuses what cannot change."""
-    before = Config.parse({key: value for key, value in saved.items() if key not in PLACE})
+    before = Config.parse({key: value for key, value in saved.items() if key not in PLACE}).with_code(portable)
     after = Config.parse(overlay(before.model_dump(), given.model_dump(exclude_unset=True)))
     same_algo = _same_code(before.algo, after.algo)
     algorithm = find_algorithm(after.algo)
+    if same_algo:  # a setting that is newer than the run keeps its plain default, whatever a recipe would choose
+        had = algorithm.settings_type.parse(before.algorithm, "algorithm.").model_dump(mode="json")
+        after = after.model_copy(update={"algorithm": had | after.algorithm})
     fixed = [*IDENTITY, *IDENTITY_TOO, *(f"algorithm.{name}" for name in algorithm.fixed_on_resume)]
 
     def comparable(config: Config) -> dict[str, Any]:
-        values = config.model_dump(mode="json", exclude={*PLACE, "run_dir", "resume"}, exclude_none=True)
+        values = config.model_dump(mode="json", exclude={*PLACE, "run_dir", "name", "resume"}, exclude_none=True)
         if same_algo:
             values["algorithm"] = algorithm.settings_type.parse(config.algorithm, "algorithm.").model_dump(mode="json")
         return dict(flatten(values))
@@ -39,7 +42,7 @@ def resume_config(saved: Mapping[str, Any], given: Config) -> tuple[Config, list
             continue
         if any(f"{path}.".startswith(f"{name}.") for name in fixed):
             raise InputError(
-                f"{path} cannot change on resume: the run in {given.run_dir} has {was!r}, not {now!r}. "
+                f"{path} cannot change on resume: the run in {given.run_dir or given.name} has {was!r}, not {now!r}. "
                 "Leave it out, or give another --run-dir."
             )
         changes.append(f"{path} from {was!r} to {now!r}")
@@ -52,4 +55,4 @@ def _same_code(before: str, after: str) -> bool:
     if old is None or new is None:
         return before == after or (before in BUILT_IN and before == after.lower())
     moved = not old.exists() and old.name == new.name
-    return with_file(after, old) == before and (moved or new.resolve() == old)
+    return with_file(after, old) == before and (moved or new.resolve() == old.resolve())

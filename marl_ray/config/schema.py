@@ -1,6 +1,7 @@
 """Every setting of a run."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
@@ -9,6 +10,8 @@ from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
 from marl_ray.errors import suggest
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.settings import Count, Lowered, Positive, Settings, UnknownSettingError, Whole
+
+RUN_NAME = r"\w[\w.=+-]{0,199}"
 
 
 def _known_algorithm(name: str) -> str:
@@ -21,6 +24,12 @@ def _known_algorithm(name: str) -> str:
 
 def _path_as_text(value: Any) -> Any:
     return value.__fspath__() if hasattr(value, "__fspath__") else value
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(RUN_NAME, name):
+        raise ValueError("it should be letters, digits, dots, dashes and underscores. For a path, give --run-dir")
+    return name
 
 
 def _check_wrapper(value: Any) -> Any:
@@ -39,13 +48,14 @@ def _check_teams(value: Any) -> Any:
     return value
 
 
+StepCost = Literal["compiled", "quick", "moderate", "slow"]
 Location = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
 Wrapper = Annotated[str | dict[str, dict[str, JsonValue]], BeforeValidator(_check_wrapper)]
 
 
 class BatchSettings(Settings):
     envs: Annotated[Count, Field(le=65_536)] | None = None
-    """Envs in a batch, shared among the workers. For a3c, the envs of each worker. The default follows the env."""
+    """Envs in a batch, shared among the workers. For a3c, the envs of each worker. The recipe sets the default."""
     length: Annotated[Count, Field(le=10_000)] | None = None
     """Rows that each env adds to a batch, which is also how far back gradients reach through memory."""
 
@@ -93,7 +103,7 @@ class Config(Settings):
     steps: Count | None = None
     """Stop after this many steps from the run's start. A step is one joint step of one env."""
     seconds: Positive | None = None
-    """Stop after training this long in this invocation. With no budget: 60 s, or 6M steps on a cheap built-in env."""
+    """Stop after training this long in this invocation. With no budget at all, runs.md gives the default."""
     episodes: Count | None = None
     """Stop after this many training episodes from the run's start."""
     score: str = "sum"
@@ -108,11 +118,13 @@ class Config(Settings):
     """Write every training episode's score to episodes.jsonl."""
 
     workers: Annotated[Count, Field(le=4096)] | None = None
-    """The most rollout workers to run. By default, as many as the env can use on the CPUs that are there."""
+    """The most rollout workers to run. Above 4, the recipe follows it. By default, as many as the CPUs can use."""
+    step_cost: Annotated[StepCost, Lowered] | None = None
+    """For the recipe: compiled, quick (under 2 ms), moderate (under 10 ms) or slow. By default a step is timed once."""
     worker_cpus: Annotated[Positive, Field(ge=0.001)] = 1.0
     """The share of a CPU that each worker reserves."""
     max_lag: Annotated[Whole, Field(le=8192)] | None = None
-    """How many updates old the weights behind a sample may be: 1, or twice the workers for a3c. 0 is repeatable."""
+    """How many updates old the weights behind a sample may be: 1, or 2 x workers / average for a3c. 0 repeats."""
     sync_interval: Count = 1
     """Send weights to the workers every so many updates. At most `max_lag` + 1."""
     device: Annotated[Literal["auto", "cpu", "cuda"], Lowered] = "auto"
@@ -128,6 +140,8 @@ class Config(Settings):
 
     run_dir: Location | None = None
     """The run's folder, or an s3:// address. By default a new one under $MARL_RAY_RUNS, or else under runs/."""
+    name: Annotated[str, AfterValidator(_check_name)] | None = None
+    """A name for the run's folder under $MARL_RAY_RUNS, or else under runs/. Other commands find the run by it."""
     resume: bool = False
     """Continue the run in the run folder, or start it if there is none."""
     init_from: Location | None = None
@@ -140,7 +154,7 @@ class Config(Settings):
     model: ModelSettings = ModelSettings()
     """The policy's shape."""
     batch: BatchSettings = BatchSettings()
-    """What one update learns from. It does not change with the number of workers."""
+    """What one update learns from. It does not change with the workers that happen to be up."""
     algorithm: dict[str, JsonValue] = Field(default_factory=dict)
     """The settings of the algorithm that `algo` names."""
     evaluation: EvaluationSettings = EvaluationSettings()
@@ -159,12 +173,19 @@ class Config(Settings):
             )
             raise UnknownSettingError(error.path, error.known + inner) from None
 
+    def with_code(self, rename: Callable[[str], str]) -> Self:
+        """With `rename` applied to the names of the env, the algorithm and the model."""
+        model = self.model.model_copy(update={"custom": self.model.custom and rename(self.model.custom)})
+        return self.model_copy(update={"env": rename(self.env), "algo": rename(self.algo), "model": model})
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.local and self.address:
             raise ValueError("local runs without Ray, so it cannot go with address. Leave one of them out")
-        if self.resume and not self.run_dir:
-            raise ValueError("resume needs to know which run to continue. Give --run-dir")
+        if self.name and self.run_dir:
+            raise ValueError("name and run_dir both say where the run goes. Leave one of them out")
+        if self.resume and not (self.run_dir or self.name):
+            raise ValueError("resume needs to know which run to continue. Give --run-dir or --name")
         if self.worker_cpus > 1 and self.worker_cpus % 1:
             raise ValueError(f"worker_cpus is {self.worker_cpus}, but above 1 Ray reserves only whole CPUs")
         return self

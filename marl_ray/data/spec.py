@@ -1,6 +1,6 @@
 """What an env looks like to the trainer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -59,7 +59,7 @@ class Spec:
     state_size: int | None = None  # None: the global state is all observations joined
     teams: Teams = ()  # agents that learn from their summed reward; an agent in no team learns from its own
     native: bool = False  # a whole batch steps in one compiled call, so steps are cheap
-    horizon: int | None = None  # the most steps in an episode, if a batched env knows it
+    horizon: int | None = None  # the most steps in an episode, if that is known
     turn_based: bool = False  # agents may be WAITING
     labels: tuple[tuple[str, int], ...] = ()  # the name and size of each label that a model asks of the env
 
@@ -96,6 +96,10 @@ class Spec:
             if ours.action_space != theirs.action_space:
                 return f"{agent!r} acted in {ours.action_space}, but the env takes {theirs.action_space}"
         return None
+
+    def same_task(self, other: "Spec") -> bool:
+        """Whether networks that were made for one serve the other. The horizon only guides defaults."""
+        return replace(self, horizon=None).to_json() == replace(other, horizon=None).to_json()
 
     def to_json(self) -> dict[str, Any]:
         groups = [

@@ -5,7 +5,7 @@ with it, and the action taken from it. An episode's last observation has a row o
 a new episode.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -43,6 +43,16 @@ class Decisions(NamedTuple):
     # The recurrent state, then the last action if that is an input. memory[0] entered row 0. Where a replay burns in,
     # there is also memory[1], which entered the row at which a burn-in for the next trajectory starts.
     memory: Array  # [1 or 2, B, N, memory_size]
+
+
+class Choice(NamedTuple):
+    """What one group's policy does in one row."""
+
+    env_actions: Any  # [B, N, ...] in the env's action space, and nested as it is
+    actions: np.ndarray  # [B, N, ...] as stored
+    log_probs: np.ndarray  # [B, N]
+    memory: np.ndarray  # [B, N, memory_size] entering the next row
+    predictions: Mapping[str, Array]  # a user's model's, each [1, B, N, ...]
 
 
 class Trajectory(NamedTuple):
@@ -87,6 +97,11 @@ def blank_step(spec: Spec, *leading: int) -> Step:
         )
     state = None if spec.state_size is None else np.zeros((*leading, spec.state_size), np.float32)
     return Step(tuple(groups), state, np.zeros(leading, np.int8))
+
+
+def row_bytes(spec: Spec) -> int:
+    """What one env reports in one step."""
+    return sum(array.nbytes for array in leaves(blank_step(spec, 1)))
 
 
 class Layout(NamedTuple):

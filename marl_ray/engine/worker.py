@@ -1,48 +1,38 @@
-"""A rollout worker: some envs and a copy of the policy or, where it sends gradients, of all that the loss needs."""
+"""A rollout worker: some envs and a copy of the policy. It imports torch only if the policy or the feed needs it."""
 
 import random
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
-from marl_ray.algorithms.base import GradientPush
 from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.data.seeds import Stream, draw_seeds
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import Trajectory, blank_step, map_arrays, rows
-from marl_ray.engine.feed import Delivery
-from marl_ray.engine.gradients import compute_gradient, normalisers
-from marl_ray.engine.leave import Leave
+from marl_ray.engine.feeds.registry import make_sender
+from marl_ray.engine.parts import Part, Permit, Place
+from marl_ray.envs.naming import find_factory
 from marl_ray.envs.stepper import Stepper
 from marl_ray.errors import EnvBreachError
-from marl_ray.nets.state import distinct_state, load_arrays
+from marl_ray.nets.numpy_actor import NumpyPolicy
 from marl_ray.stopwatch import timed
 
 
 class Worker:
-    def __init__(self, plan: Plan, place: tuple[int, ...]) -> None:
-        """`place` tells this worker from every other of the run, before and after restarts, and so sets its seeds.
-
-        The pool's places are the first version of this invocation, the worker's slot, and its restarts.
-        """
+    def __init__(self, plan: Plan, place: Place) -> None:
+        """`place` sets its seeds."""
         self._plan, self._place = plan, place
-        self._algorithm: GradientPush | None = None
-        if plan.pushes:
-            with torch.random.fork_rng(devices=[]):
-                algorithm = plan.make_algorithm()
-            assert isinstance(algorithm, GradientPush)
-            self._algorithm, self._normalisers = algorithm, normalisers(algorithm)
-        self._policy = self._algorithm.policy.eval() if self._algorithm else plan.make_policy()
-        self._state = distinct_state(self._algorithm or self._policy)
+        self._sender = make_sender(plan)
+        self._policy: Any = NumpyPolicy(plan.blueprints) if plan.blueprints else plan.make_policy()
         self._unseen_labels = {name for name, _ in plan.spec.labels}
         self.version = -1
         self._serial = 0
         self._stepper: Stepper | None = None
 
     def load(self, version: int, weights: Mapping[str, np.ndarray]) -> None:
-        load_arrays(self._state, weights)
+        self._policy.load_weights(self._sender.load(weights))
         self.version = version
 
     def prepare(self, envs: int) -> Stepper:
@@ -52,29 +42,29 @@ class Worker:
             sampling, everyone, *seeds = draw_seeds(
                 self._plan.config.seed, Stream.WORKER, *self._place, envs, count=envs + 2
             )
-            self._generator = torch.Generator().manual_seed(sampling)
+            self._generator = self._policy.make_generator(sampling)
+            find_factory(self._plan.config.env)  # its module may import torch, which is then seeded too
             random.seed(everyone)  # for envs that draw from the global generators instead of their seed
             np.random.seed(everyone)
-            torch.manual_seed(everyone)
+            _seed_torch(everyone)
             self._stepper = Stepper(env_recipe(self._plan.config), envs)
+            _seed_torch(everyone + 1)  # making the envs may have imported it
             self._last_row = blank_step(self._plan.spec, envs)
             self._stepper.reset(seeds, self._last_row)
             self._memory = self._policy.blank_memory(envs)
             self._serial += 1
         return self._stepper
 
-    def collect(self, leave: Leave) -> Delivery:
-        stepper = self.prepare(leave.envs)
+    def collect(self, permit: Permit) -> Part:
+        stepper = self.prepare(permit.envs)
         trajectory = self.roll_out(stepper)
         env_steps = int(alive(trajectory.steps.status[:-1]).sum())  # a restart is no step
         episodes = stepper.take_episodes()
         self._check_labels(trajectory, ended=len(episodes.lengths) > 0)
-        payload: Any = trajectory
-        if self._algorithm:
-            payload = compute_gradient(self._algorithm, self._normalisers, trajectory)
+        payload = self._sender.payload(trajectory)
         self._serial += 1
         slot = self._place[1] if len(self._place) > 1 else 0
-        return Delivery(leave, payload, self.version, env_steps, episodes, (*self._place, self._serial), slot)
+        return Part(permit, payload, self.version, env_steps, episodes, (*self._place, self._serial), slot)
 
     def close(self) -> None:
         if self._stepper is not None:
@@ -108,3 +98,8 @@ class Worker:
                 self._unseen_labels.remove(name)
             elif ended:
                 raise EnvBreachError(f"the model wants the label {name!r}, but no info of a whole episode had it.")
+
+
+def _seed_torch(seed: int) -> None:
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)

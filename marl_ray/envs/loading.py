@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from marl_ray import pulse
+from marl_ray import heartbeat
 from marl_ray.data.spaces import parts
 from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.trajectory import blank_step
@@ -51,7 +51,7 @@ class EnvRecipe:
     def _make_parallel(self, factory: Callable[..., Any]) -> Any:
         from marl_ray.envs.adapters.kinds import as_parallel
 
-        pulse.beat()
+        heartbeat.beat()
         return as_parallel(self._call(factory), self.name, self._wrap)
 
     def _call(self, factory: Callable[..., Any]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_ray import pulse
+from marl_ray import heartbeat
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.status import Status, acts, alive
 from marl_ray.data.trajectory import Step
@@ -34,7 +34,7 @@ class Stepper:
 
     def step(self, actions: Sequence[Any], out: Step) -> None:
         self.env.step(actions, self.ended, out)
-        pulse.beat()
+        heartbeat.beat()
         self.ages = np.where(self.ended, 0, self.ages + 1)
         if self._limit is not None:
             late = (self.ages >= self._limit) & alive(out.status)

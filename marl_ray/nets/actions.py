@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from marl_ray.data.spaces import assemble, parts, whole_ranges
 from marl_ray.data.spec import Group
-from marl_ray.nets.distributions import ILLEGAL
+from marl_ray.nets.settings import ILLEGAL
 
 
 class Actions(nn.Module):
@@ -49,7 +49,11 @@ class Actions(nn.Module):
         logits = outputs[..., : self.options]
         if masks is not None:
             logits = torch.where(masks, logits, ILLEGAL)
-        return logits.unsqueeze(-2) if self.choices == 1 else torch.where(self.exists, logits[..., self.table], -2e9)
+        return (
+            logits.unsqueeze(-2)
+            if self.choices == 1
+            else torch.where(self.exists, logits[..., self.table], 2 * ILLEGAL)
+        )
 
     def join(self, chosen: Tensor, reals: Tensor) -> Tensor:
         """The stored form of indices [..., choices] and reals [..., reals]."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from marl_ray.data.spec import Group
 from marl_ray.data.status import Status, alive, has_future
-from marl_ray.data.trajectory import VECTOR, Decisions, GroupStep, Layout, map_arrays
+from marl_ray.data.trajectory import VECTOR, Choice, Decisions, GroupStep, Layout, map_arrays
 from marl_ray.errors import InputError
 from marl_ray.nets.custom import ModelShapes, UserModel
 from marl_ray.nets.heads import Head
@@ -35,14 +35,6 @@ class Unrolled(NamedTuple):
     features: Tensor  # [T, B, N, width] what the head saw
     memory: Tensor  # [B, N, ...] the recurrent state entering row T
     predictions: Mapping[str, Tensor]  # a user's model's
-
-
-class Choice(NamedTuple):
-    env_actions: Any  # [B, N, ...] in the env's action space, and nested as it is
-    actions: np.ndarray  # [B, N, ...] as stored
-    log_probs: np.ndarray  # [B, N]
-    memory: np.ndarray  # [B, N, memory_size] entering the next row
-    predictions: Mapping[str, Tensor]  # each [1, B, N, ...]
 
 
 class Actor(nn.Module):

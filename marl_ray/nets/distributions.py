@@ -7,7 +7,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-ILLEGAL = -1e9  # a logit whose probability is exactly 0, yet finite, so that 0 * log 0 stays 0
+from marl_ray.nets.settings import ILLEGAL
+
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 

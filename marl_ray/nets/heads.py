@@ -2,7 +2,7 @@
 
 import math
 from itertools import product
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +11,9 @@ from marl_ray.data.spec import Group
 from marl_ray.nets.actions import Actions
 from marl_ray.nets.distributions import Categorical, Composite, Distribution, EpsilonGreedy, Gaussian
 from marl_ray.nets.layers import Dense
+from marl_ray.nets.settings import LOG_SPREAD_BOUNDS, SPREAD_GAIN
 
-HeadName = Literal["stochastic", "value", "deterministic"]
 EXPLORATION = ("epsilon", "noise_scale", "noise_theta")  # buffers that an algorithm sets, and no run inherits
-SPREAD_GAIN = 4.0  # a log-deviation is one number where a mean is a whole network, so it needs longer steps to keep up
 
 
 class Drawn(NamedTuple):
@@ -64,7 +63,7 @@ class StochasticHead(Head):
         actions = self.actions
         if actions.discrete:
             return Categorical(outputs, masks)
-        reals = Gaussian(outputs[..., actions.options :], (SPREAD_GAIN * self.spread).clamp(-7, 1))
+        reals = Gaussian(outputs[..., actions.options :], (SPREAD_GAIN * self.spread).clamp(*LOG_SPREAD_BOUNDS))
         if not actions.choices:
             return reals
         return Composite(Categorical(actions.logits(outputs, masks), None), reals, actions.choices)

@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from marl_ray.data.status import alive
 from marl_ray.maths.returns import lambda_returns
-
-INPUT_LIMIT = 10.0  # deviations; a feature that had never moved must not swamp the network when it does
+from marl_ray.nets.settings import INPUT_LIMIT
 
 
 class Normaliser(nn.Module):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
-from marl_ray import pulse
+from marl_ray import heartbeat
 from marl_ray.nets.layers import Dense
 from marl_ray.stopwatch import timed
 
@@ -77,7 +77,7 @@ class Optimiser(nn.Module):
     @timed("backward")
     def gradient(self, loss: Tensor) -> Tensor:
         """The gradient of `loss` for all its parameters, as one vector."""
-        pulse.beat()
+        heartbeat.beat()
         gradients = torch.autograd.grad(loss, self._matrices + self._others, materialize_grads=True)
         return torch.cat([gradient.reshape(-1) for gradient in gradients])
 

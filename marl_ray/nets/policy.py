@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.data.spec import Spec
-from marl_ray.data.trajectory import GroupStep, Step, Trajectory
+from marl_ray.data.trajectory import Choice, GroupStep, Step, Trajectory
 from marl_ray.errors import InputError, suggest
 from marl_ray.maths.losses import masked_mean
-from marl_ray.nets.actor import Actor, Choice, Inputs, MakeModel, Unrolled
-from marl_ray.nets.heads import HEADS, HeadName
-from marl_ray.nets.settings import ModelSettings, Rnn
+from marl_ray.nets.actor import Actor, Inputs, MakeModel, Unrolled
+from marl_ray.nets.heads import HEADS
+from marl_ray.nets.numpy_actor import Blueprint
+from marl_ray.nets.settings import HeadName, ModelSettings, Rnn
 from marl_ray.nets.state import distinct_state, load_arrays
 
 
@@ -22,6 +23,7 @@ class Policy(nn.Module):
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, head: HeadName, custom: MakeModel | None) -> None:
         super().__init__()
         self._names = [group.name for group in spec.groups]
+        self._spec, self._head, self._rnn = spec, head, rnn
         self.actors = [Actor(group, spec.turn_based, model, rnn, HEADS[head], custom) for group in spec.groups]
         self.groups = nn.ModuleList(self.actors)
 
@@ -71,6 +73,28 @@ class Policy(nn.Module):
                     total = total + mean if method == "losses" else total
                     logged[f"{prefix}/{name}" + f"/{group}" * (len(self.actors) > 1)] = mean.detach()
         return total, logged
+
+    def blueprints(self) -> tuple[Blueprint, ...]:
+        """What a `NumpyPolicy` needs to act as this one does. Empty if images or a user's model rule that out."""
+        if any(actor.percept_size for actor in self.actors):
+            return ()
+        return tuple(
+            Blueprint(
+                {name: it.detach().numpy() for name, it in (*actor.named_parameters(), *actor.named_buffers())},
+                group.action_space,
+                self._head,
+                self._rnn,
+                len(actor.encoder.layers),
+                self._spec.turn_based,
+                actor.state_size,
+                actor.layout.memory_size - actor.state_size,
+                actor.memory_size,
+            )
+            for group, actor in zip(self._spec.groups, self.actors, strict=True)
+        )
+
+    def make_generator(self, seed: int) -> torch.Generator:
+        return torch.Generator().manual_seed(seed)
 
     def act(self, step: Step, memory: Sequence[np.ndarray], generator: torch.Generator | None) -> list[Choice]:
         groups = zip(self.actors, step.groups, memory, strict=True)

@@ -1,4 +1,4 @@
-"""The shape of the policy. Kept apart from the networks so that reading settings does not import torch."""
+"""The shape of the policy. Kept apart from the networks, so that settings and NumPy acting do not import torch."""
 
 from typing import Literal
 
@@ -7,6 +7,12 @@ from pydantic import Field, JsonValue
 from marl_ray.settings import Count, Names, Settings, Widths
 
 Rnn = Literal["none", "gru", "lstm"]
+HeadName = Literal["stochastic", "value", "deterministic"]
+
+ILLEGAL = -1e9  # a logit whose probability is exactly 0, yet finite, so that 0 * log 0 stays 0
+INPUT_LIMIT = 10.0  # deviations; a feature that had never moved must not swamp the network when it does
+SPREAD_GAIN = 4.0  # a log-deviation is one number where a mean is a whole network, so it needs longer steps to keep up
+LOG_SPREAD_BOUNDS = (-7, 1)
 
 
 class ModelSettings(Settings):

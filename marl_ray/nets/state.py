@@ -1,9 +1,18 @@
 """A network's state as named arrays, which is how it is sent and saved."""
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 from torch import Tensor, nn
+
+Value = TypeVar("Value")
+POLICY_PREFIX = "policy."
+
+
+def policy_share(state: Mapping[str, Value]) -> dict[str, Value]:
+    """The part of an algorithm's state that is its policy's, by the names that it has there."""
+    return {name.removeprefix(POLICY_PREFIX): it for name, it in state.items() if name.startswith(POLICY_PREFIX)}
 
 
 def distinct_state(module: nn.Module) -> dict[str, Tensor]:

@@ -16,13 +16,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from marl_ray.config.layers import read_config
-from marl_ray.config.schema import Config
+from marl_ray.config.schema import RUN_NAME, Config
 from marl_ray.config.yaml_text import write_yaml
 from marl_ray.errors import InputError
 from marl_ray.runs import checkpoints
 from marl_ray.runs.checkpoints import BEST, LATEST, MANIFEST, UNFINISHED, Checkpoint, write_file
 from marl_ray.runs.provenance import PROVENANCE, provenance
 from marl_ray.runs.remote import Mirror, is_remote
+from marl_ray.user_code import in_job_folder
 
 CONFIG, SUMMARY, CHECKPOINTS, ERRORS = "config.yaml", "summary.json", "checkpoints", "errors.log"
 
@@ -31,10 +32,30 @@ def runs_root() -> str:
     return os.environ.get("MARL_RAY_RUNS", "").rstrip("/") or "runs"
 
 
+def under_root(name: str) -> str:
+    root, mark, options = runs_root().partition("?") if is_remote(runs_root()) else (runs_root(), "", "")
+    return f"{root.rstrip('/')}/{name}{mark}{options}"
+
+
+def impermanence(location: str) -> str:
+    """A warning if the run's folder will not outlive its cluster or its job, or ''."""
+    if is_remote(location):
+        return ""
+    if in_job_folder(Path(location).expanduser().absolute()):
+        why = "lies in the job's working folder, which Ray deletes"
+    elif is_remote(runs_root()):
+        why = f"is on this machine's disk, which `ray down` may delete, and not under {runs_root()}"
+    else:
+        return ""
+    return f"warning: {location} {why}. To keep the run, give --name in place of --run-dir, or an s3:// address."
+
+
 def new_location(config: Config) -> str:
+    if config.name:
+        return under_root(config.name)
     algo, env = (re.split(r"[/\\]", name)[-1].partition(".py")[0] for name in (config.algo, config.env))
     name = re.sub(r"[^\w-]+", "_", f"{algo[:20]}-{env[:40]}")
-    return f"{runs_root()}/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    return under_root(f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 class RunFolder(ExitStack):
@@ -137,8 +158,10 @@ class RunFolder(ExitStack):
 
 
 def find_checkpoint(location: str | os.PathLike[str], best: bool = False) -> Checkpoint:
-    """One checkpoint, or the latest or best of a run folder."""
+    """One checkpoint, or the latest or best of a run folder. A bare name that is no folder here is a run's --name."""
     location = os.fspath(location)
+    if re.fullmatch(RUN_NAME, location) and not Path(location).exists():
+        location = under_root(location)
     if not is_remote(location):
         return _find(Path(location).expanduser(), location, best)
     with tempfile.TemporaryDirectory(prefix="marl_ray-") as folder:

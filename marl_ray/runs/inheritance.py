@@ -36,7 +36,7 @@ def inherit(plan: Plan) -> tuple[dict[str, np.ndarray], str]:
         tensors |= {f"policy.groups.{index}.{key}": saved[key] for key in same[1]}
         new = (key.removeprefix("custom.model.").partition(".")[0] for key in state if key in differing)
         fresh += [f"{name}.{part}" for part in dict.fromkeys(new)]
-    if source.config["algo"] == config.algo and source.spec.to_json() == plan.spec.to_json() and not fresh:
+    if source.config["algo"] == config.algo and source.spec.same_task(plan.spec) and not fresh:
         tensors |= source.snapshot.learner
     said = f"starting from the weights of {config.init_from} at step {source.snapshot.env_steps:,}"
     return tensors, said + (f"; {', '.join(fresh)} start fresh." if fresh else ".")

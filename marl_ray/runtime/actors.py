@@ -1,28 +1,36 @@
 """The Ray actors. This file imports little, so that an actor answers as soon as Ray has placed it."""
 
 import os
+import pickle
 from typing import Any
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError
 
-from marl_ray import pulse
-from marl_ray.runtime.base import Host, PeerLostError, RoleName
+from marl_ray import heartbeat
+from marl_ray.runtime.base import PeerLostError, RoleName
+from marl_ray.runtime.host import Host
 from marl_ray.runtime.shipping import UserCode
 
-ASIDE = "aside"
+ASIDE, PUSHES = "aside", "pushes"  # concurrency groups
+INLINE_BYTES = 90_000  # Ray carries up to 100 KiB inside a call
 
 
 class RayWire:
+    """Values cross as one flat buffer. Ray's own encoding of a tree of arrays costs the receiver a third more."""
+
+    blocking = True
+
     def share(self, value: Any) -> Any:
-        # In the object store, the value crosses the network once per node. In a list, Ray does not fetch it early.
-        return [ray.put(value)]
+        buffer = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        # In the object store, a large value crosses the network once per node.
+        return buffer if len(buffer) <= INLINE_BYTES else ray.put(buffer)
 
     def fetch(self, ticket: Any) -> Any:
-        return _get(ticket[0])
+        return pickle.loads(ticket if isinstance(ticket, bytes) else _get(ticket))
 
-    def send(self, handle: Any, method: str, *args: Any) -> Any:
-        return _get(handle.aside.options(name=method).remote(method, *args))
+    def push(self, learner: Any, message: Any) -> Any:
+        return _get(learner.push.remote(pickle.dumps(message, pickle.HIGHEST_PROTOCOL)))
 
 
 def _get(reference: ray.ObjectRef) -> Any:
@@ -30,7 +38,7 @@ def _get(reference: ray.ObjectRef) -> Any:
         try:
             return ray.get(reference, timeout=1)
         except GetTimeoutError:
-            pulse.beat()  # if this is a hang, it is the other side's
+            heartbeat.beat()  # if this is a hang, it is the other side's
         except RayError as error:
             raise PeerLostError(type(error).__name__) from None
 
@@ -49,14 +57,16 @@ class _Actor:
     def call(self, method: str, *args: Any) -> Any:
         return self._host.call(method, *args)
 
-    @ray.method(concurrency_group=ASIDE)
+    @ray.method(concurrency_group=ASIDE, enable_task_events=False)
     def aside(self, method: str, *args: Any) -> Any:
         return self._host.call(method, *args)
 
 
 # One class for each role, because the dashboard lists actors by class.
 class Learner(_Actor):
-    pass
+    @ray.method(concurrency_group=PUSHES, enable_task_events=False)
+    def push(self, buffer: bytes) -> Any:
+        return self._host.call("push", pickle.loads(buffer))
 
 
 class Worker(_Actor):

@@ -1,17 +1,12 @@
 """What the supervisor asks of a runtime, and what a runtime offers the roles that it hosts."""
 
-import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Literal, Protocol
 
-from marl_ray import pulse
-from marl_ray.errors import InputError, RunError, describe
-
 RoleName = Literal["learner", "worker", "evaluator"]
-Say = Callable[[str], None]
 
 
 class PeerLostError(Exception):
@@ -39,37 +34,25 @@ class Failure:
 class Wire(Protocol):
     """How bulk data passes between roles without going through the driver."""
 
+    blocking: bool  # whether a role may wait for another. In one process they take turns, and it may not.
+
     def share(self, value: Any) -> Any:
-        """A small ticket with which any role can `fetch` the value."""
+        """A ticket with which any role can `fetch` the value."""
 
     def fetch(self, ticket: Any) -> Any: ...
 
-    def send(self, handle: Any, method: str, *args: Any) -> Any:
-        """Call another role beside whatever it is doing, and wait for the reply."""
+    def push(self, learner: Any, message: Any) -> Any:
+        """Call the learner's `push` beside whatever it is doing, and wait for the reply."""
 
 
-class Host:
-    """Holds one role, and turns its exceptions into replies."""
+class Role:
+    """Its methods are what the driver calls. One that is a generator is a loop, and yields between its turns."""
 
-    def __init__(self, role: RoleName, wire: Wire) -> None:
-        self._name, self._wire = role, wire
-        self._role: Any = None
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
 
-    def call(self, method: str, *args: Any) -> Any:
-        if method == "beats":
-            return pulse.beats()
-        try:
-            if method == "start":
-                from marl_ray.runtime.roles import ROLES  # torch is imported here, once the supervisor asks
-
-                self._role = ROLES[self._name](self._wire)
-            return getattr(self._role, method)(*args)
-        except PeerLostError as error:
-            return Failure(Cause.PEER_LOST, str(error))
-        except (InputError, RunError) as error:
-            return Failure(Cause.FATAL, str(error), bad_input=isinstance(error, InputError))
-        except Exception as error:
-            return Failure(Cause.RAISED, f"raised {describe(error)}", traceback.format_exc())
+    def close(self) -> None:
+        pass
 
 
 @dataclass(frozen=True)
@@ -86,6 +69,7 @@ class Runtime(ABC):
     capacity: Capacity
     where: str  # for the start-up lines
     dashboard: str | None = None
+    report_seconds = 0.0  # between two of the driver's calls for the learner's report
 
     @abstractmethod
     def spawn(self, role: RoleName, name: str, reserve: bool) -> Any:

@@ -8,6 +8,7 @@ from marl_ray.config.plan import Plan
 from marl_ray.runtime.base import Capacity
 
 WORKER_BYTES = 200 * 2**20  # a process that has imported torch
+MOST_BATCHED_WORKERS = 8  # by default, for an env that steps a whole batch in one call
 MAX_LEARNER_THREADS = 8  # small networks gain nothing from more
 
 
@@ -21,9 +22,8 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
 
     With a Python env the learner is mostly idle, and with a native one the workers are, so sharing costs little.
     """
-    config = plan.config
-    if plan.replay:
-        plan.replay.check_fits(max(node.memory for node in nodes), "the machine with the most memory for it")
+    config, scale = plan.config, plan.scale
+    plan.check_fits(max(node.memory for node in nodes), "the machine with the most memory for it")
 
     def in_cpus(cpus: float) -> int:
         return math.floor(cpus / config.worker_cpus + 1e-6)
@@ -34,12 +34,15 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
         wanted, why = config.workers, "as asked"
     elif config.local:
         wanted, why = 1, "all that one process can use"
-    elif plan.spec.native and not plan.pushes:
-        wanted, why = min(max(1, int(free_cpus) // 4), 8), "enough to keep the learner busy with a native env"
+    elif scale.learner_limits and plan.spec.native:
+        wanted, why = (
+            max(1, min(int(free_cpus) // 4, MOST_BATCHED_WORKERS)),
+            "enough to keep the learner busy with a native env",
+        )
     else:
         wanted, why = max(1, min(room, int(free_cpus))), "one for each free CPU"
-    if wanted > plan.batch_envs and not plan.pushes:
-        wanted, why = plan.batch_envs, f"one for each of the {plan.batch_envs} envs in a batch (batch.envs)"
+    if scale.most_workers and wanted > scale.most_workers:
+        wanted, why = scale.most_workers, scale.why_no_more
     fit = min(wanted, room)
     if fit < wanted:
         why = f"{free_cpus:g} CPUs are free, and each reserves {config.worker_cpus:g} (--worker-cpus)"
@@ -47,9 +50,13 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
             why = f"memory has room for no more, at {WORKER_BYTES >> 20} MB each"
         if can_grow:
             why += "; more join when the cluster has room"
+        elif scale.scaled:
+            why += f"; the recipe is for {wanted}, so --workers {max(fit, 1)} would learn sooner here"
 
     threads, helper = 1, False
-    if plan.spec.native and not plan.pushes:
+    if scale.learner_limits and not plan.spec.native:
+        threads = int(nodes[0].cpus) - (0 if config.local else fit)  # workers may fill its node first
+    elif scale.learner_limits:
         threads = int(nodes[0].cpus) - (0 if config.local else fit if len(nodes) == 1 else 0)
         # A user's model may draw from torch's global generator, and a profile times one thing at a time.
         helper = threads < 2 <= nodes[0].cpus and not (config.learner_threads or config.model.custom or config.profile)

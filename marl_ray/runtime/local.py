@@ -1,36 +1,46 @@
 """The same roles in one process, taking turns: for debuggers and quick tests."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import psutil
 import torch
+from threadpoolctl import threadpool_limits
 
 from marl_ray.config.plan import Plan
 from marl_ray.errors import InputError
-from marl_ray.runtime.base import Host, RoleName, Runtime
+from marl_ray.runtime.base import PeerLostError, RoleName, Runtime
 from marl_ray.runtime.capacity import Node, plan_capacity
+from marl_ray.runtime.host import UNFINISHED, Host
+
+
+class _LocalHost(Host):
+    alive = True
 
 
 class _DirectWire:
+    blocking = False
+
     def share(self, value: Any) -> Any:
         return value
 
     def fetch(self, ticket: Any) -> Any:
         return ticket
 
-    def send(self, handle: Host, method: str, *args: Any) -> Any:
-        return handle.call(method, *args)
+    def push(self, learner: _LocalHost, message: Any) -> Any:
+        if not learner.alive:
+            raise PeerLostError("the learner was stopped")
+        return learner.call("push", message)
 
 
 @dataclass(eq=False)
 class _Call:
-    host: Host
-    method: str
-    args: tuple[Any, ...]
+    advance: Callable[[], Any]
     aside: bool
+    turn: int  # the call with the lowest goes next
 
 
 class LocalRuntime(Runtime):
@@ -41,21 +51,30 @@ class LocalRuntime(Runtime):
             raise InputError("--device cuda was given, but torch finds no GPU here. Use --device cpu or auto.")
         cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.capacity = plan_capacity(plan, [Node(cpus, psutil.virtual_memory().total)], cpus, can_grow=False)
-        self._threads = torch.get_num_threads()
+        self._threads, self._turns = torch.get_num_threads(), count()
+        # As Ray does for its workers. NumPy's threads would spin beside torch's, and gain nothing on products so small.
+        self._blas = threadpool_limits(max(1, int(plan.config.worker_cpus)), "blas")
 
-    def spawn(self, role: RoleName, name: str, reserve: bool) -> Host:
-        return Host(role, _DirectWire())
+    def spawn(self, role: RoleName, name: str, reserve: bool) -> _LocalHost:
+        return _LocalHost(role, _DirectWire())
 
-    def submit(self, handle: Host, method: str, args: tuple[Any, ...], aside: bool) -> _Call:
-        return _Call(handle, method, args, aside)
+    def submit(self, handle: _LocalHost, method: str, args: tuple[Any, ...], aside: bool) -> _Call:
+        return _Call(handle.begin(method, *args), aside, next(self._turns))
 
     def wait(self, tokens: Collection[_Call], timeout: float) -> list[tuple[_Call, Any]]:
-        """Runs the calls made aside, or else the oldest."""
-        calls = [call for call in tokens if call.aside] or list(tokens)[:1]
-        return [(call, call.host.call(call.method, *call.args)) for call in calls]
+        """Gives one turn to the call that has waited longest, and then answers those made aside."""
+        queued = sorted((call for call in tokens if not call.aside), key=lambda call: call.turn)
+        replies = []
+        for call in queued[:1] + [call for call in tokens if call.aside]:
+            call.turn = next(self._turns)
+            if (reply := call.advance()) is not UNFINISHED:
+                replies.append((call, reply))
+        return replies
 
-    def kill(self, handle: Host) -> None:
+    def kill(self, handle: _LocalHost) -> None:
+        handle.alive = False
         handle.call("close")
 
     def close(self) -> None:
         torch.set_num_threads(self._threads)
+        self._blas.restore_original_limits()

@@ -13,11 +13,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from marl_ray.config.plan import Plan
 from marl_ray.errors import InputError, describe
-from marl_ray.runtime.actors import ACTORS, ASIDE
+from marl_ray.monitoring.prometheus import Gauges
+from marl_ray.runtime.actors import ACTORS, ASIDE, PUSHES
 from marl_ray.runtime.base import Cause, Failure, RoleName, Runtime
 from marl_ray.runtime.capacity import WORKER_BYTES, Node, plan_capacity
-from marl_ray.runtime.gauges import Gauges
 from marl_ray.runtime.shipping import gather_code
+
+SPARE_THREADS = 2
 
 
 def connect(address: str | None, echo: bool = True) -> tuple[str | None, bool]:
@@ -43,6 +45,8 @@ def connect(address: str | None, echo: bool = True) -> tuple[str | None, bool]:
 
 
 class RayRuntime(Runtime):
+    report_seconds = 0.25
+
     def __init__(self, plan: Plan, run_name: str) -> None:
         self._config, self._run_name = plan.config, run_name
         self._connected_here = not ray.is_initialized()
@@ -74,8 +78,10 @@ class RayRuntime(Runtime):
             f"{total.get('CPU', 0):g} CPUs and {total.get('GPU', 0):g} GPUs"
         )
         self._code = gather_code(self._config, other_nodes=not started)
+        # A push holds one of the learner's threads while its worker waits for a permit.
+        of_learner = {ASIDE: 2, PUSHES: self.capacity.wanted + SPARE_THREADS}
         self._classes = {
-            role: ray.remote(concurrency_groups={ASIDE: 2 if role == "learner" else 1})(actor)  # type: ignore[call-overload]
+            role: ray.remote(concurrency_groups=of_learner if role == "learner" else {ASIDE: 1})(actor)  # type: ignore[call-overload]
             for role, actor in ACTORS.items()
         }
         self._gauges = Gauges(self._run_name)
@@ -94,9 +100,9 @@ class RayRuntime(Runtime):
         return self._classes[role].options(name=unique, **options).remote(role, name, self._code, gpu)
 
     def submit(self, handle: Any, method: str, args: tuple[Any, ...], aside: bool) -> Any:
-        # The task's name is what the dashboard shows the actor doing.
-        shown = {"enable_task_events": False} if method == "beats" else {"name": method}
-        return (handle.aside if aside else handle.call).options(**shown).remote(method, *args)
+        if aside:
+            return handle.aside.remote(method, *args)
+        return handle.call.options(name=method).remote(method, *args)  # the dashboard shows the actor doing this
 
     def wait(self, tokens: Collection[Any], timeout: float) -> list[tuple[Any, Any]]:
         pending = list(tokens)

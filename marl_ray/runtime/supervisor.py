@@ -1,4 +1,4 @@
-"""The driver's loop. It moves no bulk data: it gives leave, calls for updates, saves, and mends what breaks."""
+"""The driver's loop. It makes no call for a batch: it starts actors, reads the learner's reports, saves, and mends."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 
 from marl_ray.config.plan import Plan
-from marl_ray.engine.leave import GradientLedger, Ledger
 from marl_ray.errors import RunError
+from marl_ray.monitoring.record import Record
 from marl_ray.runs.checkpoints import Snapshot
 from marl_ray.runtime.base import Cause, Failure, Runtime
-from marl_ray.runtime.crew import Crew, Lives, failed_for_good
-from marl_ray.runtime.judge import Judge
+from marl_ray.runtime.evaluations import Evaluations
+from marl_ray.runtime.manager import Actor, ActorManager, RestartBudget, failed_for_good
 from marl_ray.runtime.pool import Pool
-from marl_ray.runtime.record import Record
-from marl_ray.runtime.roles import Started, Updated, Weights
+from marl_ray.runtime.roles.learner import Report, Spent, Started
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.125
 HURRIED_SNAPSHOT_SECONDS = 1.5  # `ray job stop` kills the driver 3 s after its SIGTERM
 SNAPSHOT_SECONDS = 30.0
 LAST_EVALUATION_SECONDS = 10.0
@@ -26,6 +25,12 @@ EVALUATOR_START_SECONDS = 30.0  # one that was lost with its node near the end m
 
 
 class Supervisor:
+    _learner: Actor
+    _learner_up: bool  # whether it has started
+    _learning: bool  # whether its loop has been set going
+    _reporting: bool  # whether a report is on its way
+    _next_report: float
+
     def __init__(
         self,
         plan: Plan,
@@ -36,18 +41,19 @@ class Supervisor:
     ) -> None:
         self._inherited = inherited
         self._plan, self._runtime, self._record, self._interrupted = plan, runtime, record, interrupted
-        self._crew = Crew(runtime, plan.config.hang_seconds)
-        self._lives, self._life = Lives("the learner"), 0
+        self._manager = ActorManager(runtime, plan.config.hang_seconds)
+        self._restarts = RestartBudget("the learner")
         self._status: str | None = None
+        self._last_failure: tuple[str, Failure] | None = None
         self._first_version = record.meter.version
 
     def run(self) -> dict[str, Any]:
         """Train until the budget is spent, and return the summary."""
-        record = self._record
+        record, capacity = self._record, self._runtime.capacity
         try:
-            self._hire_learner()
-            self._pool = Pool(self._plan, self._crew, self._runtime.capacity, record, self._first_version)
-            self._judge = Judge(self._plan, self._crew, record)
+            self._spawn_learner()
+            self._pool = Pool(self._plan, self._manager, capacity, self._first_version, record.say, self._failed)
+            self._evaluations = Evaluations(self._plan, self._manager, record)
             while (status := self._ending()) is None:
                 self._turn()
             self._wind_up(status)
@@ -59,23 +65,24 @@ class Supervisor:
             record.finish("failed")
             raise
         finally:
-            self._crew.dismiss_all()
+            self._manager.stop_all()
         return record.finish(status)
 
     def _turn(self) -> None:
+        record, clock = self._record, self._record.clock
         self._pool.tend()
-        self._record.meter.workers = self._pool.running
-        if self._feeding and self._pool.ready:
-            ledger, weights = self._feeding
-            self._record.clock.start()
-            for _ in range(ledger.take_complete()):
-                self._updates_due += 1
-                self._crew.call(self._learner, "update", self._progress(), then=self._updated)
-            self._pool.dispatch(ledger, weights)
-            if not self._snapshot_due and (self._record.checkpoint_due() or self._judge.wants_checkpoint()):
-                self._ask_snapshot()
-        self._record.progress(updated=False)
-        self._crew.poll(POLL_SECONDS)
+        record.meter.workers = len(self._pool.roster.places)
+        if self._learner_up and self._pool.ready:
+            clock.start()
+            self._pool.feed(self._learner.handle)
+            if not self._learning:
+                self._learning = True
+                spent = Spent(clock.total, clock.before, record.meter.counters["episodes"])
+                self._manager.call(self._learner, "learn", spent, then=self._learner_done)
+            if not self._reporting and time.monotonic() >= self._next_report:
+                self._ask_report(record.checkpoint_due() or self._evaluations.wants_checkpoint())
+        record.progress(updated=False)
+        self._manager.poll(POLL_SECONDS)
 
     def _ending(self) -> str | None:
         config, record = self._plan.config, self._record
@@ -84,120 +91,114 @@ class Supervisor:
                 self._status = "interrupted"
             elif config.stop_at_target and record.goal.solved:
                 self._status = "solved"
-            elif (config.steps and record.meter.env_steps >= config.steps) or self._progress() >= 1:
+            elif record.spent:
                 self._status = "finished"
         return self._status
 
-    def _progress(self) -> float:
-        """Through the budgets of time and of episodes. The learner knows the one of steps."""
-        config, clock = self._plan.config, self._record.clock
-        in_time = clock.total / (clock.before + config.seconds) if config.seconds else 0.0
-        return max(in_time, self._record.meter.counters["episodes"] / config.episodes if config.episodes else 0.0)
-
-    def _hire_learner(self) -> None:
-        self._feeding: tuple[Ledger | GradientLedger, Weights] | None = None
-        self._updates_due, self._snapshot_due = 0, False
-        self._learner = self._crew.hire("learner", "learner", self._learner_failed)
+    def _spawn_learner(self) -> None:
+        self._learner_up = self._learning = self._reporting = False
+        self._next_report = 0.0
+        self._learner = self._manager.spawn("learner", "learner", self._learner_failed)
         snapshot = self._record.latest.snapshot if self._record.latest else None
         capacity = self._runtime.capacity
         given = (self._plan, capacity.learner_threads, capacity.helper, snapshot, self._inherited)
-        self._crew.call(self._learner, "start", *given, then=self._learner_started)
+        self._manager.call(self._learner, "start", *given, then=self._learner_started)
 
     def _learner_started(self, started: Started) -> None:
         again = f", from step {started.snapshot.env_steps:,}" if self._record.latest else ""
         self._record.say(f"the learner is running on {started.device}{again}.")
-        if self._plan.replay and started.snapshot.env_steps:
-            self._record.say(
-                f"the replay is back, with {started.replay_rows:,} rows."
-                if started.replay_rows
-                else "the checkpoint holds no replay that fits (algorithm.save_replay), so the current policy "
-                f"collects {self._plan.replay.warmup:,} rows before learning goes on."
-            )
+        if started.notice:
+            self._record.say(started.notice)
+        self._record.meter.count(started.counters)
         if self._record.latest is None:
             self._record.checkpoint(started.snapshot)
-        plan, version = self._plan, started.weights.version
-        if plan.pushes:
-            self._publish(GradientLedger(plan.batch_envs, plan.average, plan.max_lag, version), started.weights)
-        else:
-            self._publish(Ledger(plan.batch_envs, plan.max_lag(1), version), started.weights)
+        self._learner_up = True
 
-    def _publish(self, ledger: Ledger | GradientLedger, weights: Weights) -> None:
-        ledger.published = weights.version
-        self._feeding = (ledger, weights._replace(learner=self._learner.handle, life=self._life))
-
-    def _updated(self, reply: Updated | None) -> None:
-        self._updates_due -= 1
-        if reply is None or self._status is not None:
-            return
-        assert self._feeding is not None
-        if reply.weights:
-            self._publish(self._feeding[0], reply.weights)
-        self._record.updated(reply)
-        self._record.meter.queue_depth = self._updates_due
-        if self._ending() is None:
-            self._record.progress(updated=True)
+    def _learner_done(self, _: None) -> None:
+        self._next_report = 0.0
 
     def _learner_failed(self, failure: Failure) -> None:
-        self._feeding, self._snapshot_due = None, False
+        self._learner_up = self._reporting = False
         if self._status is not None:
             self._record.say(f"the learner {failure.summary}, so the latest checkpoint is the last.")
             return
-        self._lives.lost(failure)
-        self._record.failure("the learner", failure, "learner_restarts")
+        self._restarts.lost(failure)
+        self._failed("the learner", failure, "learner_restarts")
         self._record.rewind()
-        self._life += 1
-        self._hire_learner()
+        self._spawn_learner()
 
-    def _ask_snapshot(self) -> None:
-        self._snapshot_due = True
-        self._crew.call(self._learner, "snapshot", then=self._snapshot_taken, aside=True)
+    def _failed(self, name: str, failure: Failure, counter: str = "worker_restarts") -> None:
+        self._last_failure = (name, failure)
+        self._record.failure(name, failure.summary, failure.details, counter)
+
+    def _ask_report(self, with_snapshot: bool) -> None:
+        self._reporting, self._next_report = True, time.monotonic() + self._runtime.report_seconds
+        self._manager.call(self._learner, "report", self._pool.roster, with_snapshot, then=self._reported, aside=True)
+
+    def _reported(self, report: Report) -> None:
+        record, self._reporting = self._record, False
+        for part in report.collected:
+            self._pool.collected(part)
+            record.meter.collected(part)
+        for updated in report.updated:
+            record.updated(updated)
+        record.meter.queue_depth = report.queue_depth
+        if report.updated:
+            self._manager.vouch(self._learner)
+            if self._ending() is None:
+                record.progress(updated=True)
+        if report.snapshot:
+            self._snapshot_taken(report.snapshot)
 
     def _snapshot_taken(self, snapshot: Snapshot) -> None:
-        self._snapshot_due = False
         checkpoint = self._record.latest
         assert checkpoint is not None
         if snapshot.version > checkpoint.snapshot.version:
-            self._lives.proved()
+            self._restarts.proved()
             checkpoint = self._record.checkpoint(snapshot)
-        if self._status is None and self._judge.wants_checkpoint():
-            self._judge.play(checkpoint)
+        if self._status is None and self._evaluations.wants_checkpoint():
+            self._evaluations.play(checkpoint)
 
     def _wind_up(self, status: str) -> None:
-        record = self._record
-        if status == "finished" and record.meter.version == self._first_version and record.last_failure:
-            name, failure = record.last_failure
+        record, evaluations = self._record, self._evaluations
+        self._save_last()
+        if status == "finished" and record.meter.version == self._first_version and self._last_failure:
+            name, failure = self._last_failure
             if failure.cause is Cause.RAISED:
                 raise failed_for_good(f"the time ran out before the first update, because {name} failed", failure)
-        self._save_last()
-        self._crew.dismiss(self._learner)
         if status == "interrupted" or record.latest is None:
             return
         if record.meter.version == self._first_version and record.clock.elapsed:
             record.say("the time ran out before the first batch was full. Train longer, or lower batch.envs.")
-        self._wait(lambda: self._judge.started or not self._judge.on, EVALUATOR_START_SECONDS)
-        if self._judge.on and not self._judge.started:
+        if record.clock.elapsed and self._pool.most_running < self._runtime.capacity.wanted:
+            record.say(f"only {self._pool.most_running} of the {self._runtime.capacity.wanted} workers ever ran.")
+        self._wait(lambda: evaluations.started or not evaluations.on, EVALUATOR_START_SECONDS)
+        if evaluations.on and not evaluations.started:
             record.say("the evaluator had not started when the run ended. `marl-ray evaluate` will score it.")
-        elif self._judge.on:
-            self._judge.play(record.latest)
-            if not self._wait(lambda: self._judge.playing is None, LAST_EVALUATION_SECONDS):
+        elif evaluations.on:
+            evaluations.play(record.latest)
+            if not self._wait(lambda: evaluations.playing is None, LAST_EVALUATION_SECONDS):
                 record.say("the last checkpoint was too slow to evaluate now. `marl-ray evaluate` will do it.")
 
     def _save_last(self) -> None:
         record = self._record
         record.clock.stop()
-        self._pool.dismiss()
-        # A snapshot that is on its way may be older than the last update, so it does not count.
+        self._pool.stop()
+        self._manager.abandon(self._learner)
+        # A report that is on its way may hold no snapshot, or an old one, so it does not count.
         for ask in (False, True):
-            if self._feeding:
+            if self._learner_up:
                 if ask:
-                    self._ask_snapshot()
-                if not self._wait(lambda: not self._snapshot_due, SNAPSHOT_SECONDS, HURRIED_SNAPSHOT_SECONDS):
+                    self._ask_report(with_snapshot=True)
+                if not self._wait(lambda: not self._reporting, SNAPSHOT_SECONDS, HURRIED_SNAPSHOT_SECONDS):
                     record.say("the learner did not answer, so the latest checkpoint is the last.")
                     break
+        self._manager.stop(self._learner)
+        self._learner_up = False
         record.settle()
 
     def _wait(self, done: Callable[[], bool], seconds: float, if_interrupted: float = 0.0) -> bool:
         began = time.monotonic()
         while not done() and time.monotonic() - began < (if_interrupted if self._interrupted() else seconds):
-            self._crew.poll(POLL_SECONDS)
+            self._manager.poll(POLL_SECONDS)
         return done()

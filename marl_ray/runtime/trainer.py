@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from marl_ray.config.plan import Plan, make_plan
+from marl_ray.config.plan import Plan
+from marl_ray.config.planning import make_plan, with_time_to_grow
 from marl_ray.config.resuming import resume_config
 from marl_ray.config.schema import Config
+from marl_ray.engine.timing import time_step
 from marl_ray.errors import InputError
+from marl_ray.monitoring.display import Display, Placement
+from marl_ray.monitoring.record import Listener, Record
 from marl_ray.runs.checkpoints import Checkpoint
-from marl_ray.runs.folder import RunFolder, new_location
+from marl_ray.runs.folder import RunFolder, impermanence, new_location
 from marl_ray.runs.inheritance import inherit
 from marl_ray.runtime.base import Runtime
-from marl_ray.runtime.display import Display
-from marl_ray.runtime.record import Listener, Record
 from marl_ray.runtime.supervisor import Supervisor
 
 
@@ -51,14 +53,21 @@ class Trainer:
             config, changes, saved = self.config, list[str](), folder.claim()
             if saved is not None:
                 config, changes = resume_config(saved, config)
-            plan = make_plan(config)
+            plan = make_plan(config, time_step)
             resumed = folder.latest_checkpoint(display.say)
             _check_same_env(plan, resumed)
             inherited, inheriting = inherit(plan) if plan.config.init_from and not resumed else ({}, "")
             runtime = stack.enter_context(closing(_start_runtime(plan, folder.name)))
             interrupted = stack.enter_context(_catching_signals())  # after Ray, which sets a handler of its own
+            capacity = runtime.capacity
+            if capacity.wanted > max(capacity.fit, 1):
+                plan = with_time_to_grow(plan)
             folder.begin(plan.saved(), display.say)
-            display.introduce(plan, self.run_dir, runtime)
+            display.introduce(
+                plan, self.run_dir, Placement(runtime.where, capacity.fit, capacity.why, runtime.dashboard)
+            )
+            if doomed := impermanence(self.run_dir):
+                display.say(doomed)
             if resumed:
                 changed = f", changing {', '.join(changes)}" if changes else ""
                 display.say(f"resuming from step {resumed.snapshot.env_steps:,}{changed}.")
@@ -71,7 +80,7 @@ class Trainer:
 
 
 def _check_same_env(plan: Plan, resumed: Checkpoint | None) -> None:
-    if resumed and resumed.spec.to_json() != plan.spec.to_json():
+    if resumed and not resumed.spec.same_task(plan.spec):
         how = resumed.spec.misfit(plan.spec) or "its observation spaces, global state or teams differ"
         raise InputError(f"cannot resume, because the env has changed since the checkpoint: {how}.")
 

@@ -1,6 +1,7 @@
 """The pushed gradient against a slow transcription in one process, and the gradient feed."""
 
 from copy import deepcopy
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -11,13 +12,12 @@ from hypothesis import strategies as st
 
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR
-from marl_ray.engine.feed import Delivery
-from marl_ray.engine.gradients import Gradient, GradientQueue
-from marl_ray.engine.leave import GradientLedger, Leave
+from marl_ray.engine.feeds.gradients import Gradient, GradientFeed
+from marl_ray.engine.parts import Part, Permit
 from marl_ray.engine.worker import Worker
 from marl_ray.runs.folder import find_checkpoint
 from tests.algorithms.test_ddpg import network
-from tests.making import collect, lines, pair, plan, shake, tensors, train
+from tests.making import collect, learn, lines, pair, plan, shake, tensors, train
 from tests.toys import toy
 
 GAMMA, LAMBDA, ENTROPY, LR = 0.9, 0.7, 0.1, 0.01
@@ -61,17 +61,17 @@ def test_the_learner_applies_the_gradient_of_the_slow_loss_clipped(optimiser, av
     learner, _ = pair(**settings)
     shake(learner.algorithm)
     learner._commit()
-    slow = deepcopy(learner.algorithm)
+    slow, parts = deepcopy(learner.algorithm), []
     for place in range(average):
         worker, twin = Worker(plan(**settings), (place,)), Worker(plan(**settings), (place,))
         for each in (worker, twin):
             each.load(0, learner.weights())
-        learner.receive(collect(worker))
+        parts.append(collect(worker))
         (slow_loss(slow, tensors(twin.roll_out(twin.prepare(8)))) / average).backward()
     norm = torch.nn.utils.clip_grad_norm_(slow.parameters(), limit).item()
     assert (norm > limit) == (limit < 1)
     {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop}[optimiser](slow.parameters(), lr=LR, eps=1e-5).step()
-    assert learner.update(0.0).metrics["grad_norm"] == pytest.approx(norm, rel=1e-4)
+    assert learn(learner, *parts).metrics["grad_norm"] == pytest.approx(norm, rel=1e-4)
     torch.testing.assert_close(
         dict(learner.algorithm.named_parameters()), dict(slow.named_parameters()), atol=2e-4, rtol=0
     )
@@ -91,46 +91,49 @@ def test_an_lstms_state_crosses_rollouts_and_the_loss_sees_what_acted():
 
 def test_the_learners_normalisers_take_in_what_workers_saw():
     learner, worker = pair(algo="a3c", env=toy("tasks:Shifts"))
-    learner.receive(collect(worker))
-    learner.update(0.0)
+    learn(learner, collect(worker))
     assert learner.algorithm.policy.actors[0].normaliser.mean.tolist() == pytest.approx([5001.5] * 4, abs=0.5)
 
 
-def delivery(leave, serial, value=1.0):
-    return Delivery(leave, Gradient(np.array([value]), {}, {}), 0, 0, None, (0, serial))
+def part(permit, serial, value=1.0):
+    return Part(permit, Gradient(np.array([value]), {}, {}), 0, 0, None, (0, serial))
+
+
+@cache
+def averaging(average, max_lag):
+    return plan(algo="a3c", max_lag=max_lag, algorithm={"average": average})
 
 
 def test_repeated_stale_and_non_finite_gradients_are_dropped_and_named():
-    queue, fresh = GradientQueue(average=1, version=5), Leave(6, 0, 1)
-    given = [delivery(fresh, 1), delivery(fresh, 1), delivery(fresh, 2, np.nan), delivery(fresh, 3), delivery(fresh, 4)]
+    feed, fresh = GradientFeed(averaging(1, 1), torch.device("cpu"), 5, {}), Permit(6, 0, 1)
+    given = [part(fresh, 1), part(fresh, 1), part(fresh, 2, np.nan), part(fresh, 3), part(fresh, 4)]
     expected = [None, "repeated_gradients", "non_finite_gradients", None, "stale_gradients"]
-    assert [queue.put(it).dropped for it in given] == expected
-    assert [queue.take()[0].origin[-1] for _ in range(2)] == [1, 3]
+    assert [feed.put(it, 0.0) for it in given] == expected
+    assert [feed.take()[0].origin[-1] for _ in range(2)] == [1, 3]
 
 
 @given(st.integers(0, 4), st.integers(1, 3), st.randoms(use_true_random=True))
 def test_in_any_order_of_events_no_gradient_is_applied_twice_or_too_late(max_lag, average, random):
-    ledger, queue = GradientLedger(1, average, lambda _: max_lag, 0), GradientQueue(average, 0)
-    collecting, applied, due = [], [], 0
+    feed = GradientFeed(averaging(average, max_lag), torch.device("cpu"), 0, {})
+    collecting, applied, published = [], [], 0
     for _ in range(20_000):
         match random.choice(["grant", "grant", "deliver", "deliver", "lose", "update"]):
-            case "grant" if leave := ledger.grant(4, 0.0):
-                collecting.append(delivery(leave, 0)._replace(version=ledger.published, origin=(leave.part, 0)))
+            case "grant" if permit := feed.grant(published, 4, 0.0):
+                collecting.append(part(permit, 0)._replace(version=published, origin=(permit.part, 0)))
             case "deliver" if collecting:
                 sent = collecting.pop(random.randrange(len(collecting)))
-                receipt = [queue.put(sent) for _ in range(random.randint(1, 2))][-1]
-                if random.random() < 0.2:  # its worker dies before the driver hears
-                    ledger.revoke(sent.leave)
-                else:
-                    ledger.delivered(sent.leave, 0.1, receipt.held)
+                for _ in range(random.randint(1, 2)):
+                    feed.put(sent, 0.1)
+                if random.random() < 0.2:  # its worker dies as it pushes
+                    feed.revoke(sent.permit)
             case "lose" if collecting:
-                ledger.revoke(collecting.pop(random.randrange(len(collecting))).leave)
-            case "update" if due := due + ledger.take_complete():
-                parts, due = queue.take(), due - 1
-                assert all(ledger.published - part.version <= max_lag for part in parts)
-                applied += [part.leave.part for part in parts]
-                ledger.published += 1
-        if ledger.published == 10:
+                feed.revoke(collecting.pop(random.randrange(len(collecting))).permit)
+            case "update" if feed.depth:
+                parts = feed.take()
+                assert all(published - it.version <= max_lag for it in parts)
+                applied += [it.permit.part for it in parts]
+                published += 1
+        if published == 10:
             break
     assert len(set(applied)) == len(applied) == 10 * average
 

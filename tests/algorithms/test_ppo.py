@@ -73,6 +73,34 @@ def test_losses_equal_a_slow_transcription(algo, teams):
     assert algorithm.value_loss(critic_rows).item() == pytest.approx(np.mean(errors), rel=1e-4)
 
 
+@torch.no_grad()
+def test_the_decoupled_loss_equals_a_slow_transcription():
+    algorithm, batch = fresh(model=FIXED_INPUTS, algorithm=RAW | {"proximal_decay": 0.9, "entropy": 0})
+    shake(algorithm.proximal, 0.1)
+    shake(algorithm.policy, 0.2)
+    (rows,), terms = algorithm.prepare(batch)[0], []
+    now, proximal = (
+        actor.head.linear(actor.encoder(rows.inputs.vector)).softmax(-1).numpy()
+        for (actor,) in (algorithm.policy.actors, algorithm.proximal.actors)
+    )
+    for index in map(tuple, np.argwhere(rows.step.status.numpy() == ACTIVE)):
+        taken, advantage = (*index, rows.actions[index].item()), rows.advantages[index].item()
+        ratio, importance = now[taken] / proximal[taken], proximal[taken] / math.exp(rows.acting_log_probs[index])
+        terms.append(-importance * min(ratio * advantage, np.clip(ratio, 0.8, 1.2) * advantage))
+    loss, metrics = algorithm.actor_loss(algorithm.decouple((rows,)))
+    assert 0.1 < metrics["clip_fraction"] < 1
+    assert loss.item() == pytest.approx(np.mean(terms), rel=1e-4)
+
+
+def test_the_proximal_policy_is_a_running_average_of_the_weights():
+    algorithm, batch = fresh(algorithm={"proximal_decay": 0.75, "epochs": 1, "minibatches": 1})
+    before = [it.clone() for it in algorithm.policy.parameters()]
+    update(algorithm, batch)
+    for average, old, new in zip(algorithm.proximal.parameters(), before, algorithm.policy.parameters(), strict=True):
+        assert not torch.equal(old, new)
+        torch.testing.assert_close(average, 0.75 * old + 0.25 * new)
+
+
 def test_the_ratio_is_against_the_policy_that_acted_so_lag_shows():
     once = {"epochs": 1, "minibatches": 1}
     algorithm, batch = fresh(model=FIXED_INPUTS, algorithm=once)

@@ -1,5 +1,7 @@
 """ONNX, load_policy and the training worker act alike."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -8,7 +10,7 @@ from gymnasium import spaces
 
 from marl_ray import Config, load_policy
 from marl_ray.cli.main import main
-from marl_ray.config.plan import make_plan
+from marl_ray.config.planning import make_plan
 from marl_ray.data.spaces import assemble, image_shape, parts
 from marl_ray.data.status import acts
 from marl_ray.data.trajectory import VECTOR, leaves, rows
@@ -45,7 +47,7 @@ def test_onnx_load_policy_and_the_worker_take_the_same_actions(tmp_path, setting
     model = settings.get("model", {}).get("custom")
     assert main(["export", str(tmp_path), "--onnx", str(tmp_path / "it.onnx"), *["--model", model] * bool(model)]) == 0
     checkpoint = find_checkpoint(tmp_path)
-    worker = Worker(make_plan(Config.parse(checkpoint.config)), (0,))
+    worker = Worker(replace(make_plan(Config.parse(checkpoint.config)), blueprints=()), (0,))  # through torch
     worker._policy.load_weights(checkpoint.snapshot.policy)
     stepper, worker._generator = worker.prepare(5), None  # greedy
     batch, groups = worker.roll_out(stepper), checkpoint.spec.groups

@@ -9,7 +9,8 @@ import pytest
 
 from marl_ray.cli.main import main
 from marl_ray.config.layers import read_config
-from marl_ray.config.sweep import Sweep
+from marl_ray.sweeps.folder import SweepFolder
+from marl_ray.sweeps.search import Sweep
 from tests.live import only_rises, until
 from tests.making import lines
 from tests.toys import toy
@@ -74,3 +75,10 @@ def test_trials_with_workers_take_turns_and_those_that_fall_behind_are_stopped(t
     assert "1 finished, 1 stopped early" in done.stdout
     learner, idler = (lines(folder)[-1] for folder in sorted(tmp_path.glob("00*")))
     assert idler["env_steps"] < 300_000 <= learner["env_steps"]
+
+
+def test_a_step_is_timed_once_for_a_whole_sweep_and_its_resumes(tmp_path, monkeypatch):
+    timings = iter([0.001, 0.02])
+    monkeypatch.setattr("marl_ray.sweeps.folder.time_step", lambda _: next(timings))
+    trials = [{"env": toy("tasks:Echo"), "workers": 8, "algo": algo} for algo in ("mappo", "qmix")]
+    assert [SweepFolder(tmp_path).with_step_cost(it)["step_cost"] for it in trials] == ["quick", "quick"]

@@ -11,17 +11,16 @@ from marl_ray.engine.learner import Learner
 from marl_ray.engine.worker import Worker
 from marl_ray.errors import RunError
 from marl_ray.nets import pairing
-from tests.making import collect, pair, plan
+from tests.making import collect, learn, pair, plan
 from tests.toys import toy
 
 
 def step(learner, worker, spoil=False):
     worker.load(learner.version, learner.weights())
-    delivery = collect(worker, learner.version)
+    part = collect(worker, learner.version)
     if spoil:
-        delivery.payload.steps.groups[0].rewards[:] = 3e38
-    learner.receive(delivery)
-    return delivery, learner.update(0.0)
+        part.payload.steps.groups[0].rewards[:] = 3e38
+    return part, learn(learner, part)
 
 
 KEPT = {"save_replay": True, "replay_warmup": 1, "replay_ratio": 5, "burn_in": 0, "priority_exponent": 0.6}
@@ -30,7 +29,7 @@ KEPT = {"save_replay": True, "replay_warmup": 1, "replay_ratio": 5, "burn_in": 0
 @pytest.mark.parametrize(
     "settings",
     [
-        {"rnn": "gru", "algorithm": {"target_critic_interval": 2}},
+        {"rnn": "gru", "algorithm": {"target_critic_interval": 2, "proximal_decay": 0.5}},
         {"algo": "cw-qmix", "rnn": "gru", "algorithm": KEPT | {"target_interval": 3, "epsilon_steps": 500}},
     ],
 )
@@ -38,8 +37,7 @@ def test_a_restored_learner_goes_on_exactly_as_the_first_does(settings):
     learner, worker = pair(**settings)
     step(learner, worker)
     restored = Learner(plan(**settings), torch.device("cpu"), learner.snapshot())
-    restored.receive(step(learner, worker)[0])
-    restored.update(0.0)
+    learn(restored, step(learner, worker)[0])
     np.testing.assert_equal(vars(restored.snapshot()), vars(learner.snapshot()))
 
 

@@ -8,8 +8,8 @@ from marl_ray.algorithms.off_policy import Sample
 from marl_ray.cli.main import main
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR, leaves
-from marl_ray.engine.priorities import SumTree
-from marl_ray.engine.replay import Replay
+from marl_ray.engine.feeds.priorities import SumTree
+from marl_ray.engine.feeds.replay_buffer import Replay
 from marl_ray.runs.folder import find_checkpoint
 from tests.making import collect, lines, pair, plan, shake, tensors, train
 from tests.toys import toy
@@ -26,10 +26,10 @@ def numbered(batches, **algorithm):
     settings = ENDLESS | {"algorithm": {"replay_warmup": 1} | algorithm}
     replay, worker = Replay(plan(**settings)), pair(**settings)[1]
     for batch in range(batches):
-        delivery = collect(worker)
+        part = collect(worker)
         numbers = 1000 * batch + 100 * np.arange(8) + np.arange(13)[:, None]
-        delivery.payload.steps.groups[0].rewards[:] = numbers[..., None]
-        replay.insert(delivery.payload, delivery.origin)
+        part.payload.steps.groups[0].rewards[:] = numbers[..., None]
+        replay.insert(part.payload, part.origin)
     return replay
 
 
@@ -88,8 +88,8 @@ def test_stored_memory_with_burn_in_gives_the_values_that_the_worker_acted_on(en
     shake(algorithm.policy)
     worker.load(0, {name: it.numpy() for name, it in algorithm.policy.state_dict().items()})
     for _ in range(3):
-        delivery = collect(worker)
-        replay.insert(delivery.payload, delivery.origin)
+        part = collect(worker)
+        replay.insert(part.payload, part.origin)
     drawn = replay.draw(evenly(24), 0.0)
     batch = tensors(drawn.batch)
     sample = Sample(batch, drawn.burn_in, 12, torch.ones(24), tuple(group.status for group in batch.steps.groups))

@@ -8,6 +8,7 @@ from tests.toys import toy
 AT_ONCE = {"replay_warmup": 1, "replay_ratio": 8}
 CASES = [
     {"algo": "mappo", "env": toy("tasks:Shifts"), "rnn": "gru", "algorithm": {"target_critic_interval": 2}},
+    {"algo": "ippo", "env": toy("tasks:Echo"), "max_lag": 2},
     {"algo": "mappo", "env": "mpe2.simple_speaker_listener_v4"},
     {"algo": "ippo", "env": toy("tasks:Aim"), "rnn": "lstm", "model": {"share_weights": False}},
     {"algo": "cw-qmix", "env": toy("tasks:Shifts"), "rnn": "gru", "algorithm": AT_ONCE | {"target_interval": 2}},
@@ -23,5 +24,5 @@ def fed(settings, device):
     made = plan(**settings)
     learner, worker = Learner(made, device, None), Worker(made, (0,))
     worker.load(0, learner.weights())
-    learner.receive(collect(worker))
+    learner.feed.put(learner.feed.stage(collect(worker)), 0.0)
     return learner

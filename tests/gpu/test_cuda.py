@@ -32,7 +32,7 @@ def test_the_host_never_waits_inside_a_gradient_step(settings, monkeypatch):
         steps.append(torch.cuda.set_sync_debug_mode("error"))
         return gradient(*args, **options)
 
-    method = "learn" if learner.rehearsal else "update"
+    method = "learn" if learner.algorithm.feed == "replay" else "update"
 
     def lenient_again(*args, update=getattr(learner.algorithm, method)):  # noqa: B008
         try:
@@ -42,13 +42,13 @@ def test_the_host_never_waits_inside_a_gradient_step(settings, monkeypatch):
 
     monkeypatch.setattr(torch.autograd, "grad", strict_from_the_first_step)
     monkeypatch.setattr(learner.algorithm, method, lenient_again)
-    assert learner.update(0.0).metrics
+    assert learner.update(learner.feed.take(), 0.0).metrics
     assert steps
 
 
 def test_a_checkpoint_moves_between_gpu_and_cpu_unchanged():
     learner = fed(CASES[0], CUDA)
-    learner.update(0.0)
+    learner.update(learner.feed.take(), 0.0)
     on_cpu = Learner(plan(**CASES[0]), torch.device("cpu"), learner.snapshot())
     back = Learner(plan(**CASES[0]), CUDA, on_cpu.snapshot())
     np.testing.assert_equal(vars(back.snapshot()), vars(learner.snapshot()))

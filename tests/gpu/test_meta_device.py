@@ -40,7 +40,7 @@ def test_an_update_has_no_stray_cpu_tensor_and_never_waits_for_the_device(settin
         torch.__future__.set_swap_module_params_on_conversion(False)
     monkeypatch.setattr(optimiser, "adam", lambda *lists, **_: torch.cat([it.flatten() for it in tree_leaves(lists)]))
     with OneDevice():
-        if learner.rehearsal:
+        if algorithm.feed == "replay":
             status = tuple(group.status for group in on_host.steps.groups)
             metrics = algorithm.observe(batch, 0, 0.0)
             metrics |= algorithm.learn(Sample(batch, 0, 12, torch.ones(8, device="meta"), status), 0.0)[0]

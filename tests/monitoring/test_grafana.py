@@ -15,7 +15,7 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 import pytest
 
-from marl_ray.runtime.gauges import EXPORTED
+from marl_ray.monitoring.prometheus import EXPORTED
 from tests.live import LiveRun, until
 from tests.making import lines
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from marl_ray import pulse
+from marl_ray import heartbeat
 from marl_ray.data.spaces import parts
 from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.status import Status
@@ -57,7 +57,8 @@ def _spec(env: Any, state_space: spaces.Space | None) -> Spec:
     else:
         teams = check_teams(getattr(env, "metadata", {}).get("teams", ()), agents)
     state_size = None if state_space is None else int(spaces.flatdim(state_space))
-    return Spec(groups, state_size, teams, turn_based=getattr(env, "turn_based", False))
+    horizon = env.unwrapped.max_cycles if _is_particles(env) else None  # so that it has its built-in twin's objective
+    return Spec(groups, state_size, teams, horizon=horizon, turn_based=getattr(env, "turn_based", False))
 
 
 class ParallelAdapter(BatchedEnv):
@@ -124,7 +125,7 @@ class ParallelAdapter(BatchedEnv):
     def _record(
         self, copy: int, out: Step, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
     ) -> None:
-        pulse.beat()
+        heartbeat.beat()
         env, before = self._envs[copy], self.living[copy]
         listed = set(env.agents)
         if unknown := listed - self._slots.keys():

@@ -1,8 +1,4 @@
-"""The off-policy feed: a ring of preallocated slots behind the queue, each with one env's rows from one batch.
-
-Every batch that enters earns a fixed number of samples, and workers get leave for at most `max_lag` more batches than
-have entered. That is the samples-per-insert band: neither side can run ahead, however many workers there are.
-"""
+"""A replay: a ring of preallocated slots, each with one env's rows from one batch."""
 
 import threading
 from collections.abc import Mapping
@@ -13,7 +9,7 @@ import numpy as np
 from marl_ray.config.plan import Plan
 from marl_ray.data.status import Status, alive
 from marl_ray.data.trajectory import Trajectory, Tree, leaves, map_arrays
-from marl_ray.engine.priorities import SumTree
+from marl_ray.engine.feeds.priorities import SumTree
 
 MIN_PRIORITY = 1e-3  # of TD errors that are about 1 in size at first
 
@@ -30,7 +26,7 @@ class Replay:
 
     def __init__(self, plan: Plan) -> None:
         assert plan.replay is not None
-        self._plan, self._settings, self._length = plan.replay, plan.replay.settings, plan.batch_length
+        self._plan, self._length = plan.replay, plan.batch_length
         slots = plan.replay.slots
         self._per_slot = plan.batch_length // plan.replay.sample_length
         # Slot-major, so that a sequence is one block of memory. Filling it claims the memory now, not overnight.
@@ -38,7 +34,7 @@ class Replay:
         self._inserted = 0  # slots ever filled. The n-th is at n % slots.
         self._previous = np.full(slots, -1)  # the n of the slot whose episodes each slot continues
         self._latest: dict[tuple[int, ...], tuple[int, int]] = {}  # by worker: its last serial, and that part's first n
-        self._tree = SumTree(slots * self._per_slot) if self._settings.priority_exponent else None
+        self._tree = SumTree(slots * self._per_slot) if self._plan.priority_exponent else None
         self._top_priority = 1.0
         self._owed = 0.0  # samples
         self._lock = threading.Lock()
@@ -68,7 +64,7 @@ class Replay:
         """How many samples to draw, now that `slots` more are filled."""
         if self.rows < self._plan.warmup:
             return 0
-        earned = self._settings.replay_ratio * slots * self._per_slot / self._settings.sample_size
+        earned = self._plan.replay_ratio * slots * self._per_slot / self._plan.sample_size
         samples, self._owed = divmod(self._owed + earned, 1)
         return int(samples)
 
@@ -77,12 +73,12 @@ class Replay:
         weights = np.ones(len(uniform), np.float32)
         if self._tree:
             sequences = self._tree.draw(uniform)
-            priorities, beta = self._tree.priorities[sequences], self._settings.importance_exponent
+            priorities, beta = self._tree.priorities[sequences], self._plan.importance_exponent
             weights[:] = (priorities.min() / priorities) ** (beta + (1 - beta) * progress)
         else:
             sequences = (uniform * (self.rows // self._plan.sample_length)).astype(np.int64)
         slots, place = np.divmod(sequences, self._per_slot)
-        span = min(self._length, self._plan.sample_length + (self._settings.n_step or 1) - 1)
+        span = min(self._length, self._plan.sample_length + (self._plan.n_step or 1) - 1)
         batch = self._gather(slots, place * self._plan.sample_length, span)
         previous = self._previous[slots]
         linked = (previous >= 0) & (previous >= self._inserted - self._plan.slots)
@@ -94,7 +90,7 @@ class Replay:
 
     def prioritise(self, sequences: np.ndarray, errors: np.ndarray) -> None:
         if self._tree and np.isfinite(errors).all():
-            priorities = (errors.astype(float) + MIN_PRIORITY) ** self._settings.priority_exponent
+            priorities = (errors.astype(float) + MIN_PRIORITY) ** self._plan.priority_exponent
             with self._lock:
                 self._top_priority = max(self._top_priority, priorities.max())
                 self._tree.set(sequences, priorities)

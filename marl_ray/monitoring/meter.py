@@ -2,20 +2,40 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from marl_ray.config.plan import Plan
 from marl_ray.data.episodes import episode_metrics, join_episodes
 from marl_ray.data.trajectory import rows
-from marl_ray.runtime.roles import Collected, Updated
+from marl_ray.engine.learner import Update
+from marl_ray.engine.parts import Place
 
 SHARES = ("learner_busy", "worker_busy", "worker_transfer")
 
 
+class Collected(NamedTuple):
+    """One part that reached the learner."""
+
+    place: Place
+    env_steps: int
+    episodes: int
+    dropped: str | None  # why it was not used
+    collect_seconds: float
+    transfer_seconds: float
+    sections: dict[str, float]  # seconds within collecting
+
+
+class Updated(NamedTuple):
+    update: Update
+    at: float  # the run's training time when it ended
+    seconds: float
+    sections: dict[str, float]  # seconds within it
+
+
 class Clock:
-    """Training time. It starts when the first worker and the learner are ready."""
+    """Training time. It starts when the learner and the workers are ready."""
 
     def __init__(self, before: float) -> None:
         self.before = before  # in earlier invocations
@@ -41,10 +61,9 @@ class Clock:
 class Meter:
     def __init__(self, plan: Plan, clock: Clock, counters: Mapping[str, float]) -> None:
         self._spec, self._window, self._clock = plan.spec, plan.config.return_window, clock
-        self._score, self._pushes = plan.config.score, plan.pushes
+        self._score, self._saved_counters = plan.config.score, counters
         names = ("episodes", "worker_restarts", "learner_restarts", "rejected_updates", "unused_steps")
-        dropped = ("stale_gradients", "non_finite_gradients", "repeated_gradients") if plan.pushes else ()
-        self.counters = {name: int(counters.get(name, 0)) for name in names + dropped}
+        self.counters = {name: int(counters.get(name, 0)) for name in names}
         self._sections: dict[str, defaultdict[str, float]] = {
             role: defaultdict(float) for role in ("worker", "learner")
         }
@@ -58,27 +77,32 @@ class Meter:
         self._line_at = 0.0
         self.rewind(0, 0, {})
 
+    def count(self, names: Iterable[str]) -> None:
+        """Keep these counters as well."""
+        for name in names:
+            self.counters.setdefault(name, int(self._saved_counters.get(name, 0)))
+
     def rewind(self, version: int, env_steps: int, last_line: Mapping[str, Any]) -> None:
         """Go on from a checkpoint. Until new episodes end, the returns are those of the last line."""
         self.version, self.env_steps = version, env_steps
         self._recent = join_episodes(self._spec, [])
         carried = ("score", "episode_return", "episode_length", "policy_lag")
         self._standing = {name: last_line[name] for name in carried if name in last_line}
-        self._rated = self._updated = (env_steps, self._clock.elapsed)
+        self._rated = self._updated = (env_steps, self._clock.total)
 
-    def collected(self, slot: int, report: Collected) -> None:
-        self._delivered[slot] += report.env_steps
+    def collected(self, report: Collected) -> None:
+        self._delivered[report.place[1]] += report.env_steps
         self._spent["worker_busy"] += report.collect_seconds
         self._spent["worker_transfer"] += report.transfer_seconds
-        self.counters["unused_steps"] += report.env_steps if report.receipt.dropped else 0
-        if report.receipt.dropped in self.counters:
-            self.counters[report.receipt.dropped] += 1
+        self.counters["unused_steps"] += report.env_steps if report.dropped else 0
+        if report.dropped in self.counters:
+            self.counters[report.dropped] += 1
         self._add_sections("worker", report.sections | {"transfer": report.transfer_seconds})
 
     def updated(self, report: Updated) -> None:
         update = report.update
         self.version, self.env_steps = update.version, update.env_steps
-        self._updated = (update.env_steps, self._clock.elapsed)
+        self._updated = (update.env_steps, report.at)
         self._spent["learner_busy"] += report.seconds
         self.counters["episodes"] += len(update.episodes.lengths)
         self.counters["rejected_updates"] += update.metrics is None
@@ -99,7 +123,8 @@ class Meter:
         spent, shares = self._spent_in_all, {}
         busy = {"worker": spent["worker_busy"] + spent["worker_transfer"], "learner": spent["learner_busy"]}
         for role, sections in self._sections.items():
-            rest = "forward" if role == "learner" and not self._pushes else "other"
+            # Forward passes are not timed apart. They are the rest, where the backward passes are.
+            rest = "forward" if "backward" in sections and "forward" not in sections else "other"
             total = max(spent[role], busy[role], 1e-9)
             seconds = {**sections, rest: busy[role] - sum(sections.values()), "waiting": total - busy[role]}
             shares[role] = {name: round(it / total, 4) for name, it in seconds.items()}
@@ -146,8 +171,7 @@ class Meter:
 def bottleneck(line: Mapping[str, Any], plan: Plan) -> tuple[str, str]:
     """What limits the run, and what would help."""
     learner, collecting, transfer = (line[name] for name in SHARES)
-    less = "a lower algorithm.replay_ratio" if plan.replay else "fewer algorithm.epochs"
-    lighter = "raise batch.envs or algorithm.average" if plan.pushes else f"use a GPU, more learner_threads, or {less}"
+    lighter = plan.scale.relief
     if learner >= 0.85 and learner >= collecting:
         return "learner", lighter
     if transfer > collecting:

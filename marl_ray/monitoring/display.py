@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -12,11 +12,17 @@ from rich.text import Text
 
 from marl_ray.config.plan import Plan
 from marl_ray.data.spec import Group as AgentGroup
-from marl_ray.runtime.base import Runtime
-from marl_ray.runtime.meter import bottleneck
+from marl_ray.monitoring.meter import bottleneck
 from marl_ray.terminal import printable, some
 
 PLAIN_SECONDS = 5.0
+
+
+class Placement(NamedTuple):
+    where: str
+    workers: int  # that have room now; if 0, one runs without reserving anything
+    why: str
+    dashboard: str | None
 
 
 class Display:
@@ -29,13 +35,13 @@ class Display:
     def say(self, text: str) -> None:
         self._console.print(printable(text), soft_wrap=True)
 
-    def introduce(self, plan: Plan, location: str, runtime: Runtime) -> None:
-        config, spec, capacity = plan.config, plan.spec, runtime.capacity
-        self._plan, self._config, self._dashboard = plan, config, runtime.dashboard
+    def introduce(self, plan: Plan, location: str, placement: Placement) -> None:
+        config, spec = plan.config, plan.spec
+        self._plan, self._config, self._dashboard = plan, config, placement.dashboard
         budget = [f"{config.steps:,} steps"] if config.steps else []
         budget += [f"{config.seconds:g} s"] if config.seconds else []
         budget += [f"{config.episodes:,} episodes"] if config.episodes else []
-        rows = [("run", f"{config.algo} on {config.env} for {' or '.join(budget)}, {runtime.where}")]
+        rows = [("run", f"{config.algo} on {config.env} for {' or '.join(budget)}, {placement.where}")]
         rows += [("folder", location)] + [("note", config.note)] * bool(config.note)
         for group in spec.groups:
             sharing = f", {'shared' if config.model.share_weights else 'separate'} weights" * (len(group.agents) > 1)
@@ -44,20 +50,14 @@ class Display:
         teams = [f"{some(team)} learn from their summed reward" for team in spec.teams if len(team) > 1]
         if alone := len(spec.agents) - sum(len(team) for team in spec.teams if len(team) > 1):
             teams.append(f"each {'other ' * (alone < len(spec.agents))}agent learns from its own reward")
-        running = max(capacity.fit, 1)
+        running = max(placement.workers, 1)
         count = f"{running} of {config.workers}" if running < (config.workers or 0) else f"{running}"
-        each = " for each gradient" * plan.pushes
         rows += [
             ("teams", "; ".join(teams)),
-            ("workers", f"{count}{' (unreserved)' * (not capacity.fit)}: {capacity.why}"),
-            ("batch", f"{plan.batch_envs} envs x {plan.batch_length} rows{each}, lag at most {plan.max_lag(running)}"),
+            ("workers", f"{count}{' (unreserved)' * (not placement.workers)}: {placement.why}"),
+            *plan.describe(running),
         ]
-        if replay := plan.replay:
-            ratio = replay.settings.replay_ratio
-            rows.append(
-                ("replay", f"{replay.rows:,} rows in {replay.bytes / 2**20:,.0f} MiB, each sampled {ratio:g} times")
-            )
-        for name, text in rows + [("dashboard", runtime.dashboard or "")] * bool(runtime.dashboard):
+        for name, text in rows + [("dashboard", placement.dashboard or "")] * bool(placement.dashboard):
             self.say(f"{name:<10} {text}")
         if self._console.is_interactive and not self._console.quiet:
             self._live = Live(Text("starting..."), console=self._console, auto_refresh=False, transient=True)

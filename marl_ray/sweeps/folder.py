@@ -8,13 +8,18 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from marl_ray.config.layers import flatten, read_config
-from marl_ray.config.sweep import Sweep
+from marl_ray.config.plan import env_recipe
+from marl_ray.config.planning import make_plan
+from marl_ray.config.recipe import follows_step_cost
+from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import write_yaml
+from marl_ray.engine.timing import time_step
 from marl_ray.errors import InputError
 from marl_ray.runs.checkpoints import write_file
 from marl_ray.runs.folder import SUMMARY
+from marl_ray.sweeps.search import Sweep
 
-DEFINITION, OUTCOMES = "sweep.yaml", "outcomes.json"
+DEFINITION, OUTCOMES, STEP_COSTS = "sweep.yaml", "outcomes.json", "step_costs.json"
 DONE = ("finished", "solved", "stopped early")
 
 
@@ -54,6 +59,20 @@ class SweepFolder(ExitStack):
         except OSError as error:
             raise InputError(f"cannot use {self.path} as the sweep's folder: {error.strerror}.") from None
         self._outcomes = _read(self.path / OUTCOMES)
+
+    def with_step_cost(self, values: dict[str, Any]) -> dict[str, Any]:
+        """A trial's settings, with its env's steps classed once for the whole sweep, so that its trials compare."""
+        config = Config.parse(values)
+        if config.step_cost or config.max_lag == 0 or not follows_step_cost(config):
+            return values
+        costs, env = _read(self.path / STEP_COSTS), repr(env_recipe(config))
+        if env not in costs:
+            try:
+                costs[env] = make_plan(config, time_step).config.step_cost
+            except InputError:  # the trial will report it
+                return values
+            write_file(self.path / STEP_COSTS, json.dumps(costs, indent=1).encode())
+        return values | {"step_cost": costs[env]}
 
     def outcome(self, trial: str) -> dict[str, Any]:
         """The trial's summary, if it has one, under what the sweep knows of how it ended."""

@@ -62,7 +62,7 @@ class Sweep(Settings):
             raise InputError(f"the sweep has {count:,} trials, and the limit is {MAX_TRIALS:,}.")
         if twice := self.grid.keys() & self.random.keys():
             raise InputError(f"{min(twice)} is in both the grid and the random search. Keep one.")
-        if ours := {"run_dir", "resume", "address"} & {*varied, *self.settings}:
+        if ours := {"run_dir", "name", "resume", "address"} & {*varied, *self.settings}:
             raise InputError(f"a sweep sets {min(ours)} for its trials. Use --out, --resume and --address.")
         if "seed" in varied and self.seeds > 1:
             raise InputError("seed is searched over, so --seeds would repeat trials. Keep one.")

@@ -23,10 +23,10 @@ from marl_ray.config.yaml_text import write_yaml
 from marl_ray.errors import InputError, RunError
 from marl_ray.runs.checkpoints import write_file
 from marl_ray.runs.folder import CONFIG, find_checkpoint
-from marl_ray.runs.sweeps import DONE, SweepFolder
 from marl_ray.runtime.on_ray import connect
 from marl_ray.runtime.shipping import UserCode, gather_code
 from marl_ray.runtime.trainer import Trainer
+from marl_ray.sweeps.folder import DONE, SweepFolder
 
 PROGRESS = {"steps": "env_steps", "seconds": "seconds", "episodes": "episodes"}  # each budget's key in a metrics line
 

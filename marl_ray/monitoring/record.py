@@ -11,14 +11,12 @@ from marl_ray.config.plan import Plan
 from marl_ray.config.yaml_text import write_yaml
 from marl_ray.data.episodes import Episodes, episode_metrics, scores
 from marl_ray.errors import RunError
+from marl_ray.monitoring.display import Display
+from marl_ray.monitoring.goal import Goal
+from marl_ray.monitoring.meter import Clock, Meter, Updated, bottleneck
 from marl_ray.runs.checkpoints import BEST, LATEST, Checkpoint, Snapshot
 from marl_ray.runs.folder import ERRORS, RunFolder
 from marl_ray.runs.metrics import SET_ASIDE, MetricsLog
-from marl_ray.runtime.base import Failure
-from marl_ray.runtime.display import Display
-from marl_ray.runtime.goal import Goal
-from marl_ray.runtime.meter import Clock, Meter, bottleneck
-from marl_ray.runtime.roles import Updated
 
 Listener = Callable[[dict[str, Any]], None]
 
@@ -40,7 +38,6 @@ class Record:
         self._on_metrics, self._on_evaluation = on_metrics, on_evaluation
         self.say = display.say
         self.latest = resumed  # the newest checkpoint, whether or not the disk took it
-        self.last_failure: tuple[str, Failure] | None = None
         counters = resumed.counters if resumed else {}
         self.clock = Clock(counters.get("seconds", 0.0))
         self.meter = Meter(plan, self.clock, counters)
@@ -79,7 +76,7 @@ class Record:
         first = meter.counters["episodes"] + 1
         meter.updated(report)
         scored = scores(self._plan.spec, episodes, config.score)
-        if self.goal.see(scored, meter.counters["episodes"], self.clock.total, meter.env_steps) and self.goal.solved:
+        if self.goal.see(scored, meter.counters["episodes"], report.at, meter.env_steps) and self.goal.solved:
             self._save_now, solved = True, self.goal.solved
             self.say(
                 f"solved in {solved['episodes']:,} episodes and {solved['seconds']:,.1f} s: the mean score over "
@@ -92,6 +89,17 @@ class Record:
                     {"episode": number, "env_steps": meter.env_steps, "score": score, "length": length, "returns": each}
                     for number, (score, length, each) in enumerate(columns, first)
                 )
+
+    @property
+    def spent(self) -> bool:
+        """Whether any of the run's budgets is."""
+        config, meter = self._plan.config, self.meter
+        budgets = [
+            (meter.env_steps, config.steps),
+            (self.clock.elapsed, config.seconds),
+            (meter.counters["episodes"], config.episodes),
+        ]
+        return any(limit and used >= limit for used, limit in budgets)
 
     def progress(self, updated: bool) -> None:
         """Write a line if one is due: each second at first, and every ten in a long run."""
@@ -133,11 +141,10 @@ class Record:
         for listener in self._on_evaluation:
             listener(dict(self._evaluation))
 
-    def failure(self, name: str, failure: Failure, counter: str) -> None:
-        self.last_failure = (name, failure)
+    def failure(self, name: str, summary: str, details: str, counter: str) -> None:
         self.meter.counters[counter] += 1
-        self.say(f"{name} {failure.summary}. Replacing it{f'; details are in {ERRORS}' * bool(failure.details)}.")
-        self.log_error(f"{name} {failure.summary}\n{failure.details}")
+        self.say(f"{name} {summary}. Replacing it{f'; details are in {ERRORS}' * bool(details)}.")
+        self.log_error(f"{name} {summary}\n{details}")
 
     def log_error(self, text: str) -> None:
         with self._surviving(ERRORS):

@@ -15,9 +15,8 @@ class Stager:
         self._device = device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
-    def stage(self, payload: Any, ours: bool = False) -> Any:
-        """Arrays that are not `ours` are copied: those from Ray's object store are read-only views that pin it."""
-        tensors = map_arrays(lambda array: torch.from_numpy(array if ours else array.copy()), payload)
+    def stage(self, payload: Any) -> Any:
+        tensors = map_arrays(torch.from_numpy, payload)
         if self._stream is None:
             return map_arrays(lambda tensor: tensor.to(self._device), tensors)
         with torch.cuda.stream(self._stream):

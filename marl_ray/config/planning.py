@@ -1,0 +1,140 @@
+"""From a config to its plan: every default worked out, and all of it checked against the env."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from marl_ray.algorithms.base import Algorithm, OnPolicy
+from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings
+from marl_ray.algorithms.registry import find_algorithm
+from marl_ray.config import recipe
+from marl_ray.config.layers import BUDGET, merge
+from marl_ray.config.plan import Plan, env_recipe
+from marl_ray.config.replay import plan_replay
+from marl_ray.config.schema import Config
+from marl_ray.data.episodes import join_episodes, scores
+from marl_ray.data.spec import Spec
+from marl_ray.data.trajectory import row_bytes
+from marl_ray.envs.grouping import check_teams
+from marl_ray.envs.naming import BUILT_IN
+from marl_ray.errors import InputError
+from marl_ray.user_code import absolute, blaming, find_member
+
+MAX_BATCH_BYTES = 4 * 2**30
+MAX_QUEUED_LAG = 64  # the queue holds a batch for each
+# On-policy runs on cheap built-in envs have about one speed. Others differ a thousandfold, so no step count suits all.
+NATIVE_BUDGET, TIME_BUDGET = {"steps": 6_000_000}, {"seconds": 60.0}
+GROWING_SECONDS = 1800.0  # a cloud node takes 5 to 15 minutes to boot and install the package
+
+
+def make_plan(config: Config, time_step: Callable[[Plan], float | None] | None = None) -> Plan:
+    """`time_step` gives the seconds that a step takes. It is called only if the recipe depends on that."""
+    config = _with_full_names(config)
+    algorithm = find_algorithm(config.algo)
+    settings = algorithm.settings_type.parse(config.algorithm, "algorithm.")  # before the env, which may be slow
+    if issubclass(algorithm, OffPolicy) and not isinstance(settings, ReplaySettings):
+        raise InputError(f"the settings_type of {config.algo} should be a subclass of marl_ray.ReplaySettings.")
+    config = _with_lag(config, queued=algorithm.feed != "gradients")
+    spec = _describe(config, algorithm)
+    draft = Plan(config, spec, 1, 1, algorithm.feed)
+    algorithm.check(config.algo, spec, settings, config.batch.envs or MAX_BATCH_BYTES)
+    with blaming(f"could not make the model {config.model.custom or ''}".strip()):
+        policy = draft.make_policy()
+    policy.freeze(config.model.frozen)
+    built_in = algorithm.make_policy.__func__ is Algorithm.make_policy.__func__  # type: ignore[attr-defined]
+    layouts = tuple(actor.layout for actor in policy.actors)
+    draft = replace(draft, layouts=layouts, blueprints=policy.blueprints() if built_in else ())
+    config, timed = _with_step_cost(draft, time_step)
+
+    filled, scale = recipe.work_out(config, algorithm, spec, remembers=any(layout.memory_size for layout in layouts))
+    settings = algorithm.settings_type.parse(filled["algorithm"], "algorithm.")
+    envs, length = filled["batch"]["envs"], filled["batch"]["length"]
+    filled["algorithm"] = settings.model_dump(mode="json")
+    _check_batch(spec, envs, length)
+    if default_budget := all(getattr(config, name) is None for name in BUDGET):
+        steady = spec.cheap and config.env in BUILT_IN and issubclass(algorithm, OnPolicy)
+        filled |= NATIVE_BUDGET if steady else TIME_BUDGET
+    if config.evaluation.episodes is None:
+        filled["evaluation"] = {"episodes": 256 if spec.cheap else 32}
+    algorithm.check(config.algo, spec, settings, envs)
+    replay = None
+    if issubclass(algorithm, OffPolicy):
+        assert isinstance(settings, ReplaySettings)
+        replay = plan_replay(settings, spec, policy.actors, envs, length)
+    return replace(
+        draft,
+        config=Config.parse(merge(config.model_dump(), filled)),
+        batch_envs=envs,
+        batch_length=length,
+        replay=replay,
+        scale=replace(scale, said=scale.said + timed),
+        default_budget=default_budget,
+    )
+
+
+def with_time_to_grow(plan: Plan) -> Plan:
+    """For a cluster that has yet to add nodes: a default budget of time must outlast their booting."""
+    if not (plan.default_budget and plan.config.seconds):
+        return plan
+    return replace(plan, config=plan.config.model_copy(update={"seconds": GROWING_SECONDS}))
+
+
+def _with_step_cost(draft: Plan, time_step: Callable[[Plan], float | None] | None) -> tuple[Config, str]:
+    """The config with the class of its steps filled in, and a remark on how that was found."""
+    config, cost, remark = draft.config, "slow", ""
+    if config.step_cost or not recipe.follows_step_cost(config):
+        return config, ""
+    if draft.spec.cheap and config.env in BUILT_IN:
+        cost = "compiled"
+    elif config.max_lag == 0:
+        remark = "; steps are not timed at --max-lag 0, so set step_cost if they are quicker"
+    elif time_step and (seconds := time_step(draft)):
+        cost, remark = recipe.classify(seconds, draft.spec), f"; a step took {seconds * 1e3:.2g} ms"
+    else:
+        remark = "; a step could not be timed, so set step_cost if it is quicker"
+    return config.model_copy(update={"step_cost": cost}), remark
+
+
+def _with_full_names(config: Config) -> Config:
+    """Actors, and a resumed run, may start in another folder."""
+    return config.with_code(lambda name: name.lower() if name.lower() in BUILT_IN else absolute(name))
+
+
+def _with_lag(config: Config, queued: bool) -> Config:
+    lag = 1 if config.max_lag is None and queued else config.max_lag
+    if lag is not None and config.sync_interval > lag + 1:
+        raise InputError(
+            f"with sync_interval {config.sync_interval}, workers would wait for ever for weights that are at most "
+            f"max_lag {lag} updates old. Use --max-lag {config.sync_interval - 1}, or sync more often."
+        )
+    if lag and lag > MAX_QUEUED_LAG and queued:
+        raise InputError(f"max_lag cannot be {lag}: for {config.algo} the limit is {MAX_QUEUED_LAG}.")
+    return config.model_copy(update={"max_lag": lag})
+
+
+def _describe(config: Config, algorithm: type[Algorithm]) -> Spec:
+    """The env's spec, with the teams that learn together and the labels that the model wants."""
+    labels = {}
+    if custom := config.model.custom:
+        if not config.model.share_weights:
+            raise InputError(
+                "model.share_weights cannot be false with model.custom, which sees all of a group at once."
+            )
+        with blaming(f"could not load the model {custom}"):
+            labels = {str(name): int(size) for name, size in getattr(find_member(custom), "labels", {}).items()}
+    elif config.model.kwargs:
+        raise InputError("model.kwargs is for a model of your own, but model.custom names none.")
+    spec = env_recipe(config).probe()
+    scores(spec, join_episodes(spec, []), config.score)
+    if isinstance(config.teams, str):
+        teams = {"env": spec.teams, "all": (spec.agents,), "none": ()}[config.teams]
+    else:
+        teams = check_teams(config.teams, spec.agents)
+    return replace(spec, teams=algorithm.teams(replace(spec, teams=teams)), labels=tuple(labels.items()))
+
+
+def _check_batch(spec: Spec, envs: int, length: int) -> None:
+    if (size := envs * row_bytes(spec) * (length + 1)) > MAX_BATCH_BYTES:
+        raise InputError(
+            f"a batch of {envs:,} envs x {length:,} rows would take {size / 2**30:,.1f} GiB, and the limit "
+            f"is {MAX_BATCH_BYTES // 2**30} GiB. Lower batch.envs or batch.length."
+        )

@@ -1,0 +1,257 @@
+"""The recipe: how the batch, its reuse and the learning rates follow the requested workers and the cost of a step.
+
+While collecting a batch takes longer than learning from it, the algorithm's defaults stay, and the batch is only split
+among more workers. Once the learner would be the slower side, reuse is cut first. Then the batch is widened, and the
+learning rates rise with the square root of what a gradient step sees. Beyond the widest batch, more workers are
+declined.
+
+Which side is slower is judged from the fixed figures below and never from this machine, so a recipe repeats anywhere.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from marl_ray.algorithms.base import Algorithm
+from marl_ray.config.layers import merge
+from marl_ray.config.plan import Scale
+from marl_ray.config.schema import Config, StepCost
+from marl_ray.data.spec import Spec
+from marl_ray.data.trajectory import row_bytes
+
+FEW_WORKERS = 4  # the algorithms' defaults suit this many, whatever a step costs
+
+
+class CostClass(NamedTuple):
+    below: float  # seconds for one env's step, with acting
+    typical: float
+    most_workers: float  # that the widest default batch can keep busy
+
+
+COSTS: dict[StepCost, CostClass] = {
+    "compiled": CostClass(50e-6, 2e-6, FEW_WORKERS),
+    "quick": CostClass(2e-3, 0.5e-3, 64),
+    "moderate": CostClass(10e-3, 4e-3, 256),
+    "slow": CostClass(math.inf, 25e-3, math.inf),
+}
+# What the learner spends on one core, in seconds: for a part, for a gradient step, and for each row in that step.
+PART_SECONDS, GRADIENT_STEP_SECONDS, ROW_SECONDS = 1e-3, 5e-3, 8e-6
+MOST_BATCH_ROWS, LONGEST_BATCH, MOST_SAMPLE_GROWTH = 16_384, 32, 4
+LEAST_EPOCHS, LEAST_REPLAY_RATIO, FEWEST_ENVS = 1, 2.0, 4
+PROXIMAL_DECAY = 0.889  # the average is 8 gradient steps old, as in Hilton et al. (2022)
+DEFAULT_BATCH_BYTES = 128 * 2**20
+SHARED_BATCH_BYTES = 2**30  # a default batch may grow to this, to give each worker an env
+
+Sections = dict[str, Any]  # the `batch` and `algorithm` sections of a config
+
+
+def classify(seconds: float, spec: Spec) -> StepCost:
+    """The class of a step that takes this long. Only a batched env without images can be `compiled`."""
+    return next(name for name, it in COSTS.items() if seconds < it.below and (spec.cheap or name != "compiled"))
+
+
+def follows_step_cost(config: Config) -> bool:
+    return (config.workers or 0) > FEW_WORKERS
+
+
+class _Family:
+    """How one feed's settings scale. Its `_candidates` come in the order in which they should be tried."""
+
+    shown: tuple[str, ...]  # the algorithm's settings that it may change, beside the learning rates
+    relief: str
+    learns = True  # whether the learner takes the gradients
+
+    def __init__(self, config: Config, algorithm: type[Algorithm], defaults: Sections, row_bytes: int) -> None:
+        self._config, self._algorithm = config, algorithm
+        self._chosen = {"batch": config.batch.model_dump(exclude_none=True), "algorithm": config.algorithm}
+        given = merge(defaults, self._chosen)
+        settings = algorithm.settings_type.parse(given["algorithm"], "algorithm.")
+        self._base = given | {"algorithm": settings.model_dump(mode="json")}
+        self._row_bytes, batch = row_bytes, self._base["batch"]
+        while config.batch.envs is None and batch["envs"] > FEWEST_ENVS and not self._fits(batch, DEFAULT_BATCH_BYTES):
+            batch["envs"] //= 2
+        self._cost = COSTS[config.step_cost or "slow"]
+
+    def work_out(self, spec: Spec) -> tuple[Sections, Scale]:
+        sections, workers = self._base, self._config.workers or 0
+        if follows_step_cost(self._config):
+            workers = int(min(workers, self._most_workers(self._base)))
+            for candidate in self._candidates(workers):
+                sections = merge(candidate, self._chosen)
+                if self._keeps_up(sections, workers):
+                    break
+            sections = merge(self._with_rates(sections), self._chosen)
+        scaled = sections != self._base
+        sections = merge(self._finish(sections), self._chosen)
+        learner_limits = self.learns and (spec.native or not self._keeps_up(sections, max(workers, 1)))
+        return sections, Scale(self._say(sections), scaled, *self._limit(sections), learner_limits, self.relief)
+
+    def _candidates(self, workers: int) -> Iterator[Sections]:
+        raise NotImplementedError
+
+    def _step_rows(self, sections: Sections) -> float:
+        """The rows behind one gradient step."""
+        raise NotImplementedError
+
+    def _reuse(self, sections: Sections) -> float:
+        """How many times each row is learned from."""
+        raise NotImplementedError
+
+    def _finish(self, sections: Sections) -> Sections:
+        return sections
+
+    def _fits(self, batch: Mapping[str, int], most_bytes: int) -> bool:
+        return batch["envs"] * (batch["length"] + 1) * self._row_bytes <= most_bytes
+
+    def _keeps_up(self, sections: Sections, workers: int) -> bool:
+        """Whether the learner is done with a batch before the workers have collected the next."""
+        rows = _rows(sections)
+        each_row = ROW_SECONDS + GRADIENT_STEP_SECONDS / self._step_rows(sections)
+        learning = workers * PART_SECONDS + rows * self._reuse(sections) * each_row
+        return learning <= rows * self._cost.typical / workers
+
+    def _most_workers(self, sections: Sections) -> float:
+        """A batch that the user has made larger than any default has room for more."""
+        return self._cost.most_workers * max(1, _rows(sections) // MOST_BATCH_ROWS)
+
+    def _limit(self, sections: Sections) -> tuple[int | None, str]:
+        envs, most = sections["batch"]["envs"], self._most_workers(sections)
+        if most <= envs:
+            return int(most), self._declining
+        return envs, f"one for each of the {envs} envs in a batch (batch.envs)"
+
+    @property
+    def _declining(self) -> str:
+        return f"with {self._config.step_cost} steps (step_cost), more would only wait for the learner"
+
+    def _batches(self, workers: int) -> Iterator[dict[str, int]]:
+        """The default batch with an env for each worker, and then ever wider ones."""
+        envs, length = self._base["batch"]["envs"], self._base["batch"]["length"]
+        envs = max(envs, min(workers, SHARED_BATCH_BYTES // ((length + 1) * self._row_bytes)))
+        yield {"envs": envs, "length": length}
+        while 2 * envs * length <= MOST_BATCH_ROWS and self._config.step_cost != "compiled":
+            if not self._fits({"envs": 2 * envs, "length": length}, DEFAULT_BATCH_BYTES):
+                return
+            # Longer first: each env that is added puts off the end of the first episodes.
+            if 2 * length <= LONGEST_BATCH and "length" not in self._chosen["batch"]:
+                length *= 2
+            else:
+                envs *= 2
+            yield {"envs": envs, "length": length}
+
+    def _with_rates(self, sections: Sections) -> Sections:
+        growth = math.sqrt(self._step_rows(sections) / self._step_rows(self._base))
+        values = sections["algorithm"]
+        rates = {name: min(1.0, float(f"{values[name] * growth:.3g}")) for name in self._algorithm.learning_rates}
+        return merge(sections, {"algorithm": rates}) if growth > 1 else sections
+
+    def _say(self, sections: Sections) -> str:
+        config, values = self._config, sections["algorithm"]
+        names = [name for name in (*self.shown, *self._algorithm.learning_rates) if name in values]
+        if all(name in config.algorithm for name in names) and len(self._chosen["batch"]) == 2:
+            source = "as set or saved"
+        elif follows_step_cost(config):
+            source = f"for {config.workers} workers and {config.step_cost} steps"
+        else:
+            source = f"for up to {FEW_WORKERS} workers (a larger --workers scales it)"
+        return f"{source}: {', '.join(f'{name} {values[name]:g}' for name in names)}".removesuffix(": ")
+
+
+class _Queue(_Family):
+    shown = ("epochs", "proximal_decay")
+    relief = "use a GPU, more learner_threads, or fewer algorithm.epochs"
+
+    def _candidates(self, workers: int) -> Iterator[Sections]:
+        first, *wider = self._batches(workers)
+        yield (sections := merge(self._base, {"batch": first}))
+        while (epochs := sections["algorithm"].get("epochs", 1)) > LEAST_EPOCHS:
+            yield (sections := merge(sections, {"algorithm": {"epochs": epochs // 2}}))
+        for batch in wider:
+            yield merge(sections, {"batch": batch})
+
+    def _finish(self, sections: Sections) -> Sections:
+        """The decoupled loss pays for its forward pass where the weights move far between acting and learning."""
+        widened = _rows(sections) >= 2 * _rows(self._base) and self._reuse(sections) == LEAST_EPOCHS
+        if (widened or (self._config.max_lag or 0) > 1) and "proximal_decay" in sections["algorithm"]:
+            return merge(sections, {"algorithm": {"proximal_decay": PROXIMAL_DECAY}})
+        return sections
+
+    def _step_rows(self, sections: Sections) -> float:
+        return _rows(sections) / sections["algorithm"].get("minibatches", 1)
+
+    def _reuse(self, sections: Sections) -> float:
+        return sections["algorithm"].get("epochs", 1)
+
+
+class _Replay(_Family):
+    shown = ("replay_ratio", "sample_size")
+    relief = "use a GPU, more learner_threads, or a lower algorithm.replay_ratio"
+
+    def _candidates(self, workers: int) -> Iterator[Sections]:
+        first, *wider = self._batches(workers)
+        yield (sections := merge(self._base, {"batch": first}))
+        while (ratio := sections["algorithm"]["replay_ratio"]) > LEAST_REPLAY_RATIO:
+            yield (sections := merge(sections, {"algorithm": {"replay_ratio": max(ratio / 2, LEAST_REPLAY_RATIO)}}))
+        for doublings, batch in enumerate(wider, 1):
+            if _rows({"batch": batch}) > (sections["algorithm"]["replay_size"] or math.inf):
+                return
+            sections = merge(sections, {"batch": batch})
+            wanted = self._step_rows(self._base) * min(2**doublings, MOST_SAMPLE_GROWTH)
+            size = round(sections["algorithm"]["sample_size"] * wanted / self._step_rows(sections))
+            yield (sections := merge(sections, {"algorithm": {"sample_size": size}}))
+
+    def _step_rows(self, sections: Sections) -> float:
+        values = sections["algorithm"]
+        return values["sample_size"] * (values["sample_length"] or sections["batch"]["length"])
+
+    def _reuse(self, sections: Sections) -> float:
+        return sections["algorithm"]["replay_ratio"]
+
+
+class _Gradients(_Family):
+    """An update's batch is that of the gradients that it averages. Splitting it among workers holds their age down."""
+
+    shown = ("average",)
+    relief = "raise batch.envs or algorithm.average"
+    learns = False
+
+    def _candidates(self, workers: int) -> Iterator[Sections]:
+        if "average" not in self._base["algorithm"] or "average" in self._chosen["algorithm"]:
+            return
+        whole = self._base["batch"]["envs"]
+        average = 1 if "envs" in self._chosen["batch"] else max(1, min(workers // FEW_WORKERS, whole // FEWEST_ENVS))
+        envs = whole // average
+        while average <= workers // 2:
+            yield merge(self._base, {"batch": {"envs": envs}, "algorithm": {"average": average}})
+            if envs < whole:
+                envs = min(2 * envs, whole)
+            else:
+                average *= 2
+
+    def _step_rows(self, sections: Sections) -> float:
+        return _rows(sections) * sections["algorithm"].get("average", 1)
+
+    def _gradient_seconds(self, sections: Sections) -> float:
+        return _rows(sections) * (self._cost.typical + ROW_SECONDS) + GRADIENT_STEP_SECONDS
+
+    def _keeps_up(self, sections: Sections, workers: int) -> bool:
+        each = PART_SECONDS + GRADIENT_STEP_SECONDS / sections["algorithm"].get("average", 1)
+        return workers * each <= self._gradient_seconds(sections)
+
+    def _most_workers(self, sections: Sections) -> float:
+        """Beyond these, the learner could not even receive their gradients."""
+        return math.inf if self._cost.most_workers == math.inf else self._gradient_seconds(sections) // PART_SECONDS
+
+    def _limit(self, sections: Sections) -> tuple[int | None, str]:
+        most = self._most_workers(sections)
+        return (None, "") if most == math.inf else (int(most), self._declining)
+
+
+def _rows(sections: Mapping[str, Any]) -> int:
+    return sections["batch"]["envs"] * sections["batch"]["length"]
+
+
+def work_out(config: Config, algorithm: type[Algorithm], spec: Spec, remembers: bool) -> tuple[Sections, Scale]:
+    """The `batch` and `algorithm` sections in full. What the user has set stays as it is."""
+    family = {"queue": _Queue, "replay": _Replay, "gradients": _Gradients}[algorithm.feed]
+    return family(config, algorithm, algorithm.defaults(spec, remembers), row_bytes(spec)).work_out(spec)

@@ -1,0 +1,70 @@
+"""What the learner asks of a feed."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from marl_ray.data.trajectory import Trajectory
+from marl_ray.engine.parts import Part, Permit
+
+if TYPE_CHECKING:  # workers import this file
+    from torch import Generator, Tensor
+
+
+class Turn(NamedTuple):
+    """In a synchronous run each part has its own worker, so that timing decides nothing."""
+
+    rank: int
+    among: int
+
+
+class Feed(Protocol):
+    """It grants permits, takes parts, and yields the work of one update at a time. It never blocks.
+
+    `Permits` makes the calls from `grant` to `take` one at a time. The others may run beside those.
+    """
+
+    counters: tuple[str, ...]  # reasons for dropping a part that the metrics count by name
+    notice: str  # what the user should know of its state at the start, or ''
+
+    def grant(self, published: int, workers: int, now: float, only: Turn | None = None) -> Permit | None:
+        """A permit, if a part that is collected with the `published` weights would be fresh enough."""
+
+    def revoke(self, permit: Permit) -> None:
+        """Its worker will not deliver."""
+
+    def put(self, part: Part, seconds: float) -> str | None:
+        """Keep a part that came `seconds` after its permit, or return why it is dropped."""
+
+    @property
+    def depth(self) -> int:
+        """How many updates have all their parts."""
+
+    def take(self) -> list[Part]:
+        """The next update's parts, in an order that timing does not decide."""
+
+    def stage(self, part: Part) -> Part:
+        """The part as `put` takes it, on the device where it is needed."""
+
+    def learn(
+        self, algorithm: Any, parts: Sequence[Part], env_steps: int, progress: float, generator: "Generator"
+    ) -> tuple[dict[str, "Tensor"], dict[str, float]]:
+        """One update. Returns the algorithm's metrics, and the feed's own."""
+
+    def for_workers(self, state: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
+        """What workers hold of the algorithm's state."""
+
+    def saved(self) -> dict[str, np.ndarray]:
+        """What a checkpoint keeps of it."""
+
+
+class Sender:
+    """A feed's other end, on a worker. This one holds nothing but the policy, and sends trajectories as they are."""
+
+    def load(self, weights: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        """Take in what `Feed.for_workers` gave, and return the policy's share."""
+        return weights
+
+    def payload(self, trajectory: Trajectory) -> Any:
+        return trajectory

@@ -1,0 +1,36 @@
+"""What passes between a worker and the learner."""
+
+from typing import Any, NamedTuple
+
+from marl_ray.data.episodes import Episodes
+
+# What tells a worker from every other of the run: the first version of this invocation, its slot, and its restarts.
+Place = tuple[int, ...]
+
+
+class Permit(NamedTuple):
+    """The right to collect one part."""
+
+    batch: int  # the update that the part is for or, for a gradient, the last that it may join
+    part: int
+    envs: int  # the part's width
+
+
+class Part(NamedTuple):
+    permit: Permit
+    payload: Any  # the trajectory, or its gradient
+    version: int  # of the weights that acted
+    env_steps: int
+    episodes: Episodes
+    origin: tuple[int, ...] = (0,)  # its worker's place, then a serial that rises by 1 while the same envs go on
+    worker: int = 0  # its worker's slot
+
+
+class Weights(NamedTuple):
+    version: int
+    ticket: Any  # with which a worker fetches them
+
+
+class Grant(NamedTuple):
+    permit: Permit
+    weights: Weights | None  # None if the worker has the newest

@@ -1,0 +1,58 @@
+"""Holds one role, and turns its exceptions into replies."""
+
+import traceback
+from collections.abc import Callable, Generator
+from typing import Any
+
+from marl_ray import heartbeat
+from marl_ray.errors import InputError, RunError, describe
+from marl_ray.runtime.base import Cause, Failure, PeerLostError, RoleName, Wire
+from marl_ray.user_code import find_member
+
+# A role is imported once the supervisor starts it, so that its actor answers as soon as it is placed.
+ROLES: dict[RoleName, str] = {
+    "learner": "marl_ray.runtime.roles.learner:LearnerRole",
+    "worker": "marl_ray.runtime.roles.worker:WorkerRole",
+    "evaluator": "marl_ray.runtime.roles.evaluator:EvaluatorRole",
+}
+UNFINISHED = object()
+
+
+class Host:
+    def __init__(self, role: RoleName, wire: Wire) -> None:
+        self._name, self._wire = role, wire
+        self._role: Any = None
+
+    def call(self, method: str, *args: Any) -> Any:
+        """The reply, or a Failure. A loop runs to its end."""
+        advance = self.begin(method, *args)
+        while (reply := advance()) is UNFINISHED:
+            pass
+        return reply
+
+    def begin(self, method: str, *args: Any) -> Callable[[], Any]:
+        """A function that takes the call one turn further, and gives UNFINISHED or the reply."""
+        turns = self._turns(method, args)
+
+        def advance() -> Any:
+            try:
+                next(turns)
+            except StopIteration as end:
+                return end.value
+            except PeerLostError as error:
+                return Failure(Cause.PEER_LOST, str(error))
+            except (InputError, RunError) as error:
+                return Failure(Cause.FATAL, str(error), bad_input=isinstance(error, InputError))
+            except Exception as error:
+                return Failure(Cause.RAISED, f"raised {describe(error)}", traceback.format_exc())
+            return UNFINISHED
+
+        return advance
+
+    def _turns(self, method: str, args: tuple[Any, ...]) -> Generator[None, None, Any]:
+        if method == "beats":
+            return heartbeat.beats()
+        if method == "start":
+            self._role = find_member(ROLES[self._name])(self._wire)
+        reply = getattr(self._role, method)(*args)
+        return (yield from reply) if isinstance(reply, Generator) else reply

@@ -1,0 +1,156 @@
+"""Calls to actors, their replies, and noticing an actor that has died or hangs."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from marl_ray.errors import InputError, RunError
+from marl_ray.runtime.base import Cause, Failure, RoleName, Runtime
+
+HEARTBEAT_SECONDS = 1.0
+START_SECONDS = 45.0  # the least patience before a first reply: an actor has no heartbeat while it loads a library
+CROWD = 4  # with more workers than this to a CPU, starting takes longer in proportion
+MAX_FAILURES = {Cause.RAISED: 3, Cause.HUNG: 3, Cause.DIED: 5}  # a death is more often the machine's fault
+
+
+@dataclass(eq=False)
+class Actor:
+    name: str
+    handle: Any
+    on_failure: Callable[[Failure], None]
+    placed: bool = False  # whether the runtime has found it a home
+    patience: float = 0.0  # seconds without progress that make a hang
+    calls: int = 0  # unanswered, on its main thread
+    beats: int = -1
+    heard: float = field(default_factory=time.monotonic)  # when it last showed progress, or had nothing to do
+    asked: float | None = 0.0  # when its heartbeat was last asked for; None while the answer is due
+
+
+class _Pending(NamedTuple):
+    actor: Actor
+    then: Callable[[Any], None] | None  # None for a heartbeat
+    aside: bool
+
+
+class ActorManager:
+    """Everything runs on the caller's thread, inside `poll`. A failed actor is gone before its owner is told."""
+
+    def __init__(self, runtime: Runtime, hang_seconds: float) -> None:
+        self._runtime, self._hang_seconds = runtime, hang_seconds
+        self._actors: list[Actor] = []
+        self._pending: dict[Any, _Pending] = {}
+        self._replies: deque[tuple[Any, Any]] = deque()
+        self._watched = time.monotonic()
+
+    def spawn(self, role: RoleName, name: str, on_failure: Callable[[Failure], None], reserve: bool = True) -> Actor:
+        actor = Actor(name, self._runtime.spawn(role, name, reserve), on_failure)
+        capacity = self._runtime.capacity
+        crowding = max(1, capacity.fit / (CROWD * max(1, capacity.cpus)))
+        actor.patience = max(self._hang_seconds, START_SECONDS * crowding)
+        self._actors.append(actor)
+        self._ask_heartbeat(actor)
+        return actor
+
+    def call(self, actor: Actor, method: str, *args: Any, then: Callable[[Any], None], aside: bool = False) -> None:
+        """`then` gets the reply, or a Failure if only the peer was lost. Other failures go to `on_failure`."""
+        if not aside:
+            if not actor.calls:
+                actor.heard = time.monotonic()
+            actor.calls += 1
+        self._pending[self._runtime.submit(actor.handle, method, args, aside)] = _Pending(actor, then, aside)
+
+    def abandon(self, actor: Actor) -> None:
+        """Stop waiting for its loop. In one process, the loop gets no more turns."""
+        self._pending = {token: call for token, call in self._pending.items() if call.actor is not actor or call.aside}
+        actor.calls = 0
+
+    def vouch(self, actor: Actor) -> None:
+        """Another actor has seen it make progress, so its heartbeat need not be asked for."""
+        actor.heard, actor.patience = time.monotonic(), self._hang_seconds
+
+    def stop(self, actor: Actor) -> None:
+        if actor in self._actors:
+            self._actors.remove(actor)
+            self._pending = {token: call for token, call in self._pending.items() if call.actor is not actor}
+            self._runtime.kill(actor.handle)
+
+    def stop_all(self) -> None:
+        for actor in list(self._actors):
+            self.stop(actor)
+
+    def poll(self, timeout: float) -> None:
+        if not self._pending:
+            time.sleep(timeout)
+        elif not self._replies:
+            self._replies.extend(self._runtime.wait(self._pending, timeout))
+        while self._replies:  # if one raises, the rest are delivered by the next poll
+            token, reply = self._replies.popleft()
+            if call := self._pending.pop(token, None):
+                self._deliver(call, reply)
+        self._watch()
+
+    def _deliver(self, call: _Pending, reply: Any) -> None:
+        actor, now = call.actor, time.monotonic()
+        if isinstance(reply, Failure) and reply.cause is Cause.FATAL:
+            raise (InputError if reply.bad_input else RunError)(reply.summary)
+        if isinstance(reply, Failure) and reply.cause is not Cause.PEER_LOST:
+            self._fail(actor, reply)
+        elif call.then is None:
+            if reply != actor.beats or not actor.calls:
+                actor.heard = now
+            actor.placed, actor.beats, actor.asked = True, reply, now
+        elif call.aside:  # it says nothing of the actor's main thread
+            call.then(reply)
+        else:
+            actor.calls, actor.heard, actor.patience = actor.calls - 1, now, self._hang_seconds
+            call.then(reply)
+
+    def _watch(self) -> None:
+        now = time.monotonic()
+        gap = now - self._watched
+        if gap < 0.1:
+            return
+        self._watched = now
+        # A death ends a call at once, so a busy actor is asked only often enough to find a hang.
+        if_busy = self._hang_seconds / 5
+        if_idle = min(HEARTBEAT_SECONDS * max(1, len(self._actors) / 16), if_busy)
+        for actor in list(self._actors):
+            interval = if_busy if actor.calls else if_idle
+            if gap > HEARTBEAT_SECONDS:  # the driver itself was held up, and so could not have heard anything
+                actor.heard = min(now, actor.heard + gap)
+            if actor.placed and now - actor.heard > actor.patience:
+                summary = f"made no progress for {actor.patience:g} s (hang_seconds)"
+                self._fail(actor, Failure(Cause.HUNG, summary))
+            elif actor.asked is not None and now - max(actor.asked, actor.heard) > interval:
+                self._ask_heartbeat(actor)
+
+    def _ask_heartbeat(self, actor: Actor) -> None:
+        actor.asked = None
+        self._pending[self._runtime.submit(actor.handle, "beats", (), aside=True)] = _Pending(actor, None, True)
+
+    def _fail(self, actor: Actor, failure: Failure) -> None:
+        self.stop(actor)
+        actor.on_failure(failure)
+
+
+class RestartBudget:
+    """Counts one role's failures in a row, to tell bad luck from something that fails every time."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._failures = name, 0
+
+    def proved(self) -> None:
+        self._failures = 0
+
+    def lost(self, failure: Failure) -> None:
+        self._failures += 1
+        if self._failures >= MAX_FAILURES[failure.cause]:
+            raise failed_for_good(f"{self._name} failed {self._failures} times in a row", failure)
+
+
+def failed_for_good(what: str, failure: Failure) -> RunError:
+    if failure.cause is Cause.RAISED:
+        return RunError(f"{what}.\n{failure.details.rstrip()}")
+    return RunError(f"{what}: it {failure.summary}.\n{failure.details}".rstrip())

@@ -1,0 +1,21 @@
+"""What the roles say to each other. It imports little, because workers read it."""
+
+from typing import NamedTuple
+
+from marl_ray.engine.parts import Grant, Part, Place
+
+
+class Push(NamedTuple):
+    """From a worker: a part if it has one, and with it the request for its next permit."""
+
+    place: Place
+    version: int  # of the weights that it has from this learner, or -1
+    part: Part | None = None
+    collect_seconds: float = 0.0
+    transfer_seconds: float = 0.0  # in its push before this one, and fetching weights
+    sections: dict[str, float] | None = None
+
+
+class Reply(NamedTuple):
+    grant: Grant | None
+    waited: float  # seconds for which the learner held the reply back, for want of a permit

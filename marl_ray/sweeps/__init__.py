@@ -1,0 +1,1 @@
+"""Sweeps: search spaces, their trials on Ray Tune, and their folder."""

@@ -1,0 +1,119 @@
+"""How the batch, reuse and learning rates follow the requested workers and the cost of a step."""
+
+from itertools import pairwise
+
+import pytest
+
+from marl_ray import Config
+from marl_ray.cli.main import main
+from marl_ray.config.layers import read_config
+from marl_ray.config.planning import make_plan, with_time_to_grow
+from marl_ray.engine.timing import time_step
+from marl_ray.runtime.capacity import Node, plan_capacity
+from tests.toys import toy
+
+ECHO, MPE2 = toy("tasks:Echo"), "mpe2.simple_spread_v4"
+
+
+def recipe(time_step=None, **settings):
+    return make_plan(Config.parse({"env": ECHO} | settings), time_step)
+
+
+def rows(plan):
+    return plan.batch_envs * plan.batch_length
+
+
+def workers_used(plan):
+    return plan_capacity(plan, [Node(4096, 2**50)], 4096, False).wanted
+
+
+@pytest.mark.parametrize(
+    ("algo", "reuse", "least"), [("mappo", "epochs", 1), ("qmix", "replay_ratio", 2), ("maddpg", "replay_ratio", 2)]
+)
+def test_reuse_is_cut_before_the_batch_is_widened(algo, reuse, least):
+    plans = [recipe(algo=algo, workers=workers, step_cost="quick") for workers in (4, 5, 8, 16, 32, 64)]
+    for fewer, more in pairwise(plans):
+        assert more.config.algorithm[reuse] <= fewer.config.algorithm[reuse]
+        assert rows(more) >= rows(fewer)
+        assert rows(more) == rows(plans[0]) or more.config.algorithm[reuse] == least
+    assert rows(plans[-1]) // 64 >= 200  # in each worker's part
+
+
+@pytest.mark.parametrize(
+    ("algo", "rate", "growth"), [("mappo", "actor_lr", 4), ("qmix", "lr", 2), ("matd3", "critic_lr", 2)]
+)
+def test_learning_rates_rise_with_the_square_root_of_a_gradient_steps_rows(algo, rate, growth):
+    few, many = (recipe(algo=algo, workers=workers, step_cost="quick").config.algorithm for workers in (2, 64))
+    assert many[rate] == pytest.approx(growth * few[rate])
+
+
+@pytest.mark.parametrize("algo", ["mappo", "qmix", "maddpg", "a3c"])
+def test_a_slow_simulator_keeps_its_batch_and_splits_it(algo):
+    few, many = (recipe(algo=algo, workers=workers, step_cost="slow") for workers in (1, 64))
+    assert rows(many) * many.average == rows(few)
+    assert many.part_envs(64) < few.part_envs(1)
+
+
+def test_a_default_batch_gives_every_worker_an_env_and_one_that_is_set_caps_them():
+    assert workers_used(recipe(workers=200, step_cost="slow")) == 200
+    assert workers_used(recipe(workers=200, step_cost="slow", batch={"envs": 64})) == 64
+
+
+@pytest.mark.parametrize(("env", "cost", "used"), [("simple_spread", None, 4), (ECHO, "quick", 64)])
+def test_workers_that_could_only_wait_are_declined_with_the_reason(env, cost, used):
+    capacity = plan_capacity(recipe(env=env, workers=500, step_cost=cost), [Node(4096, 2**50)], 4096, True)
+    assert (capacity.wanted, "wait for the learner" in capacity.why) == (used, True)
+
+
+def test_what_is_set_stays_and_the_rates_follow_the_batch_that_is_really_used():
+    chosen = recipe(workers=64, step_cost="quick", batch={"envs": 64, "length": 16}, algorithm={"epochs": 3})
+    assert (rows(chosen), chosen.config.algorithm["epochs"], chosen.config.algorithm["actor_lr"]) == (1024, 3, 0.0015)
+    assert recipe(workers=64, step_cost="quick", algorithm={"actor_lr": 1e-4}).config.algorithm["actor_lr"] == 1e-4
+
+
+@pytest.mark.parametrize("algo", ["mappo", "qmix", "maddpg", "a3c", "examples/custom_algorithm.py:Reinforce"])
+@pytest.mark.parametrize(("workers", "cost"), [(7, "moderate"), (64, "quick"), (300, "quick"), (1000, "slow")])
+def test_saved_settings_give_the_same_plan_again(algo, workers, cost):
+    first = recipe(algo=algo, workers=workers, step_cost=cost, rnn="gru")
+    again = make_plan(Config.parse(first.saved()))
+    assert (again.saved(), workers_used(again)) == (first.saved(), workers_used(first))
+
+
+@pytest.mark.parametrize("settings", [{"workers": 4}, {"max_lag": 0}, {"step_cost": "QUICK"}, {"env": "simple_spread"}])
+def test_steps_are_not_timed_where_that_is_needless_or_would_not_repeat(settings):
+    recipe(lambda _: pytest.fail("a step was timed"), **{"workers": 64} | settings)
+
+
+@pytest.mark.parametrize(("seconds", "cost"), [(1e-5, "quick"), (5e-3, "moderate"), (0.02, "slow"), (None, "slow")])
+def test_a_timing_gives_the_class(seconds, cost):
+    assert recipe(lambda _: seconds, workers=8).config.step_cost == cost
+
+
+def test_the_timing_sees_a_slow_step_and_outlives_an_env_that_crashes(tmp_path):
+    assert time_step(recipe(env_kwargs={"sleep": 0.02})) >= 0.02
+    (tmp_path / "crash").touch()
+    assert time_step(recipe(env=toy("faulty:Tripwire"), env_kwargs={"folder": str(tmp_path)})) is None
+
+
+def test_the_recipe_is_printed_saved_and_kept_on_resume(tmp_path, capsys):
+    words = ["train", "--local", "--resume", "--run-dir", str(tmp_path), "--env", ECHO, "--steps", "1"]
+    assert main([*words, "--workers", "16", "--set", "step_cost=quick", "evaluation.episodes=0"]) == 0
+    assert "recipe     for 16 workers and quick steps: epochs 1" in capsys.readouterr().out
+    saved = read_config(tmp_path / "config.yaml")
+    assert main([*words, "--workers", "64"]) == 0
+    assert "recipe     as set or saved: epochs 1" in capsys.readouterr().out
+    assert read_config(tmp_path / "config.yaml") == saved | {"workers": 64}
+
+
+@pytest.mark.parametrize("algo", ["mappo", "a3c", "qmix", "maddpg"])
+def test_a_particle_task_has_one_gamma_built_in_and_from_mpe2(algo):
+    built_in, real = (recipe(algo=algo, env=env).config.algorithm["gamma"] for env in ("simple_spread", MPE2))
+    assert built_in == real < 0.99
+
+
+def test_the_decoupled_loss_is_the_default_beyond_a_lag_of_one():
+    assert [recipe(max_lag=lag).config.algorithm["proximal_decay"] for lag in (0, 1, 2)] == [0, 0, 0.889]
+
+
+def test_only_a_default_budget_is_lengthened_for_a_cluster_to_grow():
+    assert [with_time_to_grow(recipe(**it)).config.seconds for it in ({}, {"seconds": 60})] == [1800, 60]
