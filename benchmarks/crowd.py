@@ -27,13 +27,19 @@ def next_update(run: LiveRun, condition=lambda line: True) -> dict:
     return found[-1]
 
 
-def spent_by_role(run: LiveRun) -> dict[str, float]:
-    driver, spent = psutil.Process(run.process.pid), defaultdict(float)
-    spent["driver"] = processor_seconds(driver)
+def roles_of(run: LiveRun) -> dict[psutil.Process, str]:
+    """Ray shows an actor's class or its call in the title of its process."""
+    titles = {"learner": "ray::learn", "worker": ("ray::worker", "ray::collect"), "evaluator": "ray::evaluat"}
+    roles = {(driver := psutil.Process(run.process.pid)): "driver"}
     for process in driver.children(recursive=True):
         title = " ".join(process.cmdline()).lower()
-        role = next((it for it in ("learner", "worker", "evaluator") if title.startswith(f"ray::{it}")), "Ray")
-        role = "worker" if title.startswith("ray::collect") else "learner" if title.startswith("ray::learn") else role
+        roles[process] = next((role for role, start in titles.items() if title.startswith(start)), "Ray")
+    return roles
+
+
+def spent_by_role(roles: dict[psutil.Process, str]) -> dict[str, float]:
+    spent = defaultdict(float)
+    for process, role in roles.items():
         spent[role] += processor_seconds(process)
     return spent
 
@@ -42,11 +48,14 @@ def measure(folder: Path, *words: object) -> tuple[dict[str, float], float, floa
     """Each role's processor seconds for a step, steps a second, the seconds until all workers ran, and the memory."""
     began = time.monotonic()
     with LiveRun(folder, *words, "--seconds", 3000) as run:
-        first = next_update(run, lambda line: f"{line['workers']}: as asked" in run.output)
-        start_up = time.monotonic() - began - (first["seconds"] if first["updates"] < 4 else 0)
-        first, before = next_update(run), spent_by_role(run)
+        while not (history := lines(folder)) or not history[-1]["seconds"]:  # training time runs once all are up
+            assert run.process.poll() is None, run.output
+            time.sleep(0.5)
+        start_up, roles = time.monotonic() - began - history[-1]["seconds"], roles_of(run)
+        assert f"{history[-1]['workers']}: as asked" in run.output
+        first, before = next_update(run), spent_by_role(roles)
         last = next_update(run, lambda line: line["seconds"] >= first["seconds"] + SECONDS)
-        after, size = spent_by_role(run), sum(it.pss for it in memory(run.process.pid).values())
+        after, size = spent_by_role(roles), sum(it.pss for it in memory(run.process.pid).values())
         run.end(signal.SIGINT)
     assert not last["worker_restarts"], run.output
     steps = last["env_steps"] - first["env_steps"]

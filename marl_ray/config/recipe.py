@@ -170,9 +170,9 @@ class _Queue(_Family):
             yield merge(sections, {"batch": batch})
 
     def _finish(self, sections: Sections) -> Sections:
-        """The decoupled loss pays for its forward pass where the weights move far between acting and learning."""
-        widened = _rows(sections) >= 2 * _rows(self._base) and self._reuse(sections) == LEAST_EPOCHS
-        if (widened or (self._config.max_lag or 0) > 1) and "proximal_decay" in sections["algorithm"]:
+        """The decoupled loss pays where the weights move far between acting and learning, and rows are used once."""
+        far = _rows(sections) >= 2 * _rows(self._base) or (self._config.max_lag or 0) > 1
+        if far and self._reuse(sections) == LEAST_EPOCHS and "proximal_decay" in sections["algorithm"]:
             return merge(sections, {"algorithm": {"proximal_decay": PROXIMAL_DECAY}})
         return sections
 

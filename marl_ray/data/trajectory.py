@@ -129,3 +129,18 @@ def leaves(tree: Any) -> list[Array]:
 
 def rows(tree: Tree, index: int | slice | np.ndarray) -> Tree:
     return map_arrays(lambda array: array[index], tree)
+
+
+def row_of(steps: Step, t: int) -> Step:
+    """`rows(steps, t)` written out, which is several times quicker. A worker takes one for every step."""
+    groups = [
+        GroupStep(
+            {name: array[t] for name, array in group.observations.items()},
+            None if group.masks is None else group.masks[t],
+            group.rewards[t],
+            group.status[t],
+            {name: array[t] for name, array in group.labels.items()},
+        )
+        for group in steps.groups
+    ]
+    return Step(tuple(groups), None if steps.state is None else steps.state[t], steps.status[t])

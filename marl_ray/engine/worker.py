@@ -10,7 +10,7 @@ import numpy as np
 from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.data.seeds import Stream, draw_seeds
 from marl_ray.data.status import alive
-from marl_ray.data.trajectory import Trajectory, blank_step, map_arrays, rows
+from marl_ray.data.trajectory import Trajectory, blank_step, map_arrays, row_of
 from marl_ray.engine.feeds.registry import make_sender
 from marl_ray.engine.parts import Part, Permit, Place
 from marl_ray.envs.naming import find_factory
@@ -75,17 +75,19 @@ class Worker:
         trajectory, length = self._plan.blank_trajectory(stepper.count), self._plan.batch_length
         trajectory.version[:] = self.version
         remembered_rows = (0, length - self._plan.burn_in)
-        row = rows(trajectory.steps, 0)
+        row = row_of(trajectory.steps, 0)
         map_arrays(np.copyto, row, self._last_row)
         for t in range(length):
             with timed("inference"):
                 choices = self._policy.act(row, self._memory, self._generator)
             for did, memory, choice in zip(trajectory.decisions, self._memory, choices, strict=True):
-                for stored, stored_row in zip(did.memory, remembered_rows, strict=False):
-                    if t == stored_row:
-                        stored[:] = memory[..., : stored.shape[-1]]
-                did.actions[t], did.log_probs[t], memory[:] = choice.actions, choice.log_probs, choice.memory
-            row = rows(trajectory.steps, t + 1)
+                did.actions[t], did.log_probs[t] = choice.actions, choice.log_probs
+                if t in remembered_rows:
+                    for stored, stored_row in zip(did.memory, remembered_rows, strict=False):
+                        if t == stored_row:
+                            stored[:] = memory[..., : stored.shape[-1]]
+            self._memory = [choice.memory for choice in choices]
+            row = row_of(trajectory.steps, t + 1)
             with timed("env"):
                 stepper.step([choice.env_actions for choice in choices], row)
         map_arrays(np.copyto, self._last_row, row)

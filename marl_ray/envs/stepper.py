@@ -35,7 +35,7 @@ class Stepper:
     def step(self, actions: Sequence[Any], out: Step) -> None:
         self.env.step(actions, self.ended, out)
         heartbeat.beat()
-        self.ages = np.where(self.ended, 0, self.ages + 1)
+        self.ages = (self.ages + 1) * ~self.ended
         if self._limit is not None:
             late = (self.ages >= self._limit) & alive(out.status)
             out.status[late] = Status.TRUNCATED
@@ -75,7 +75,7 @@ class Stepper:
                 if array.dtype != np.uint8 and not np.isfinite(array).all():
                     where = tuple(np.argwhere(~np.isfinite(array))[0])
                     raise self._breach(where[0], f"the {name} of {group.agents[where[1]]!r} has {_word(array[where])}")
-            if step.masks is None:
+            if step.masks is None or step.masks.all():
                 continue
             open_choices = np.logical_or.reduceat(step.masks, np.cumsum([0, *group.choices[:-1]]), -1)
             if (stuck := acts(step.status) & ~open_choices.all(-1)).any():

@@ -126,9 +126,9 @@ class NumpyActor:
     def _stochastic(
         self, outputs: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        chosen, log_probs = self._choose(outputs, masks, rng)
         if self._discrete:
-            return chosen[..., 0], log_probs
+            return _softmax_draw(outputs if masks is None else np.where(masks, outputs, ILLEGAL), rng)
+        chosen, log_probs = self._choose(outputs, masks, rng)
         log_std = (SPREAD_GAIN * self.arrays["head.spread"]).clip(*LOG_SPREAD_BOUNDS)
         z = rng.standard_normal((*outputs.shape[:-1], self._reals), np.float32)
         reals = outputs[..., self._options :] + np.exp(log_std) * z
@@ -170,11 +170,7 @@ class NumpyActor:
         logits = outputs[..., : self._options]
         if masks is not None:
             logits = np.where(masks, logits, ILLEGAL)
-        by_choice = logits[..., None, :]
-        if self._choices > 1:
-            by_choice = np.where(self._exists, logits[..., self._table], 2 * ILLEGAL)
-        logits = _options_first(by_choice)
-        chosen, log_probs = _draw(np.exp(logits - logits.max(0)), rng)
+        chosen, log_probs = _softmax_draw(np.where(self._exists, logits[..., self._table], 2 * ILLEGAL), rng)
         return chosen, log_probs.sum(-1)
 
     def _encode(self, actions: np.ndarray) -> np.ndarray:
@@ -226,7 +222,7 @@ class NumpyPolicy:
 
 
 def _affine(x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    y = x.reshape(-1, x.shape[-1]) @ weight.T
+    y = np.dot(x.reshape(-1, x.shape[-1]), weight.T)
     y += bias
     return y.reshape(*x.shape[:-1], -1)
 
@@ -240,11 +236,18 @@ def _options_first(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array.transpose(-1, *range(array.ndim - 1)))
 
 
+def _softmax_draw(logits: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    logits = _options_first(logits)
+    return _draw(np.exp(logits - np.maximum.reduce(logits)), rng)
+
+
 def _draw(chances: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """An option in proportion to `chances` [options, ...], and its log-probability."""
-    cumulative = chances.cumsum(0)
+    shape, chances = chances.shape[1:], chances.reshape(len(chances), -1)
+    cumulative = np.add.accumulate(chances)
+    total = cumulative[-1]
     # A point in (0, total] cannot fall on an option of zero width, so rounding never picks an illegal action.
-    point = (1 - rng.random(chances.shape[1:], np.float32)) * cumulative[-1]
-    chosen = (cumulative < point).sum(0)
-    chance = chances.reshape(len(chances), -1)[chosen.ravel(), np.arange(chosen.size)].reshape(chosen.shape)
-    return chosen, np.log(chance / cumulative[-1])
+    point = (1 - rng.random(len(total), np.float32)) * total
+    chosen = np.add.reduce(cumulative < point)
+    log_probs = np.log(chances[chosen, np.arange(len(total))] / total)
+    return chosen.reshape(shape), log_probs.reshape(shape)

@@ -2,17 +2,21 @@
 
 import os
 import pickle
+import threading
+import time
 from typing import Any
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError
+from ray.experimental import internal_kv
 
 from marl_ray import heartbeat
 from marl_ray.runtime.base import PeerLostError, RoleName
 from marl_ray.runtime.host import Host
 from marl_ray.runtime.shipping import UserCode
 
-ASIDE, PUSHES = "aside", "pushes"  # concurrency groups
+ASIDE, PUSHES = "aside", "pushes"  # the learner's concurrency groups
+HEARTBEATS = "marl_ray"  # a namespace in the head's key-value store
 INLINE_BYTES = 90_000  # Ray carries up to 100 KiB inside a call
 
 
@@ -44,12 +48,20 @@ def _get(reference: ray.ObjectRef) -> Any:
 
 
 class _Actor:
-    def __init__(self, role: RoleName, name: str, code: UserCode, gpu: bool) -> None:
+    """Calls run on the main thread, where envs expect to be, unless the class has concurrency groups.
+
+    With those, Ray's idle main thread also wakes 100 times a second, which adds up among many workers. So an actor is
+    not asked for its heartbeat: a thread of its own leaves that in the head's key-value store.
+    """
+
+    def __init__(self, role: RoleName, name: str, code: UserCode, gpu: bool, beat_seconds: float) -> None:
         if not gpu:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the node's GPUs may be reserved by others
-        code.install(ray.get_runtime_context().get_node_id())
+        context = ray.get_runtime_context()
+        code.install(context.get_node_id())
         self._name = name
         self._host = Host(role, RayWire())
+        threading.Thread(target=_leave_beats, args=(context.get_actor_id(), beat_seconds), daemon=True).start()
 
     def __repr__(self) -> str:
         return getattr(self, "_name", type(self).__name__)
@@ -57,13 +69,21 @@ class _Actor:
     def call(self, method: str, *args: Any) -> Any:
         return self._host.call(method, *args)
 
-    @ray.method(concurrency_group=ASIDE, enable_task_events=False)
-    def aside(self, method: str, *args: Any) -> Any:
-        return self._host.call(method, *args)
+
+def _leave_beats(actor_id: str, seconds: float) -> None:
+    left = None
+    while True:
+        time.sleep(seconds)
+        if (beats := heartbeat.beats()) != left:
+            internal_kv._internal_kv_put(actor_id, str(left := beats), namespace=HEARTBEATS)
 
 
 # One class for each role, because the dashboard lists actors by class.
 class Learner(_Actor):
+    @ray.method(concurrency_group=ASIDE, enable_task_events=False)
+    def aside(self, method: str, *args: Any) -> Any:
+        return self._host.call(method, *args)
+
     @ray.method(concurrency_group=PUSHES, enable_task_events=False)
     def push(self, buffer: bytes) -> Any:
         return self._host.call("push", pickle.loads(buffer))

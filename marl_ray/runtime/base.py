@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any, Literal, Protocol
 
 RoleName = Literal["learner", "worker", "evaluator"]
+BEATS_PER_HANG = 6  # how often a heartbeat is given and looked at, within the time that makes a hang
 
 
 class PeerLostError(Exception):
@@ -77,11 +78,15 @@ class Runtime(ABC):
 
     @abstractmethod
     def submit(self, handle: Any, method: str, args: tuple[Any, ...], aside: bool) -> Any:
-        """Start a call and return a token for it. Calls run in order, but one made `aside` does not queue."""
+        """Start a call and return a token for it. Calls run in order, but the learner's `aside` ones do not queue."""
 
     @abstractmethod
     def wait(self, tokens: Collection[Any], timeout: float) -> list[tuple[Any, Any]]:
         """Finished calls, each with its value or a Failure."""
+
+    @abstractmethod
+    def beats(self, handle: Any) -> Any:
+        """A value that changes for as long as the host makes progress."""
 
     @abstractmethod
     def kill(self, handle: Any) -> None: ...

@@ -4,7 +4,6 @@ import traceback
 from collections.abc import Callable, Generator
 from typing import Any
 
-from marl_ray import heartbeat
 from marl_ray.errors import InputError, RunError, describe
 from marl_ray.runtime.base import Cause, Failure, PeerLostError, RoleName, Wire
 from marl_ray.user_code import find_member
@@ -50,8 +49,8 @@ class Host:
         return advance
 
     def _turns(self, method: str, args: tuple[Any, ...]) -> Generator[None, None, Any]:
-        if method == "beats":
-            return heartbeat.beats()
+        if method == "ping":
+            return None
         if method == "start":
             self._role = find_member(ROLES[self._name])(self._wire)
         reply = getattr(self._role, method)(*args)

@@ -10,6 +10,7 @@ import psutil
 import torch
 from threadpoolctl import threadpool_limits
 
+from marl_ray import heartbeat
 from marl_ray.config.plan import Plan
 from marl_ray.errors import InputError
 from marl_ray.runtime.base import PeerLostError, RoleName, Runtime
@@ -70,6 +71,9 @@ class LocalRuntime(Runtime):
             if (reply := call.advance()) is not UNFINISHED:
                 replies.append((call, reply))
         return replies
+
+    def beats(self, handle: _LocalHost) -> int:
+        return heartbeat.beats()
 
     def kill(self, handle: _LocalHost) -> None:
         handle.alive = False

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from marl_ray.errors import InputError, RunError
-from marl_ray.runtime.base import Cause, Failure, RoleName, Runtime
+from marl_ray.runtime.base import BEATS_PER_HANG, Cause, Failure, RoleName, Runtime
 
-HEARTBEAT_SECONDS = 1.0
+PING_SECONDS = 1.0
 START_SECONDS = 45.0  # the least patience before a first reply: an actor has no heartbeat while it loads a library
 CROWD = 4  # with more workers than this to a CPU, starting takes longer in proportion
 MAX_FAILURES = {Cause.RAISED: 3, Cause.HUNG: 3, Cause.DIED: 5}  # a death is more often the machine's fault
@@ -23,14 +23,14 @@ class Actor:
     placed: bool = False  # whether the runtime has found it a home
     patience: float = 0.0  # seconds without progress that make a hang
     calls: int = 0  # unanswered, on its main thread
-    beats: int = -1
+    beats: Any = None
     heard: float = field(default_factory=time.monotonic)  # when it last showed progress, or had nothing to do
-    asked: float | None = 0.0  # when its heartbeat was last asked for; None while the answer is due
+    checked: float = 0.0  # when its heartbeat was last looked at
 
 
 class _Pending(NamedTuple):
     actor: Actor
-    then: Callable[[Any], None] | None  # None for a heartbeat
+    then: Callable[[Any], None]
     aside: bool
 
 
@@ -50,7 +50,7 @@ class ActorManager:
         crowding = max(1, capacity.fit / (CROWD * max(1, capacity.cpus)))
         actor.patience = max(self._hang_seconds, START_SECONDS * crowding)
         self._actors.append(actor)
-        self._ask_heartbeat(actor)
+        self._ping(actor)
         return actor
 
     def call(self, actor: Actor, method: str, *args: Any, then: Callable[[Any], None], aside: bool = False) -> None:
@@ -64,7 +64,7 @@ class ActorManager:
     def abandon(self, actor: Actor) -> None:
         """Stop waiting for its loop. In one process, the loop gets no more turns."""
         self._pending = {token: call for token, call in self._pending.items() if call.actor is not actor or call.aside}
-        actor.calls = 0
+        actor.heard = time.monotonic()
 
     def vouch(self, actor: Actor) -> None:
         """Another actor has seen it make progress, so its heartbeat need not be asked for."""
@@ -92,47 +92,53 @@ class ActorManager:
         self._watch()
 
     def _deliver(self, call: _Pending, reply: Any) -> None:
-        actor, now = call.actor, time.monotonic()
+        actor = call.actor
         if isinstance(reply, Failure) and reply.cause is Cause.FATAL:
             raise (InputError if reply.bad_input else RunError)(reply.summary)
         if isinstance(reply, Failure) and reply.cause is not Cause.PEER_LOST:
             self._fail(actor, reply)
-        elif call.then is None:
-            if reply != actor.beats or not actor.calls:
-                actor.heard = now
-            actor.placed, actor.beats, actor.asked = True, reply, now
-        elif call.aside:  # it says nothing of the actor's main thread
+        elif call.aside:  # it says nothing of the actor's other calls
             call.then(reply)
         else:
-            actor.calls, actor.heard, actor.patience = actor.calls - 1, now, self._hang_seconds
+            actor.calls, actor.heard = actor.calls - 1, time.monotonic()
+            if call.then is not _ignore:
+                actor.patience = self._hang_seconds
+            actor.placed = True
             call.then(reply)
 
     def _watch(self) -> None:
+        """A death ends a call at once, so an idle actor is given one. A busy one is looked at for a hang."""
         now = time.monotonic()
         gap = now - self._watched
         if gap < 0.1:
             return
         self._watched = now
-        # A death ends a call at once, so a busy actor is asked only often enough to find a hang.
-        if_busy = self._hang_seconds / 5
-        if_idle = min(HEARTBEAT_SECONDS * max(1, len(self._actors) / 16), if_busy)
         for actor in list(self._actors):
-            interval = if_busy if actor.calls else if_idle
-            if gap > HEARTBEAT_SECONDS:  # the driver itself was held up, and so could not have heard anything
+            if gap > PING_SECONDS:  # the driver itself was held up, and so could not have heard anything
                 actor.heard = min(now, actor.heard + gap)
-            if actor.placed and now - actor.heard > actor.patience:
-                summary = f"made no progress for {actor.patience:g} s (hang_seconds)"
-                self._fail(actor, Failure(Cause.HUNG, summary))
-            elif actor.asked is not None and now - max(actor.asked, actor.heard) > interval:
-                self._ask_heartbeat(actor)
+            if not actor.calls:
+                if now - actor.heard > PING_SECONDS * max(1, len(self._actors) / 16):
+                    self._ping(actor)
+            elif actor.placed and now - max(actor.heard, actor.checked) > self._hang_seconds / BEATS_PER_HANG:
+                self._check(actor, now)
 
-    def _ask_heartbeat(self, actor: Actor) -> None:
-        actor.asked = None
-        self._pending[self._runtime.submit(actor.handle, "beats", (), aside=True)] = _Pending(actor, None, True)
+    def _check(self, actor: Actor, now: float) -> None:
+        actor.checked = now
+        if (beats := self._runtime.beats(actor.handle)) != actor.beats:
+            actor.beats, actor.heard = beats, now
+        elif now - actor.heard > actor.patience:
+            self._fail(actor, Failure(Cause.HUNG, f"made no progress for {actor.patience:g} s (hang_seconds)"))
+
+    def _ping(self, actor: Actor) -> None:
+        self.call(actor, "ping", then=_ignore)
 
     def _fail(self, actor: Actor, failure: Failure) -> None:
         self.stop(actor)
         actor.on_failure(failure)
+
+
+def _ignore(_: Any) -> None:
+    pass
 
 
 class RestartBudget:

@@ -9,27 +9,31 @@ from typing import Any
 import psutil
 import ray
 from ray.exceptions import RayError
+from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from marl_ray.config.plan import Plan
 from marl_ray.errors import InputError, describe
 from marl_ray.monitoring.prometheus import Gauges
-from marl_ray.runtime.actors import ACTORS, ASIDE, PUSHES
-from marl_ray.runtime.base import Cause, Failure, RoleName, Runtime
+from marl_ray.runtime.actors import ACTORS, ASIDE, HEARTBEATS, PUSHES
+from marl_ray.runtime.base import BEATS_PER_HANG, Cause, Failure, RoleName, Runtime
 from marl_ray.runtime.capacity import WORKER_BYTES, Node, plan_capacity
 from marl_ray.runtime.shipping import gather_code
 
 SPARE_THREADS = 2
 
 
-def connect(address: str | None, echo: bool = True) -> tuple[str | None, bool]:
+def connect(address: str | None, echo: bool = True, actors: int = 0) -> tuple[str | None, bool]:
     """Join or start a cluster. Returns its dashboard's address, and whether it was started.
 
-    With `echo`, what actors print is shown here as well as in the dashboard.
+    With `echo`, what actors print is shown here as well as in the dashboard. `actors` is how many there may be.
     """
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     # By default the head remembers 100,000 calls for the dashboard, and grows for as long as that takes to fill.
     os.environ.setdefault("RAY_task_events_max_num_task_in_gcs", "2000")
+    cpus = os.cpu_count() or 1
+    if actors > 4 * cpus:  # Ray warns, over and over, once it has started four times this many processes
+        os.environ.setdefault("RAY_worker_maximum_startup_concurrency", str(min(actors // 4 + 2, 10 * cpus)))
     before = set(psutil.Process().children())
     try:
         context = ray.init(address, logging_level=logging.WARNING, log_to_driver=echo)
@@ -51,7 +55,9 @@ class RayRuntime(Runtime):
         self._config, self._run_name = plan.config, run_name
         self._connected_here = not ray.is_initialized()
         self._gauges: Gauges | None = None
-        self.dashboard, started = connect(plan.config.address) if self._connected_here else (None, False)
+        self.dashboard, started = None, False
+        if self._connected_here:
+            self.dashboard, started = connect(plan.config.address, actors=(plan.config.workers or 0) + 2)
         self._group = ray.util.get_current_placement_group()  # a sweep's trial has its room reserved
         try:
             self._survey(plan, started)
@@ -79,9 +85,9 @@ class RayRuntime(Runtime):
         )
         self._code = gather_code(self._config, other_nodes=not started)
         # A push holds one of the learner's threads while its worker waits for a permit.
-        of_learner = {ASIDE: 2, PUSHES: self.capacity.wanted + SPARE_THREADS}
+        groups = {"learner": {"concurrency_groups": {ASIDE: 1, PUSHES: self.capacity.wanted + SPARE_THREADS}}}
         self._classes = {
-            role: ray.remote(concurrency_groups=of_learner if role == "learner" else {ASIDE: 1})(actor)  # type: ignore[call-overload]
+            role: ray.remote(num_cpus=0, **groups.get(role, {}))(actor)  # type: ignore[call-overload]
             for role, actor in ACTORS.items()
         }
         self._gauges = Gauges(self._run_name)
@@ -97,12 +103,18 @@ class RayRuntime(Runtime):
             options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(self._node, soft=True)
         # Names must be unique among live actors, and a killed one can take a moment to give its name up.
         unique = f"{self._run_name}/{name}#{secrets.token_hex(2)}"
-        return self._classes[role].options(name=unique, **options).remote(role, name, self._code, gpu)
+        beat_seconds = self._config.hang_seconds / BEATS_PER_HANG
+        return self._classes[role].options(name=unique, **options).remote(role, name, self._code, gpu, beat_seconds)
 
     def submit(self, handle: Any, method: str, args: tuple[Any, ...], aside: bool) -> Any:
         if aside:
             return handle.aside.remote(method, *args)
-        return handle.call.options(name=method).remote(method, *args)  # the dashboard shows the actor doing this
+        # The task's name is what the dashboard shows the actor doing.
+        shown = {"enable_task_events": False} if method == "ping" else {"name": method}
+        return handle.call.options(**shown).remote(method, *args)
+
+    def beats(self, handle: Any) -> Any:
+        return internal_kv._internal_kv_get(handle._actor_id.hex(), namespace=HEARTBEATS)
 
     def wait(self, tokens: Collection[Any], timeout: float) -> list[tuple[Any, Any]]:
         pending = list(tokens)
@@ -113,6 +125,7 @@ class RayRuntime(Runtime):
 
     def kill(self, handle: Any) -> None:
         ray.kill(handle)
+        internal_kv._internal_kv_del(handle._actor_id.hex(), namespace=HEARTBEATS)
 
     def publish(self, line: Mapping[str, float]) -> None:
         if self._gauges:

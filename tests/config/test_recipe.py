@@ -111,8 +111,17 @@ def test_a_particle_task_has_one_gamma_built_in_and_from_mpe2(algo):
     assert built_in == real < 0.99
 
 
-def test_the_decoupled_loss_is_the_default_beyond_a_lag_of_one():
-    assert [recipe(max_lag=lag).config.algorithm["proximal_decay"] for lag in (0, 1, 2)] == [0, 0, 0.889]
+@pytest.mark.parametrize(
+    ("settings", "decay"),
+    [
+        ({"env": "simple_spread"}, 0),
+        ({"env": "simple_spread", "max_lag": 2}, 0.889),
+        ({"max_lag": 2}, 0),
+        ({"workers": 64, "step_cost": "quick"}, 0.889),
+    ],
+)
+def test_the_decoupled_loss_is_the_default_for_one_epoch_of_stale_or_wide_batches(settings, decay):
+    assert recipe(**settings).config.algorithm["proximal_decay"] == decay
 
 
 def test_only_a_default_budget_is_lengthened_for_a_cluster_to_grow():

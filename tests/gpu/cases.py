@@ -8,7 +8,7 @@ from tests.toys import toy
 AT_ONCE = {"replay_warmup": 1, "replay_ratio": 8}
 CASES = [
     {"algo": "mappo", "env": toy("tasks:Shifts"), "rnn": "gru", "algorithm": {"target_critic_interval": 2}},
-    {"algo": "ippo", "env": toy("tasks:Echo"), "max_lag": 2},
+    {"algo": "ippo", "env": toy("tasks:Echo"), "algorithm": {"proximal_decay": 0.9}},
     {"algo": "mappo", "env": "mpe2.simple_speaker_listener_v4"},
     {"algo": "ippo", "env": toy("tasks:Aim"), "rnn": "lstm", "model": {"share_weights": False}},
     {"algo": "cw-qmix", "env": toy("tasks:Shifts"), "rnn": "gru", "algorithm": AT_ONCE | {"target_interval": 2}},

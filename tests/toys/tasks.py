@@ -153,11 +153,3 @@ class Pact(Toy):
         payoff = self.tables[self.playing][tuple(actions[agent] for agent in self.spaces)]
         self.begin()
         return dict.fromkeys(actions, payoff / len(actions))
-
-
-class SlowShifts(Shifts):
-    """It stands in for a simulator that takes 20 ms a step."""
-
-    def pay(self, actions):
-        time.sleep(0.02)
-        return super().pay(actions)
