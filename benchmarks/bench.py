@@ -10,14 +10,23 @@ import re
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 
-from benchmarks.harness import MPE2, REFERENCE_RATE, bare_rate, score, scratch, train, verdict, watch
+from benchmarks.harness import (
+    MPE2,
+    REFERENCE_RATE,
+    bare_rate,
+    bare_rate_on_all_cores,
+    score,
+    scratch,
+    train,
+    verdict,
+    watch,
+)
 from tests.making import lines
 
 DOCS, PEERS = Path(__file__).parents[1] / "docs", Path(__file__).with_name("peers.py")
@@ -96,11 +105,6 @@ def answer_seconds(*words: str) -> float:
     began = time.perf_counter()
     subprocess.run([sys.executable, "-m", "marl_ray.train", *words], capture_output=True)
     return time.perf_counter() - began
-
-
-def bare_rate_on_all_cores() -> float:
-    with ProcessPoolExecutor(os.cpu_count()) as pool:
-        return sum(pool.map(bare_rate, [10.0] * os.cpu_count()))
 
 
 def pooled(runs: list[dict]) -> dict:

@@ -1,7 +1,7 @@
 """A model of what limits MAPPO on mpe2's simple_spread with many workers, and real runs to check it against.
 
-The model is made of processor times, each measured apart from any training run. They are taken among as many processes
-as will share the cores, because processes that take turns empty each other's caches.
+The model is made of processor times, each measured apart from any training run. They are counted in steps of a bare
+env that is timed beside them, because the machine's speed drifts.
 """
 
 import os
@@ -10,101 +10,86 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import NamedTuple
 
-import numpy as np
-import torch
+import ray
 
 from benchmarks import wire
-from benchmarks.harness import MPE2, describe_machine, rate_between, scratch, train, verdict
-from marl_ray import Config
-from marl_ray.config.planning import make_plan
-from marl_ray.data.trajectory import leaves
-from marl_ray.engine.learner import Learner
+from benchmarks.harness import (
+    MPE2,
+    bare_rate,
+    bare_rate_on_all_cores,
+    describe_machine,
+    rate_between,
+    scratch,
+    train,
+    verdict,
+)
+from marl_ray.config.plan import Plan
 from marl_ray.engine.parts import Permit
 from marl_ray.engine.worker import Worker
 from tests.making import lines
 
-ROWS, SECONDS = 16, 3
-CHECKED = [(1, 8), (8, 1)]  # workers, and the envs of each: first with a core for every busy process, then crowded
-STEPS = ROWS * 25 / 26  # in a message from one env
-NETWORK_BYTES = 1.25e9  # a second: 10 Gbit/s
+MODELLED, CHECKED, SECONDS = (1, 2, 8, 16, 32, 64), (1, 2, 16), 25
 
 
-class Work(NamedTuple):
-    """Processor seconds."""
+class Model(NamedTuple):
+    """What one step costs, in bare steps."""
 
-    rollout: float
-    update: float
-    bytes: int  # in a message
+    worker: float
+    learner: float
 
-
-def _timed(job) -> float:
-    job()
-    began, count = time.process_time(), 0
-    while (spent := time.process_time() - began) < SECONDS:
-        job()
-        count += 1
-    return spent / count
+    def cores(self, workers: int) -> float:
+        """Bare cores' steps, if every process has a core."""
+        return min(workers / self.worker, 1 / self.learner)
 
 
-def work(workers: int, envs: int) -> Work:
-    torch.set_num_threads(1)
-    plan = make_plan(Config(env=MPE2, batch={"envs": workers * envs, "length": ROWS}))
-    worker, learner = Worker(plan, (0,)), Learner(plan, torch.device("cpu"), None)
-    delivery, weights = worker.collect(Permit(0, 0, envs)), learner.weights()
-
-    def update() -> None:
-        for part in range(workers):
-            learner.receive(delivery._replace(permit=Permit(learner.version, part, envs), version=learner.version))
-        learner.update(0.5)
-
-    def roll_out() -> None:
-        worker.load(0, weights)
-        worker.collect(Permit(0, 0, envs))
-
-    return Work(_timed(roll_out), _timed(update), sum(it.nbytes for it in leaves(delivery.payload)))
+def rollout_cost(plan: Plan) -> float:
+    worker, permit = Worker(plan, (0,)), Permit(0, 0, plan.part_envs(plan.config.workers))
+    worker.collect(permit)
+    spent = bare_steps = 0.0
+    for _ in range(3):
+        began, steps = time.perf_counter(), 0
+        while time.perf_counter() - began < 0.5:
+            steps += worker.collect(permit).env_steps
+        spent += time.perf_counter() - began
+        bare_steps += steps / bare_rate(0.5)
+    return spent / bare_steps
 
 
-def batch_seconds(workers: int, envs: int, crowd: int, costs: wire.Costs) -> dict[str, float]:
-    """What one batch asks of each part of the system."""
-    with ProcessPoolExecutor(crowd, get_context("spawn")) as pool:
-        own = Work(*np.mean(list(pool.map(work, [workers] * crowd, [envs] * crowd)), 0))
-    small, large, sync = costs
-    message = small.learner + (own.bytes - small.bytes) * (large.learner - small.learner) / (large.bytes - small.bytes)
-    return {
-        "a worker": own.rollout + small.sender + sync.sender,
-        "receiving": workers * message,
-        "updating": own.update,
-        "the driver": workers * sync.driver,
-        "Ray's own processes": workers * (small.daemons + sync.daemons),
-        "the network": workers * own.bytes / NETWORK_BYTES,
-    }
+def fit(workers: int) -> Model:
+    plan = wire.recipe("mappo", workers)
+    costs = wire.measure(plan)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # a process without torch, as a worker is
+        rollout = pool.submit(rollout_cost, plan).result()
+    return Model(rollout + costs.pushing / costs.bare, costs.learner / costs.bare)
 
 
-def check(workers: int, envs: int, costs: wire.Costs) -> tuple[float, float]:
-    """Steps a second on this machine: as predicted, and as measured."""
-    seconds = batch_seconds(workers, envs, max(workers, os.cpu_count()), costs)
-    learner = seconds["receiving"] + seconds["updating"]
-    in_all = workers * seconds["a worker"] + learner + seconds["the driver"] + seconds["Ray's own processes"]
-    words = ["--env", MPE2, "--workers", workers, "--worker-cpus", 0.1, "--seconds", 45, "--set"]
+def real_run(*words: object) -> float:
+    """Steps a second, as a share of bare envs on all cores."""
+    before = bare_rate_on_all_cores(4)
     with scratch() as folder:
-        train(folder / "run", *words, f"batch.envs={workers * envs}", f"batch.length={ROWS}", "evaluation.episodes=0")
-        history = lines(folder / "run")
-    first, *_, last = [line for line in history[:-1] if line["workers"] == workers][1:]
-    predicted = workers * envs * STEPS / max(in_all / os.cpu_count(), learner, seconds["a worker"])
-    return predicted, rate_between(first, last)
+        train(folder / "run", "--env", MPE2, "--seconds", SECONDS, *words, "--set", "evaluation.episodes=0")
+        first, *_, last = [line for line in lines(folder / "run")[:-1] if "policy_lag_max" in line]
+    return rate_between(first, last) / ((before + bare_rate_on_all_cores(4)) / 2)
 
 
 def main() -> None:
     describe_machine()
-    costs, checks = wire.measure(), {}
-    for workers in (64, 1000):
-        seconds = batch_seconds(workers, 1, os.cpu_count(), costs)
-        seconds["the learner"] = seconds["receiving"] + seconds["updating"]
-        print(f"{workers} workers:", {name: f"{workers * STEPS / it:,.0f} steps/s" for name, it in seconds.items()})
-    for workers, envs in CHECKED:
-        predicted, measured = check(workers, envs, costs)
-        target = f"{workers} x {envs} envs: the model's {predicted:,.0f} steps/s are within a third of {measured:,.0f}"
+    with scratch():
+        wire.start_ray()
+        models = {workers: fit(workers) for workers in MODELLED}
+        ray.shutdown()
+    for workers, model in models.items():
+        supply, demand = workers / model.worker, 1 / model.learner
+        print(f"{workers} workers, in bare cores' steps: they make {supply:.1f}, and the learner takes {demand:.1f}")
+    checks, cores = {}, os.cpu_count()
+    for workers in CHECKED:
+        model = models[workers]
+        predicted = min(model.cores(workers), cores / (model.worker + model.learner)) / cores
+        measured = real_run("--workers", workers, "--worker-cpus", 0.1, "--set", "step_cost=quick")
+        target = f"{workers} workers: the model's {predicted:.0%} of bare envs on all cores is near {measured:.0%}"
         checks[target] = abs(predicted / measured - 1) < 1 / 3
+    matched = real_run("--config", "matched", "--seconds", 2 * SECONDS)
+    checks[f"the matched workload makes 80% of bare envs on all cores ({matched:.0%})"] = matched >= 0.8
     verdict(checks)
 
 

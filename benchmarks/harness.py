@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ import psutil
 
 MPE2 = "mpe2.simple_spread_v4"
 REFERENCE_RATE = 4000  # bare mpe2 steps a second on the machine for which time limits are stated
-# The lag and fault benchmarks train with these, so that their figures do not move with the defaults.
+# The fault benchmark trains with these, so that its figures do not move with the defaults.
 PINNED = ["batch.envs=256", "algorithm.actor_lr=0.003", "algorithm.critic_lr=0.003"]
 PINNED += ["algorithm.gamma=0.95", "algorithm.entropy=0.01", "algorithm.muon_lr_scale=4"]
 
@@ -52,6 +53,11 @@ def bare_rate(seconds: float = 5.0) -> float:
         env.step(dict.fromkeys(env.agents, steps % 5))
         steps += 1
     return steps / elapsed
+
+
+def bare_rate_on_all_cores(seconds: float = 10.0) -> float:
+    with ProcessPoolExecutor(os.cpu_count()) as pool:
+        return sum(pool.map(bare_rate, [seconds] * os.cpu_count()))
 
 
 def describe_machine() -> float:

@@ -1,116 +1,105 @@
-"""What the learner can take in, and what a weight sync costs, with 1 to 64 senders that do nothing else.
+"""What the real learner can take from the mpe2 workers of a recipe, when light stand-ins push their parts.
 
-The learner is the real actor. It unpacks and copies each delivery, and then drops it as late, so that none piles up.
+A stand-in follows a worker's protocol, but sends one recorded part over and over. Several share a process.
 """
 
 import time
-from statistics import fmean
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 import psutil
 import ray
 
-from benchmarks.harness import describe_machine, scratch
+from benchmarks.harness import MPE2, bare_rate, describe_machine, processor_seconds, scratch, verdict
 from marl_ray import Config
+from marl_ray.config.plan import Plan
 from marl_ray.config.planning import make_plan
-from marl_ray.data.trajectory import leaves
-from marl_ray.engine.parts import Permit
+from marl_ray.engine.parts import Part, Permit
+from marl_ray.engine.permits import Roster
 from marl_ray.engine.worker import Worker
 from marl_ray.runtime.actors import RayWire
 from marl_ray.runtime.on_ray import RayRuntime
+from marl_ray.runtime.roles.learner import Spent
+from marl_ray.runtime.roles.messages import Push
 
-SECONDS, SYNCS = 4, 20
-WIDTHS = (1, 256)  # envs in a delivery: the fewest, and the whole default batch
-
-
-class Flood(NamedTuple):
-    """Times are processor seconds for each message."""
-
-    bytes: int
-    rate: float
-    learner: float
-    sender: float
-    daemons: float
-
-
-class Sync(NamedTuple):
-    seconds: float  # by the clock, from publishing weights until every sender has them
-    driver: float  # processor seconds for each sender: to call it, and to take its reply
-    sender: float
-    daemons: float
+PROCESSES, SECONDS = 2, 10
 
 
 class Costs(NamedTuple):
-    small: Flood
-    large: Flood
-    sync: Sync
+    """Processor seconds for each env step."""
+
+    learner: float
+    pushing: float  # on a worker
+    bare: float  # of one bare env, just before and after
 
 
 @ray.remote(num_cpus=0)
-class Sender:
-    def send(self, learner, delivery, until: float) -> int:
-        wire, count = RayWire(), 0
-        while time.time() < until:
-            wire.send(learner, "receive", delivery)
-            count += 1
-        return count
+class StandIns:
+    def push(self, learner, part: Part, places: list) -> None:
+        with ThreadPoolExecutor(len(places)) as pool:
+            list(pool.map(lambda place: self._loop(learner, part, place), places))
 
-    def sync(self, ticket) -> None:
-        for array in RayWire().fetch(ticket).values():
-            array.copy()
-
-    def spent(self) -> float:
-        return time.process_time()
-
-
-def _spent(senders: list, process: psutil.Process) -> np.ndarray:
-    """Processor seconds so far of `process`, of the senders, and of Ray's own processes."""
-    daemons = [it for it in psutil.Process().children(recursive=True) if it.name() in ("raylet", "gcs_server")]
-    theirs = sum(ray.get([it.spent.remote() for it in senders]))
-    return np.array([sum(process.cpu_times()[:2]), theirs, sum(sum(it.cpu_times()[:2]) for it in daemons)])
+    def _loop(self, learner, part: Part, place: tuple) -> None:
+        wire, version, sent, serial = RayWire(), -1, None, 0
+        while True:
+            grant, sent, serial = wire.push(learner, Push(place, version, sent)).grant, None, serial + 1
+            if grant and grant.weights:
+                version, _ = grant.weights.version, wire.fetch(grant.weights.ticket)
+            if grant:
+                sent = part._replace(permit=grant.permit, version=version, origin=(*place, serial))
 
 
-def flood(senders: list, learner, process: psutil.Process, delivery) -> Flood:
-    before, began = _spent(senders, process), time.time()
-    sent = sum(ray.get([it.send.remote(learner, delivery, began + SECONDS) for it in senders]))
-    rate, size = sent / (time.time() - began), sum(it.nbytes for it in leaves(delivery.payload))
-    return Flood(size, rate, *((_spent(senders, process) - before) / sent).tolist())
+def recipe(algo: str, workers: int) -> Plan:
+    return make_plan(Config(algo=algo, env=MPE2, workers=workers, step_cost="quick", steps=10**12, address="local"))
 
 
-def sync(senders: list, runtime: RayRuntime, weights: dict) -> Sync:
-    before, spans = _spent(senders, psutil.Process()), []
-    for _ in range(SYNCS):
-        began, ticket = time.perf_counter(), RayWire().share(weights)
-        pending = {it.sync.options(name="sync").remote(ticket) for it in senders}
-        while pending:
-            pending -= {token for token, _ in runtime.wait(pending, 1)}
-        spans.append(time.perf_counter() - began)
-    return Sync(fmean(spans), *((_spent(senders, psutil.Process()) - before) / (SYNCS * len(senders))).tolist())
+def _process(actor) -> psutil.Process:
+    return psutil.Process(ray.get(actor.__ray_call__.remote(lambda _: psutil.Process().pid)))
 
 
-def measure() -> Costs:
-    """Prints a row for each number of senders. Returns the last one's costs."""
-    plan, senders = make_plan(Config(address="local")), []
-    deliveries = [Worker(plan, (0,)).collect(Permit(-1, 0, envs)) for envs in WIDTHS]
+def measure(plan: Plan) -> Costs:
+    """Ray must be running."""
+    workers, runtime = plan.config.workers, RayRuntime(plan, "wire")
+    part = Worker(plan, (0,)).collect(Permit(0, 0, plan.part_envs(workers)))
+    roster = Roster(tuple((0, slot, 0) for slot in range(workers)), workers)
+    learner = runtime.spawn("learner", "learner", True)
+    stand_ins = [StandIns.remote() for _ in range(min(PROCESSES, workers))]
+    ray.get(learner.call.remote("start", plan, 1, False, None, {}))
+    processes, before = [_process(it) for it in (learner, *stand_ins)], bare_rate(2)
+    learner.call.remote("learn", Spent(0.0, 0.0, 0))
+    for index, actor in enumerate(stand_ins):
+        actor.push.remote(learner, part, roster.places[index :: len(stand_ins)])
+    marks = []  # as updates end, once the first two have warmed the learner up
+    while not marks or marks[-1][0] < marks[0][0] + SECONDS:
+        time.sleep(runtime.report_seconds)
+        updated = ray.get(learner.aside.remote("report", roster, False)).updated
+        if updated and updated[-1].update.version > 2:
+            own, *theirs = map(processor_seconds, processes)
+            marks.append((time.monotonic(), updated[-1].update.env_steps, own, sum(theirs)))
+    for actor in (learner, *stand_ins):
+        ray.kill(actor)
+    _, steps, own, theirs = np.subtract(marks[-1], marks[0])
+    return Costs(own / steps, theirs / steps, 2 / (before + bare_rate(2)))
+
+
+def start_ray() -> None:
+    ray.init("local", include_dashboard=False, log_to_driver=False)
+
+
+def main() -> None:
+    describe_machine()
+    checks = {}
     with scratch():
-        runtime = RayRuntime(plan, "wire")
-        learner = runtime.spawn("learner", "learner", True)
-        weights = ray.get(learner.call.remote("start", plan, 1, False, None, {})).snapshot.policy
-        process = psutil.Process(ray.get(learner.__ray_call__.remote(lambda _: psutil.Process().pid)))
-        print(f"the weights are {sum(it.nbytes for it in weights.values()) / 1e3:.0f} kB")
-        for count in (1, 4, 16, 64):
-            senders += [Sender.remote() for _ in range(count - len(senders))]
-            ray.get([it.send.remote(learner, deliveries[0], 0) for it in senders])
-            small, large = (flood(senders, learner, process, it) for it in deliveries)
-            synced = sync(senders, runtime, weights)
-            cells = [f"{it.rate:,.0f}/s, {it.rate * it.bytes / 1e6:,.0f} MB/s" for it in (small, large)]
-            print(f"| {count} | {' | '.join(cells)} | {synced.seconds * 1e3:.0f} ms |", flush=True)
-        runtime.close()
-    print(small, large, synced, sep="\n")
-    return Costs(small, large, synced)
+        start_ray()
+        for algo, least in (("mappo", 20), ("qmix", 10)):
+            costs = measure(recipe(algo, 64))
+            cores = costs.bare / costs.learner
+            print(f"{algo}: {1 / costs.learner:,.0f} steps a processor second, at a bare rate of {1 / costs.bare:,.0f}")
+            checks[f"{algo}'s learner takes {least} bare cores' steps ({cores:.1f})"] = cores >= least
+        ray.shutdown()
+    verdict(checks)
 
 
 if __name__ == "__main__":
-    describe_machine()
-    measure()
+    main()

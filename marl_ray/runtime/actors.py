@@ -24,17 +24,25 @@ class RayWire:
     """Values cross as one flat buffer. Ray's own encoding of a tree of arrays costs the receiver a third more."""
 
     blocking = True
+    shares_references = False  # those can cross only in Ray's own encoding
 
     def share(self, value: Any) -> Any:
-        buffer = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        # In the object store, a large value crosses the network once per node.
-        return buffer if len(buffer) <= INLINE_BYTES else ray.put(buffer)
+        buffer = _flat(value)
+        if len(buffer) <= INLINE_BYTES:
+            return buffer
+        self.shares_references = True
+        return ray.put(buffer)  # in the object store, it crosses the network once per node
 
     def fetch(self, ticket: Any) -> Any:
         return pickle.loads(ticket if isinstance(ticket, bytes) else _get(ticket))
 
     def push(self, learner: Any, message: Any) -> Any:
-        return _get(learner.push.remote(pickle.dumps(message, pickle.HIGHEST_PROTOCOL)))
+        reply = _get(learner.push.remote(_flat(message)))
+        return pickle.loads(reply) if isinstance(reply, bytes) else reply
+
+
+def _flat(value: Any) -> bytes:
+    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
 def _get(reference: ray.ObjectRef) -> Any:
@@ -59,8 +67,8 @@ class _Actor:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the node's GPUs may be reserved by others
         context = ray.get_runtime_context()
         code.install(context.get_node_id())
-        self._name = name
-        self._host = Host(role, RayWire())
+        self._name, self._wire = name, RayWire()
+        self._host = Host(role, self._wire)
         threading.Thread(target=_leave_beats, args=(context.get_actor_id(), beat_seconds), daemon=True).start()
 
     def __repr__(self) -> str:
@@ -86,7 +94,8 @@ class Learner(_Actor):
 
     @ray.method(concurrency_group=PUSHES, enable_task_events=False)
     def push(self, buffer: bytes) -> Any:
-        return self._host.call("push", pickle.loads(buffer))
+        reply = self._host.call("push", pickle.loads(buffer))
+        return reply if self._wire.shares_references else _flat(reply)
 
 
 class Worker(_Actor):

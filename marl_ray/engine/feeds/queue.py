@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from marl_ray.config.plan import Plan
-from marl_ray.data.trajectory import map_arrays
 from marl_ray.engine.feeds.base import Turn
 from marl_ray.engine.feeds.staging import Stager
 from marl_ray.engine.parts import Part, Permit
@@ -89,14 +88,12 @@ class QueueFeed:
         return [parts[number] for number in sorted(parts)]
 
     def stage(self, part: Part) -> Part:
-        return part._replace(payload=self._stager.stage(part.payload))
+        return part._replace(payload=self._stager.receive(part.payload))
 
     def learn(
         self, algorithm: Any, parts: Sequence[Part], env_steps: int, progress: float, generator: torch.Generator
     ) -> tuple[dict[str, Tensor], dict[str, float]]:
-        payloads = [part.payload for part in parts]
-        batch = map_arrays(lambda *arrays: torch.cat(arrays, 1), *payloads) if len(parts) > 1 else payloads[0]
-        return algorithm.update(batch, progress, generator), {}
+        return algorithm.update(self._stager.join([part.payload for part in parts]), progress, generator), {}
 
     def for_workers(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return policy_share(state)

@@ -1,7 +1,9 @@
 """Moves what workers deliver onto the learner's device."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +16,16 @@ class Stager:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+
+    def receive(self, payload: Any) -> Any:
+        """A part, as it waits for its batch to be whole. On a CPU it stays as it came."""
+        return payload if self._stream is None else self.stage(payload)
+
+    def join(self, payloads: Sequence[Any]) -> Any:
+        """Received parts side by side, as one batch of tensors."""
+        if self._stream is None:
+            return self.stage(map_arrays(lambda *arrays: np.concatenate(arrays, 1), *payloads))
+        return map_arrays(lambda *tensors: torch.cat(tensors, 1), *payloads)
 
     def stage(self, payload: Any) -> Any:
         tensors = map_arrays(torch.from_numpy, payload)
