@@ -7,7 +7,9 @@ env that is timed beside them, because the machine's speed drifts.
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from multiprocessing import Manager
+from statistics import fmean
+from threading import Barrier
 from typing import NamedTuple
 
 import ray
@@ -15,7 +17,6 @@ import ray
 from benchmarks import wire
 from benchmarks.harness import (
     MPE2,
-    bare_rate,
     bare_rate_on_all_cores,
     describe_machine,
     rate_between,
@@ -28,7 +29,7 @@ from marl_ray.engine.parts import Permit
 from marl_ray.engine.worker import Worker
 from tests.making import lines
 
-MODELLED, CHECKED, SECONDS = (1, 2, 8, 16, 32, 64), (1, 2, 16), 25
+MODELLED, CHECKED, SECONDS = (1, 2, 16, 32, 64), (1, 2, 16), 25
 
 
 class Model(NamedTuple):
@@ -42,25 +43,40 @@ class Model(NamedTuple):
         return min(workers / self.worker, 1 / self.learner)
 
 
-def rollout_cost(plan: Plan) -> float:
+def _rollout_seconds(plan: Plan, together: Barrier) -> float:
+    """Processor seconds for a step."""
     worker, permit = Worker(plan, (0,)), Permit(0, 0, plan.part_envs(plan.config.workers))
     worker.collect(permit)
-    spent = bare_steps = 0.0
-    for _ in range(3):
-        began, steps = time.perf_counter(), 0
-        while time.perf_counter() - began < 0.5:
-            steps += worker.collect(permit).env_steps
-        spent += time.perf_counter() - began
-        bare_steps += steps / bare_rate(0.5)
-    return spent / bare_steps
+    together.wait()
+    began, until, steps = time.process_time(), time.monotonic() + 6, 0
+    while time.monotonic() < until:
+        steps += worker.collect(permit).env_steps
+    return (time.process_time() - began) / steps
 
 
-def fit(workers: int) -> Model:
-    plan = wire.recipe("mappo", workers)
-    costs = wire.measure(plan)
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # a process without torch, as a worker is
-        rollout = pool.submit(rollout_cost, plan).result()
-    return Model(rollout + costs.pushing / costs.bare, costs.learner / costs.bare)
+def rollout_cost(plan: Plan, crowd: int) -> float:
+    """Among `crowd` processes, because those that take turns on a core empty each other's caches."""
+    before = bare_rate_on_all_cores(2)
+    with Manager() as manager, ProcessPoolExecutor(crowd) as pool:
+        seconds = fmean(pool.map(_rollout_seconds, [plan] * crowd, [manager.Barrier(crowd)] * crowd))
+    return seconds * (before + bare_rate_on_all_cores(2)) / 2 / os.cpu_count()
+
+
+def fit() -> tuple[dict[int, Model], dict[int, Model], float]:
+    """By workers: with a core each, and crowded on this machine. Then the cores that Ray's own processes take."""
+    plans = {workers: wire.recipe("mappo", workers) for workers in MODELLED}
+    with scratch():
+        wire.start_ray()
+        costs = {workers: wire.measure(plan) for workers, plan in plans.items()}
+        ray.shutdown()
+
+    def model(workers: int, crowd: int) -> Model:
+        own = costs[workers]
+        return Model(rollout_cost(plans[workers], crowd) + own.pushing / own.bare, own.learner / own.bare)
+
+    apart = {workers: model(workers, os.cpu_count()) for workers in MODELLED}
+    crowded = {workers: apart[workers] if workers <= os.cpu_count() else model(workers, workers) for workers in CHECKED}
+    return apart, crowded, fmean(it.standing for it in costs.values())
 
 
 def real_run(*words: object) -> float:
@@ -74,17 +90,15 @@ def real_run(*words: object) -> float:
 
 def main() -> None:
     describe_machine()
-    with scratch():
-        wire.start_ray()
-        models = {workers: fit(workers) for workers in MODELLED}
-        ray.shutdown()
+    models, crowded, standing = fit()
+    print(f"the driver and Ray's own processes take {standing:.2f} cores")
     for workers, model in models.items():
         supply, demand = workers / model.worker, 1 / model.learner
         print(f"{workers} workers, in bare cores' steps: they make {supply:.1f}, and the learner takes {demand:.1f}")
     checks, cores = {}, os.cpu_count()
     for workers in CHECKED:
-        model = models[workers]
-        predicted = min(model.cores(workers), cores / (model.worker + model.learner)) / cores
+        model = crowded[workers]
+        predicted = min(model.cores(workers), (cores - standing) / (model.worker + model.learner)) / cores
         measured = real_run("--workers", workers, "--worker-cpus", 0.1, "--set", "step_cost=quick")
         target = f"{workers} workers: the model's {predicted:.0%} of bare envs on all cores is near {measured:.0%}"
         checks[target] = abs(predicted / measured - 1) < 1 / 3

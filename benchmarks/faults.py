@@ -1,5 +1,9 @@
-"""100 seeded kills of workers, the evaluator, the learner and the driver, over as many runs as they take."""
+"""100 seeded kills of workers, the evaluator, the learner and the driver, over as many runs as they take.
 
+Then runs with a Ray of their own lose their raylet, their head and their terminal, and are resumed.
+"""
+
+import os
 import random
 import re
 import signal
@@ -7,6 +11,8 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import fmean, median
+
+import psutil
 
 from benchmarks.harness import PINNED, describe_machine, score, scratch, train, verdict
 from marl_ray.runs.checkpoints import LATEST, UNFINISHED, newest_first
@@ -30,7 +36,7 @@ class Victim:
     def steady(self) -> int:
         """Wait until all its actors are at work, and return its steps."""
         line = self.run.line(lambda line: line["workers"] == 2 or line["env_steps"] >= STEPS)
-        self.run.wait_for(lambda: len(self.run.actors()) == 4 or line["env_steps"] >= SAFE_STEPS)
+        self.run.wait_for(lambda: len(self.run.actors()) >= 4 or line["env_steps"] >= SAFE_STEPS)
         return line["env_steps"]
 
     def kill(self, kind: str, rng: random.Random) -> float:
@@ -90,6 +96,28 @@ class Victim:
         raise SystemExit("the run ended before a write could be caught")
 
 
+def outlive_ray(folder: Path, words: list[object], rng: random.Random) -> dict[str, tuple[float, bool]]:
+    """For each blow: the seconds until the run had ended, and whether it ended rightly and left no process."""
+    found = {}
+    for blow, status in (("raylet", 1), ("gcs_server", 1), ("SIGHUP", 0)):
+        with LiveRun(folder, *words) as run:
+            run.line(lambda line: "policy_lag_max" in line)
+            time.sleep(rng.uniform(2, 4))
+            started, began = psutil.Process(run.process.pid).children(recursive=True), time.monotonic()
+            if blow == "SIGHUP":
+                os.killpg(run.process.pid, signal.SIGHUP)
+            else:
+                next(it for it in started if it.name() == blow).kill()
+            rightly, seconds = run.end() == status, time.monotonic() - began
+            _, left = psutil.wait_procs(started, 10)
+            left = [it for it in left if it.status() != psutil.STATUS_ZOMBIE]
+            saved = find_checkpoint(folder).snapshot.env_steps == run.summary["env_steps"] > 0
+            found[blow] = (seconds, rightly and saved and not left)
+    with LiveRun(folder, *words) as run:
+        assert run.end() == 0, run.output
+    return found
+
+
 def main() -> None:
     describe_machine()
     rng, kills = random.Random(0), list(Counter(KILLS).elements())
@@ -117,6 +145,12 @@ def main() -> None:
             train(folder / f"calm-{seed}", *words, "--seed", seed)
             calm.append(score(folder / f"calm-{seed}", 3000))
         once = all(victim.counted_each_step_once() for victim in victims)
+    with scratch() as folder:
+        own_ray = [*words, "--address", "local", "--seed", 0]
+        blows = outlive_ray(folder / "own-ray", own_ray, rng)
+        outlived = score(folder / "own-ray", 3000)
+    seconds |= {f"{blow}, until the run ended": [taken] for blow, (taken, _) in blows.items()}
+    print(f"return after losing the raylet, the head and the terminal: {outlived:.2f}")
     for kind, times in seconds.items():
         print(f"{kind}: {len(times)} times, median {median(times):.1f} s, at most {max(times):.1f} s")
     for name, returns in (("with kills", scores), ("undisturbed", calm)):
@@ -127,6 +161,8 @@ def main() -> None:
             "no step counts twice": once,
             "no run goes back beyond its latest checkpoint": not any(it.went_too_far_back for it in victims),
             "the mean score is within 1 of an undisturbed run's": abs(fmean(scores) - fmean(calm)) <= 1,
+            "a run that loses Ray or its terminal saves and ends": all(rightly for _, rightly in blows.values()),
+            "and resumes to within 1 of the undisturbed score": abs(outlived - fmean(calm)) <= 1,
             "a worker is replaced within 10 s": max(seconds["worker"]) <= 10,
             "SIGTERM saves within 3 s": max(seconds["SIGTERM, until saved"]) <= 3,
         }

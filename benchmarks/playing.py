@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from marl_ray import Config
-from marl_ray.analysis.evaluation import Evaluation, RandomPlayer
+from marl_ray.analysis.evaluation import Evaluation
+from marl_ray.analysis.players import RandomPlayer
 from marl_ray.config.plan import env_recipe
 from marl_ray.data.episodes import episode_metrics, scores
 from marl_ray.data.seeds import Stream

@@ -20,7 +20,7 @@ from marl_ray.engine.permits import Roster
 from marl_ray.engine.worker import Worker
 from marl_ray.runtime.actors import RayWire
 from marl_ray.runtime.on_ray import RayRuntime
-from marl_ray.runtime.roles.learner import Spent
+from marl_ray.runtime.roles.learner import Spent, Start
 from marl_ray.runtime.roles.messages import Push
 
 PROCESSES, SECONDS = 2, 10
@@ -32,6 +32,7 @@ class Costs(NamedTuple):
     learner: float
     pushing: float  # on a worker
     bare: float  # of one bare env, just before and after
+    standing: float  # not for a step: the cores that the driver and Ray's own processes keep busy
 
 
 @ray.remote(num_cpus=0)
@@ -63,10 +64,11 @@ def measure(plan: Plan) -> Costs:
     workers, runtime = plan.config.workers, RayRuntime(plan, "wire")
     part = Worker(plan, (0,)).collect(Permit(0, 0, plan.part_envs(workers)))
     roster = Roster(tuple((0, slot, 0) for slot in range(workers)), workers)
-    learner = runtime.spawn("learner", "learner", True)
+    learner = runtime.spawn("learner", "learner", False)
     stand_ins = [StandIns.remote() for _ in range(min(PROCESSES, workers))]
-    ray.get(learner.call.remote("start", plan, 1, False, None, {}))
+    ray.get(learner.call.remote("start", plan, 1, False, Start()))
     processes, before = [_process(it) for it in (learner, *stand_ins)], bare_rate(2)
+    others = [it for it in (psutil.Process(), *psutil.Process().children(recursive=True)) if "ray::" not in it.name()]
     learner.call.remote("learn", Spent(0.0, 0.0, 0))
     for index, actor in enumerate(stand_ins):
         actor.push.remote(learner, part, roster.places[index :: len(stand_ins)])
@@ -76,15 +78,17 @@ def measure(plan: Plan) -> Costs:
         updated = ray.get(learner.aside.remote("report", roster, False)).updated
         if updated and updated[-1].update.version > 2:
             own, *theirs = map(processor_seconds, processes)
-            marks.append((time.monotonic(), updated[-1].update.env_steps, own, sum(theirs)))
+            marks.append(
+                (time.monotonic(), updated[-1].update.env_steps, own, sum(theirs), sum(map(processor_seconds, others)))
+            )
     for actor in (learner, *stand_ins):
         ray.kill(actor)
-    _, steps, own, theirs = np.subtract(marks[-1], marks[0])
-    return Costs(own / steps, theirs / steps, 2 / (before + bare_rate(2)))
+    seconds, steps, own, theirs, standing = np.subtract(marks[-1], marks[0])
+    return Costs(own / steps, theirs / steps, 2 / (before + bare_rate(2)), standing / seconds)
 
 
 def start_ray() -> None:
-    ray.init("local", include_dashboard=False, log_to_driver=False)
+    ray.init("local", log_to_driver=False)
 
 
 def main() -> None:

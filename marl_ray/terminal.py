@@ -12,3 +12,16 @@ def printable(text: str) -> str:
 def some(agents: Sequence[object]) -> str:
     """A list of agents that stays short."""
     return ", ".join(map(str, agents)) if len(agents) <= 4 else f"{agents[0]} ... {agents[-1]} ({len(agents)} agents)"
+
+
+def number(value: float | None) -> str:
+    """A score with two decimals, or with three significant digits if it is smaller than 1."""
+    if value is None:
+        return "-"
+    return f"{value:#.3g}" if 0 < abs(value) < 1 else f"{value:,.2f}"
+
+
+def greedy(score: float | None, scored_steps: int | None, final_steps: int) -> str:
+    """An evaluation's score, which says so if it is not that of the final weights."""
+    stale = score is not None and scored_steps not in (None, final_steps)
+    return number(score) + (f" (of the weights at step {scored_steps:,})" if stale else "")

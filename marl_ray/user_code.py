@@ -82,7 +82,7 @@ def blaming(what: str) -> Iterator[None]:
         yield
     except (InputError, RunError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [it for it in frames if not it.filename.startswith((str(Path(__file__).parent), "<"))]
         last = [it for it in theirs if "site-packages" not in it.filename][-1:] or theirs[-1:]

@@ -7,7 +7,8 @@ import torch
 
 from marl_ray import Config, Trainer
 from marl_ray.algorithms.off_policy import Sample
-from marl_ray.analysis.evaluation import Evaluation, RandomPlayer
+from marl_ray.analysis.evaluation import Evaluation
+from marl_ray.analysis.players import RandomPlayer
 from marl_ray.config.planning import make_plan
 from marl_ray.data.seeds import Stream
 from marl_ray.data.trajectory import map_arrays

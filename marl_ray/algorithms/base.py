@@ -89,6 +89,9 @@ class Algorithm(nn.Module, ABC):
     def check(cls, name: str, spec: Spec, settings: Any, batch_envs: int) -> None:
         """Raise InputError if the algorithm, which users know as `name`, cannot learn this env with these settings."""
 
+    def restored(self) -> None:
+        """Its tensors have been loaded. Work out again whatever it keeps on the host."""
+
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
         """Each target network, with the online one that it follows."""
         return ()

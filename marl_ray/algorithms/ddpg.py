@@ -118,6 +118,9 @@ class Ddpg(OffPolicy):
             algorithm |= {"sample_length": 1, "sample_size": 1024 if spec.cheap else 64 if pictures else 256}
         return {"batch": batch, "algorithm": algorithm}
 
+    def restored(self) -> None:
+        self._critic_steps = int(self.critic_optimiser.steps.tensors()[0])
+
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
         return [(self.target_policy, self.policy), (self.target_critics, self.critics)]
 

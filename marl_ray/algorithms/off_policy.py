@@ -21,7 +21,7 @@ class ReplaySettings(LearningSettings):
     replay_ratio: Annotated[Positive, Field(le=10_000)] = 8.0
     """Rows sampled for each row collected. Whichever side runs ahead waits, so workers do not change it."""
     replay_warmup: Count | None = None
-    """Rows that the replay must hold before learning starts: by default 2,000, or all if it holds fewer."""
+    """Rows that the replay must hold before learning starts: by default 2,000, or fewer if it or the run is short."""
     sample_size: Annotated[Count, Field(le=65_536)] = 32
     """Sequences in each gradient step."""
     sample_length: Count | None = None
@@ -32,8 +32,8 @@ class ReplaySettings(LearningSettings):
     """Sample sequences in proportion to their mean TD error raised to this. 0 is uniform."""
     importance_exponent: Share = 0.4
     """How much of prioritised sampling's bias is corrected at first. It rises to 1 over the run's budget."""
-    save_replay: bool = False
-    """Keep the replay in the latest checkpoints, so that a resumed run need not refill it."""
+    save_replay: bool | None = None
+    """True keeps the replay in each of the latest checkpoints. By default one copy is kept, up to 64 MiB."""
     n_step: Annotated[Count, Field(le=100)] | None = None
     """If given, targets sum this many rewards before they bootstrap. In Q-learning it replaces TD(lambda)."""
     scale_rewards: bool = True

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from marl_ray.analysis.evaluation import RandomPlayer
+from marl_ray.analysis.players import RandomPlayer
 from marl_ray.data.episodes import Episodes
 from marl_ray.data.spaces import parts
 from marl_ray.data.spec import Spec

@@ -11,8 +11,11 @@ import numpy as np
 
 from marl_ray.config.layers import flatten, read_config
 from marl_ray.errors import InputError
+from marl_ray.runs.folder import SAVED_EVALUATIONS
 
 FEW_SEEDS = 5
+KEYS = ("env_steps", "seconds", "score", "scheduled_steps")  # a curve's columns. The last is NaN if it has no schedule.
+STEPS, SECONDS, SCORE, SCHEDULED = range(4)
 TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "score")
 # These change what is kept of a run or where it ran, and not what it learns.
 IGNORED = ("seed", "note", "local", "device", "profile", "checkpoint", "evaluation", "log_episodes", "hang_seconds")
@@ -23,15 +26,20 @@ class Run:
     name: str
     settings: dict[str, Any]  # by dotted path
     status: str
-    evaluations: np.ndarray  # [evaluations, 3]: steps, seconds and score
-    training: np.ndarray  # [lines, 3] the same for training episodes
+    final_steps: int
+    evaluations: np.ndarray  # [evaluations, KEYS], by their steps
+    training: np.ndarray  # [lines, KEYS] the same for training episodes
     task: str = ""
     method: str = ""
 
     @property
     def score(self) -> float:
         """Its last evaluation's. Taking its best would favour noisy methods."""
-        return float(self.evaluations[-1, 2])
+        return float(self.evaluations[-1, SCORE])
+
+    @property
+    def scored_steps(self) -> int:
+        return int(self.evaluations[-1, STEPS])
 
 
 @dataclass
@@ -53,7 +61,12 @@ def gather(paths: Sequence[Path]) -> Comparison:
         found = (
             [path] if (path / "config.yaml").is_file() else sorted(it.parent for it in path.glob("**/metrics.jsonl"))
         )
-        if not found and path.name not in ("sweep.yaml", "outcomes.json", "report"):  # as `sweep/*` brings along
+        if not found and path.name not in (
+            "sweep.yaml",
+            "outcomes.json",
+            "step_costs.json",
+            "report",
+        ):  # as `sweep/*` brings along
             raise InputError(f"{path} is not a run folder, and holds none. `marl-ray list` shows your runs.")
         folders |= {folder.resolve(): folder for folder in found}
     names = Counter(folder.name for folder in folders)
@@ -74,18 +87,31 @@ def gather(paths: Sequence[Path]) -> Comparison:
 def _read(folder: Path, name: str) -> Run:
     settings = dict(flatten(read_config(folder / "config.yaml")))
     try:
-        # What follows the last newline is being written, or was torn.
-        texts = (folder / "metrics.jsonl").read_text().split("\n")[:-1] if (folder / "metrics.jsonl").exists() else []
-        lines = [json.loads(text) for text in texts]
+        lines, saved = _lines(folder / "metrics.jsonl"), _lines(folder / SAVED_EVALUATIONS)
         summary = json.loads((folder / "summary.json").read_bytes()) if (folder / "summary.json").exists() else {}
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read the run in {folder}: {error}.") from None
-    return Run(name, settings, summary.get("status", "unfinished"), _curve(lines, "evaluation/"), _curve(lines, ""))
+    final_steps = summary.get("env_steps") or max((line["env_steps"] for line in lines + saved), default=0)
+    evaluations = _rows(lines, "evaluation/")
+    for steps, row in _rows([it for it in saved if it["env_steps"] <= final_steps], "").items():
+        evaluations[steps] = [*row[:SCHEDULED], evaluations.get(steps, row)[SCHEDULED]]
+    status = summary.get("status", "unfinished")
+    return Run(name, settings, status, final_steps, _curve(evaluations), _curve(_rows(lines[::-1], "")))
 
 
-def _curve(lines: list[dict[str, Any]], prefix: str) -> np.ndarray:
-    keys = [prefix + key for key in ("env_steps", "seconds", "score")]
-    return np.array([[line[key] for key in keys] for line in lines if keys[-1] in line], float).reshape(-1, 3)
+def _lines(file: Path) -> list[dict[str, Any]]:
+    """What follows the last newline is being written, or was torn."""
+    return [json.loads(text) for text in file.read_text().split("\n")[:-1]] if file.exists() else []
+
+
+def _rows(lines: list[dict[str, Any]], prefix: str) -> dict[int, list[float]]:
+    """By steps. Of two lines for the same, the later in `lines` counts."""
+    scored = [line for line in lines if f"{prefix}score" in line]
+    return {line[f"{prefix}env_steps"]: [line.get(prefix + key, np.nan) for key in KEYS] for line in scored}
+
+
+def _curve(rows: dict[int, list[float]]) -> np.ndarray:
+    return np.array([rows[steps] for steps in sorted(rows)], float).reshape(-1, len(KEYS))
 
 
 def _name(runs: list[Run]) -> None:
@@ -127,3 +153,9 @@ def _doubts(task: str, method: str, runs: list[Run]) -> Iterable[str]:
         yield f"{method} on {task} has runs that share a seed, and so are not independent."
     if cut := [run.name for run in runs if run.status not in ("finished", "solved")]:
         yield f"{', '.join(cut)} did not finish, and count{'s' * (len(cut) == 1)} with the last evaluation."
+    for run in runs:
+        if run.scored_steps < run.final_steps:
+            yield (
+                f"the score of {run.name} is that of its weights at step {run.scored_steps:,}, not its final ones at "
+                f"{run.final_steps:,}. `marl-ray evaluate RUN --save` brings in a fresh score."
+            )

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from marl_ray.analysis.players import Player
 from marl_ray.data.episodes import Episodes, join_episodes
-from marl_ray.data.seeds import Stream, draw_seeds
-from marl_ray.data.spec import Group, Spec
+from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
+from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import Choice, GroupStep, blank_step, map_arrays, rows
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.stepper import Stepper
 from marl_ray.errors import InputError
-from marl_ray.nets.actions import Actions
 from marl_ray.nets.actor import Actor
-from marl_ray.nets.distributions import Categorical
 
 MAX_EPISODE_STEPS = 100_000
 
@@ -25,29 +24,11 @@ class EndlessEpisodeError(InputError):
     pass
 
 
-class Player(Protocol):
-    """Acts for one group."""
+class Played(NamedTuple):
+    """How far an evaluation has come."""
 
-    memory_size: int
-
-    def act(self, step: GroupStep, memory: np.ndarray, generator: torch.Generator | None) -> Choice: ...
-
-
-class RandomPlayer:
-    """Any legal option of each choice, and any value between each real's bounds."""
-
-    memory_size = 0
-
-    def __init__(self, group: Group, seed: int) -> None:
-        self._actions, self._generator = Actions(group), torch.Generator().manual_seed(seed)
-
-    def act(self, step: GroupStep, memory: np.ndarray, generator: torch.Generator | None) -> Choice:
-        actions, shape = self._actions, step.status.shape
-        drawn = 2 * torch.rand((*shape, actions.reals), generator=self._generator) - 1
-        if actions.choices:
-            logits = actions.logits(torch.zeros(*shape, actions.options), map_arrays(torch.from_numpy, step.masks))
-            drawn = actions.join(Categorical(logits, None).sample(self._generator), drawn)
-        return Choice(actions.to_env(drawn), drawn.numpy(), np.zeros(shape), memory, {})
+    episodes: int
+    steps: int
 
 
 class Evaluation:
@@ -59,8 +40,10 @@ class Evaluation:
         """With `alone`, one env plays them one after another, to be watched."""
         most = 1 if alone else 1024 if spec.cheap else 64 if spec.native else 8
         count = math.ceil(episodes / math.ceil(episodes / most))
-        self._spec, self.stepper = spec, Stepper(recipe, count)
         self._seeds = draw_seeds(seed, stream, count=count)
+        seed_globals(self._seeds[0])
+        self._spec, self.stepper = spec, Stepper(recipe, count)
+        self.played = Played(0, 0)
         # A quota for each env. Taking the first episodes to finish would favour short ones.
         self._quotas = np.array([len(range(env, episodes, count)) for env in range(count)])
         self._limit = recipe.max_episode_steps or MAX_EPISODE_STEPS
@@ -74,7 +57,9 @@ class Evaluation:
             np.zeros((*it.status.shape, who.memory_size), np.float32)
             for it, who in zip(row.groups, players, strict=True)
         ]
+        seed_globals(self._seeds[0])
         stepper.reset(self._seeds, row)
+        self.played = Played(0, 0)
         yield None
         while remaining.any():
             choices = [
@@ -88,6 +73,8 @@ class Evaluation:
             if wanted.any():
                 played.append(rows(finished, wanted))
                 remaining -= stepper.ended & (remaining > 0)
+            done = int(self._quotas.sum() - remaining.sum())
+            self.played = Played(done, self.played.steps + stepper.count)
             if stepper.ages.max() > self._limit:
                 raise EndlessEpisodeError(
                     f"an evaluation episode had not ended after {self._limit:,} steps. Give --max-episode-steps."

@@ -1,21 +1,16 @@
 """A comparison as one self-contained page, with its figures and its runs as files beside it."""
 
-import base64
 import csv
-import warnings
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from itertools import combinations
 from pathlib import Path
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
-from scipy import stats
 
-from marl_ray.analysis.comparison import Comparison, Run
+from marl_ray.analysis.comparison import KEYS, Comparison, Run
+from marl_ray.analysis.curves import draw_curves
 from marl_ray.analysis.statistics import Estimate, interquartile_mean, probability_of_improvement
 from marl_ray.terminal import printable
 
@@ -29,9 +24,12 @@ th, td { padding: .25em 1.4em .25em 0; text-align: left; border-bottom: 1px soli
 """
 METHOD = (
     "A run's score is the mean of its last greedy evaluation. IQM is the interquartile mean over runs, and brackets "
-    "hold 95% stratified bootstrap intervals (Agarwal et al. 2021). A curve is the IQM over seeds, for as far as all "
-    "of them reach, and its band runs from the worst seed to the best."
+    "hold 95% stratified bootstrap intervals (Agarwal et al. 2021). A curve is the IQM over seeds at the steps that "
+    "all of them were measured at, and its band is the same kind of interval."
 )
+TEX = {letter: f"\\{letter}" for letter in "&%$#_{}"}
+TEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+TEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 Scores = Mapping[str, Sequence[np.ndarray]]  # by method: an array of runs for each task
 
 
@@ -42,7 +40,7 @@ def write_report(comparison: Comparison, out: Path) -> None:
     body = ["<h1>Comparison of runs</h1>", f"<p>{escape(METHOD)}</p>"]
     body += [f'<p class="warning">{_text(warning)}</p>' for warning in comparison.warnings]
     for number, (task, methods) in enumerate(table.items(), 1):
-        body += [f"<h2>{_text(task)}</h2>", _curves(methods, colours, out / f"curves-{number}")]
+        body += [f"<h2>{_text(task)}</h2>", draw_curves(methods, colours, out / f"curves-{number}")]
         body += _verdicts({method: [np.array([run.score for run in runs])] for method, runs in methods.items()})
     if len(table) > 1 and (everywhere := _normalised(table)):
         body += ["<h2>All tasks</h2>", "<p>Each task's scores run from 0, its worst run here, to 1, its best.</p>"]
@@ -53,8 +51,50 @@ def write_report(comparison: Comparison, out: Path) -> None:
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Comparison of runs</title><style>{STYLE}</style>'
     )
     (out / "index.html").write_text("\n".join([head, *body, "</html>"]), encoding="utf-8")
-    with (out / "runs.csv").open("w", encoding="utf-8", newline="") as stream:
-        csv.writer(stream).writerows([COLUMNS, *([_inert(cell) for cell in row] for row in rows)])
+    _write_csv(out / "runs.csv", COLUMNS, rows)
+    points = (point for run in comparison.runs for point in _points(run))
+    _write_csv(out / "curves.csv", (*COLUMNS[:4], "kind", *KEYS), points)
+    (out / "results.tex").write_text(_latex(table), encoding="utf-8")
+
+
+def _write_csv(file: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream).writerows([header, *([_inert(cell) for cell in row] for row in rows)])
+
+
+def _points(run: Run) -> Iterable[tuple[object, ...]]:
+    """Every measurement, as it was taken."""
+    for kind, curve in (("greedy", run.evaluations), ("training", run.training)):
+        for steps, seconds, score, scheduled in curve.tolist():
+            when = (int(steps), seconds, score, None if math.isnan(scheduled) else int(scheduled))
+            yield run.name, run.task, run.method, run.settings.get("seed"), kind, *when
+
+
+def _latex(table: Mapping[str, Mapping[str, list[Run]]]) -> str:
+    lines = ["% It needs the booktabs package. A dagger marks a score that is not all of final weights."]
+    lines += [r"\begin{tabular}{llrrr}", r"\toprule", r"Task & Method & Runs & IQM & 95\% interval \\"]
+    for task, methods in table.items():
+        lines.append(r"\midrule")
+        for method, runs in methods.items():
+            mean = interquartile_mean([np.array([run.score for run in runs])])
+            dagger = r"^\dagger" if any(run.scored_steps < run.final_steps for run in runs) else ""
+            interval = (
+                "--"
+                if mean.low is None or mean.high is None
+                else f"$[{_tex_number(mean.low)}, {_tex_number(mean.high)}]$"
+            )
+            cells = [_tex(task), _tex(method), str(len(runs)), f"${{{_tex_number(mean.value)}}}{dagger}$", interval]
+            lines.append(" & ".join(cells) + r" \\")
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _tex_number(value: float) -> str:
+    digits, _, exponent = f"{value:.4g}".partition("e")
+    return rf"{digits} \cdot 10^{{{int(exponent)}}}" if exponent else digits
+
+
+def _tex(text: str) -> str:
+    return "{" + "".join(TEX.get(letter, letter) for letter in " ".join(printable(text).split())) + "}"
 
 
 def _normalised(table: Mapping[str, Mapping[str, list[Run]]]) -> Scores:
@@ -77,42 +117,8 @@ def _verdicts(scores: Scores) -> list[str]:
     return tables + [_table(("method", "against", "probability of improvement"), chances)] * bool(pairs)
 
 
-def _curves(methods: Mapping[str, list[Run]], colours: Mapping[str, str], stem: Path) -> str:
-    # Names are text, not formulas. One in a script that the font lacks is drawn as boxes, and is right in the tables.
-    with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings(action="ignore"):
-        figure = Figure((9.5, 6.2 + 0.2 * (len(methods) // 3)), layout="constrained")
-        panels = figure.subplots(2, 2, sharex="col", sharey="row")
-        for (row, column), panel in np.ndenumerate(panels):
-            for method, runs in methods.items():
-                curves = [(run.training if row else run.evaluations)[:, [column, 2]] for run in runs]
-                if curves := [curve for curve in curves if len(curve)]:
-                    _draw(panel, curves, colours[method])
-            panel.set(xlabel=("env steps", "training seconds")[column], ylabel=("greedy score", "training score")[row])
-            panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-            panel.spines[["top", "right"]].set_visible(False)
-            panel.grid(alpha=0.25)
-            panel.label_outer()
-        for panel in panels[0]:
-            panel.set_xlim(left=0)
-        names = [printable(method)[:60] for method in methods]
-        figure.legend(panels[0, 0].lines, names, loc="outside lower center", ncols=min(3, len(names)), frameon=False)
-        for suffix in (".png", ".pdf"):
-            figure.savefig(stem.with_suffix(suffix), dpi=150)
-    data = base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
-    return f'<img alt="Scores against steps and against time" src="data:image/png;base64,{data}">'
-
-
-def _draw(panel: Axes, curves: Sequence[np.ndarray], colour: str) -> None:
-    """One method's runs, each as [points, 2], over the stretch that they all cover."""
-    reach = min(curve[-1, 0] for curve in curves)
-    points = np.linspace(min(reach, max(curve[0, 0] for curve in curves)), reach, 300)
-    scores = np.array([np.interp(points, *curve.T) for curve in curves])
-    panel.plot(points, stats.trim_mean(scores, 0.25), color=colour, marker="o", markersize=4, markevery=[-1])
-    panel.fill_between(points, scores.min(0), scores.max(0), color=colour, alpha=0.18, lw=0)
-
-
 def _row(run: Run) -> tuple[object, ...]:
-    steps, seconds, score = run.evaluations[-1].tolist()
+    steps, seconds, score, _ = run.evaluations[-1].tolist()
     seed, note = run.settings.get("seed"), str(run.settings.get("note", ""))
     return run.name, run.task, run.method, seed, run.status, int(steps), round(seconds, 1), score, note
 

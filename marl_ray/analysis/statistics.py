@@ -38,3 +38,10 @@ def _bootstrap(statistic: Callable[..., np.ndarray], strata: Sequence[np.ndarray
     options = {"n_resamples": RESAMPLES, "batch": 250, "method": "percentile", "rng": np.random.default_rng(0)}
     found = stats.bootstrap(strata, lambda *each, axis: statistic(*each), vectorized=True, **options)
     return Estimate(value, *map(float, found.confidence_interval))
+
+
+def interquartile_band(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The interquartile mean over the runs of [runs, points], and its 95% interval. Whole runs are drawn again."""
+    drawn = np.random.default_rng(0).integers(len(scores), size=(RESAMPLES // 5, len(scores)))
+    low, high = np.percentile(stats.trim_mean(scores[drawn], 0.25, axis=1), [2.5, 97.5], 0)
+    return stats.trim_mean(scores, 0.25), low, high

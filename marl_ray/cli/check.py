@@ -7,7 +7,7 @@ from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
 from marl_ray.cli.flags import add_set_flag, add_setting_flags, read_count, read_layers
 from marl_ray.config.schema import Config
 from marl_ray.errors import EnvBreachError, InputError, RunError
-from marl_ray.terminal import printable, some
+from marl_ray.terminal import number, printable, some
 
 if TYPE_CHECKING:
     from marl_ray.analysis.checking import Findings
@@ -60,8 +60,9 @@ def _describe(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
     played = join_episodes(spec, findings.episodes)
     if count := len(played.lengths):
         returns = played.returns.sum(1)
-        spread = f"{returns.min():.2f} to {returns.max():.2f} in {count} episodes of {played.lengths.mean():.0f} steps"
-        rows.append(("random", f"return {returns.mean():.2f}, summed over agents ({spread})"))
+        spread = f"{number(returns.min())} to {number(returns.max())} in {count} episodes"
+        spread += f" of {played.lengths.mean():.0f} steps"
+        rows.append(("random", f"return {number(returns.mean())}, summed over agents ({spread})"))
     if findings.steps:
         rows.append(("speed", f"{findings.steps / findings.seconds:,.0f} steps/s for one copy"))
     return rows

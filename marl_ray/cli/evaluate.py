@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +12,11 @@ from typing import TYPE_CHECKING
 from marl_ray.cli.flags import add_run_arguments, add_setting_flags, read_count, read_setting_flags
 from marl_ray.config.schema import Config
 from marl_ray.errors import InputError, suggest
-from marl_ray.terminal import printable
+from marl_ray.terminal import number, printable, some
 from marl_ray.user_code import blaming, file_of, portable
 
 if TYPE_CHECKING:
-    from marl_ray.analysis.evaluation import Player
+    from marl_ray.analysis.players import Player
     from marl_ray.data.episodes import Episodes
     from marl_ray.data.spec import Spec
     from marl_ray.runs.checkpoints import Checkpoint
@@ -33,10 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--show", action="store_true", help="Play them in a window.")
     parser.add_argument(
         "--play",
-        metavar="GROUP=RUN",
+        metavar="SEAT=RUN",
         action="append",
         default=[],
-        help="Let another run, or `random`, play a group. It can be given for several groups.",
+        help="Let another run, or `random`, play a group or one agent. It can be given several times.",
+    )
+    parser.add_argument(
+        "--save", action="store_true", help="Keep the score in the run's folder, for `marl-ray report`."
     )
     add_setting_flags(parser.add_argument_group("in place of the run's own settings"), FLAGS, defaults=False)
 
@@ -46,13 +50,15 @@ def run(arguments: argparse.Namespace) -> None:
     count = read_count("--episodes", arguments.episodes, WATCHED_EPISODES if watching else 100, MAX_EPISODES)
     given = read_setting_flags(arguments, FLAGS)
     Config.parse(given)
+    if arguments.save:
+        _check_saving(arguments, given)
 
     import torch
 
     from marl_ray.analysis.video import check_video
     from marl_ray.config.plan import env_recipe
     from marl_ray.data.episodes import episode_metrics, join_episodes, scores
-    from marl_ray.runs.folder import find_checkpoint
+    from marl_ray.runs.folder import find_checkpoint, locate, save_evaluation
 
     if arguments.video:
         check_video(Path(arguments.video))
@@ -69,50 +75,83 @@ def run(arguments: argparse.Namespace) -> None:
         if misfit := checkpoint.spec.misfit(spec):
             raise InputError(f"{arguments.run} cannot play {config.env}: {misfit}.")
         scores(spec, join_episodes(spec, []), config.score)
-        episodes = _play(arguments, config, spec, _players(arguments, checkpoint, spec, config.seed), count)
+        players, seats = _players(arguments, checkpoint, spec, config.seed)
+        episodes = _play(arguments, config, spec, players, count)
 
     returns = episodes.returns.sum(1)
     result = {"env": config.env, "env_steps": checkpoint.snapshot.env_steps, "episodes": len(returns)}
     metrics = episode_metrics(spec, episodes, config.score) | {"episode_return_std": float(returns.std())}
+    if arguments.save:
+        seconds = checkpoint.counters.get("seconds", 0.0)
+        save_evaluation(Path(locate(arguments.run)), result | {"seconds": seconds, "seed": config.seed} | metrics)
     if arguments.json:
-        print(json.dumps(result | metrics))
+        print(json.dumps(result | metrics | ({"players": seats} if arguments.play else {})))
         return
-    error = f" +- {returns.std(ddof=1) / len(returns) ** 0.5:.2f} (standard error)" if len(returns) > 1 else ""
-    kind = "exploring" if arguments.explore else "greedy"
+    error = f" +- {number(returns.std(ddof=1) / len(returns) ** 0.5)} (standard error)" if len(returns) > 1 else ""
+    heading = f"episodes of {config.env}"
+    if arguments.run in seats.values():
+        kind = "exploring" if arguments.explore else "greedy"
+        heading = f"{kind} {heading}, after {checkpoint.snapshot.env_steps:,} training steps"
+    else:
+        heading += f", in which {arguments.run} played no seat"
+    by_player = {who: [agent for agent in seats if seats[agent] == who] for who in seats.values() if arguments.play}
     lines = [
-        f"{len(returns):,} {kind} episodes of {config.env}, after {checkpoint.snapshot.env_steps:,} training steps",
+        f"{len(returns):,} {heading}",
+        *(f"seats   {some(agents)}: {who}" for who, agents in by_player.items()),
         f"length  {metrics['episode_length']:.1f}",
-        *[f"score   {metrics['score']:.2f} ({config.score})"] * (config.score != "sum"),
-        f"return  {returns.mean():.2f}{error}, summed over agents",
-        *(f"  {agent}  {metrics[f'agent_return/{agent}']:.2f}" for agent in spec.agents),
-        *(f"{name}  {metrics[name]:.3f}" for name in episodes.tallies if name in metrics),
+        *[f"score   {number(metrics['score'])} ({config.score})"] * (config.score != "sum"),
+        f"return  {number(returns.mean())}{error}, summed over agents",
+        *(f"  {agent}  {number(metrics[f'agent_return/{agent}'])}" for agent in spec.agents),
+        *(f"{name}  {number(metrics[name])}" for name in episodes.tallies if name in metrics),
         *[f"wrote {arguments.video}"] * bool(arguments.video),
+        *["saved for `marl-ray report`"] * arguments.save,
     ]
     print(printable("\n".join(lines)))
 
 
-def _players(arguments: argparse.Namespace, checkpoint: "Checkpoint", spec: "Spec", seed: int) -> "list[Player]":
-    from marl_ray.analysis.evaluation import RandomPlayer
+def _check_saving(arguments: argparse.Namespace, given: Mapping[str, object]) -> None:
+    """A saved score stands in a report for the run's own final weights, on its own task."""
+    from marl_ray.runs.folder import CONFIG, locate
+
+    other = [name for name in ("best", "explore", "play") if getattr(arguments, name)]
+    if other := other + [name for name in given if name != "seed"]:
+        flag = other[0].replace("_", "-")
+        raise InputError(
+            f"--save keeps the score of the run's own final weights and task, so it cannot go with --{flag}."
+        )
+    if not (Path(locate(arguments.run)) / CONFIG).exists():
+        raise InputError(f"--save needs a run folder on this machine, and {arguments.run} is not one.")
+
+
+def _players(
+    arguments: argparse.Namespace, checkpoint: "Checkpoint", spec: "Spec", seed: int
+) -> "tuple[list[Player], dict[str, str]]":
+    """A player for each group, and the name of who plays each agent."""
+    from marl_ray.analysis.players import RandomPlayer, Seated
     from marl_ray.policy import restore_policy
     from marl_ray.runs.folder import find_checkpoint
 
-    names = [group.name for group in spec.groups]
-    players: list[Player] = list(restore_policy(checkpoint, arguments.model).actors)
-    for assignment in arguments.play:
-        name, _, who = assignment.partition("=")
+    teams: dict[str, Sequence[Player]] = {arguments.run: restore_policy(checkpoint, arguments.model).actors}
+    seats = {str(agent): arguments.run for agent in spec.agents}
+    named = {agent: [agent] for agent in seats} | {it.name: list(map(str, it.agents)) for it in spec.groups}
+    assignments = [assignment.partition("=")[::2] for assignment in arguments.play]
+    # One agent's player wins over its group's, in whichever order they are given.
+    for name, who in sorted(assignments, key=lambda it: -len(named.get(it[0], ()))):
         if not who:
-            raise InputError(f"--play takes GROUP=RUN or GROUP=random, but it was given {assignment!r}.")
-        if name not in names:
-            raise InputError(f"--play names {name!r}, which is not a group of this env. {suggest(name, names)}")
-        index = names.index(name)
+            raise InputError(f"--play takes SEAT=RUN or SEAT=random, but it was given {name!r}.")
+        if name not in named:
+            raise InputError(f"--play names {name!r}, which is no group or agent of this env. {suggest(name, named)}")
         if who.lower() == "random":
-            players[index] = RandomPlayer(spec.groups[index], seed + index)
-            continue
-        other = find_checkpoint(who, arguments.best)
-        if misfit := other.spec.misfit(spec):
-            raise InputError(f"{who} cannot play {name!r}: {misfit}.")
-        players[index] = restore_policy(other, arguments.model).actors[index]
-    return players
+            who = "random"
+            teams[who] = [RandomPlayer(group, seed + index) for index, group in enumerate(spec.groups)]
+        elif who not in teams:
+            other = find_checkpoint(who, arguments.best)
+            if misfit := other.spec.misfit(spec):
+                raise InputError(f"{who} cannot play {name!r}: {misfit}.")
+            teams[who] = restore_policy(other, arguments.model).actors
+        seats |= dict.fromkeys(named[name], who)
+    by_seat = [[teams[seats[str(agent)]][index] for agent in group.agents] for index, group in enumerate(spec.groups)]
+    return [own[0] if len(set(own)) == 1 else Seated(own) for own in by_seat], seats
 
 
 def _play(

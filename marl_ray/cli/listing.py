@@ -8,7 +8,7 @@ from marl_ray.algorithms.registry import ALGORITHMS
 from marl_ray.config.layers import presets, read_config
 from marl_ray.envs.naming import BUILT_IN
 from marl_ray.errors import InputError
-from marl_ray.terminal import printable
+from marl_ray.terminal import number, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,6 +53,6 @@ def _describe(run: Path) -> list[str]:
         Path(str(config.get("env", ""))).name,
         summary.get("status", "unfinished"),
         "" if steps is None else f"{steps:,}",
-        "" if score is None else f"{score:.2f}",
+        "" if score is None else number(score),
         str(config.get("note", "")),
     ]

@@ -1,6 +1,7 @@
 """Parses the command line, and turns errors into one message and an exit status."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -24,6 +25,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later flag shares its start.
         super().__init__(allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse's own takes -1e3 and -1_000 for flags
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
@@ -40,7 +42,10 @@ def _run(words: Sequence[str]) -> None:
     if unknown:
         flags = [flag for action in commands.choices[arguments.command]._actions for flag in action.option_strings]
         raise InputError(f"unknown argument {unknown[0]!r}. {suggest(unknown[0].partition('=')[0], flags)}")
-    COMMANDS[arguments.command].run(arguments)
+    try:
+        COMMANDS[arguments.command].run(arguments)
+    except SystemExit as error:
+        raise RunError(f"the env or a model of yours called sys.exit({error.code!r}).") from None
 
 
 def main(words: Sequence[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""Compare runs on one HTML page, with figures and a CSV."""
+"""Compare runs on one HTML page, with figures, CSV files and a LaTeX table."""
 
 import argparse
 from pathlib import Path

@@ -10,7 +10,7 @@ from marl_ray.config.layers import overlay, read_config
 from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import read_yaml
 from marl_ray.errors import InputError, RunError
-from marl_ray.terminal import printable
+from marl_ray.terminal import greedy, printable
 
 FLAGS = {name: it for name, it in train.FLAGS.items() if name not in ("run_dir", "name", "resume", "address")}
 
@@ -115,11 +115,9 @@ def _tell(trial: str, outcome: dict[str, Any]) -> None:
         lines = outcome.get("error", "").splitlines() or [""]
         _say(f"{trial}: failed: {' '.join(dict.fromkeys([lines[0], lines[-1]]))}")
         return
-    score = outcome.get("evaluation_score")
-    _say(
-        f"{trial}: {outcome['status']}"
-        + ("" if score is None else f", {outcome['env_steps']:,} steps, greedy {score:.2f}")
-    )
+    score, steps = outcome.get("evaluation_score"), outcome.get("env_steps")
+    shown = greedy(score, outcome.get("evaluation_env_steps"), steps or 0)
+    _say(f"{trial}: {outcome['status']}" + ("" if score is None else f", {steps:,} steps, greedy {shown}"))
 
 
 def _say(text: str) -> None:

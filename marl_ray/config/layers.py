@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from marl_ray.config.yaml_text import MAX_BYTES, read_yaml
+from marl_ray.config.yaml_text import MAX_BYTES, read_value, read_yaml
 from marl_ray.errors import InputError, suggest
 
 BUDGET = ("steps", "seconds", "episodes")
@@ -49,7 +49,7 @@ def read_config(name: str | Path) -> dict[str, Any]:
 
 def read_assignment(path: str, text: str, source: str) -> dict[str, Any]:
     """`a.b` and `3` as {"a": {"b": 3}}."""
-    return nested(path, text if path in TEXT else read_yaml(text, source))
+    return nested(path, text if path in TEXT else read_value(text, source))
 
 
 def nested(path: str, value: Any) -> dict[str, Any]:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from marl_ray.algorithms.base import Algorithm
     from marl_ray.nets.policy import Policy
 
+EVALUATIONS, EVALUATION_SECONDS = 20, 10.0
+
 
 @dataclass(frozen=True)
 class ReplayPlan:
@@ -33,7 +35,7 @@ class ReplayPlan:
     n_step: int | None
     priority_exponent: float
     importance_exponent: float
-    save_replay: bool
+    save_replay: bool | None
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,21 @@ class Plan:
         """Where workers send gradients, how many make one update."""
         average: Any = self.config.algorithm.get("average", 1)
         return int(average)
+
+    @property
+    def evaluation_steps(self) -> int | None:
+        """Between the evaluations that are scheduled by steps, if there are any."""
+        evaluation, budget = self.config.evaluation, self.config.steps
+        if not evaluation.episodes:
+            return None
+        if evaluation.steps or evaluation.seconds or not budget:
+            return evaluation.steps
+        return max(1, budget // EVALUATIONS)
+
+    @property
+    def evaluation_seconds(self) -> float | None:
+        """Between the evaluations that the clock calls for, if there are any."""
+        return self.config.evaluation.seconds or (None if self.evaluation_steps else EVALUATION_SECONDS)
 
     def max_lag(self, workers: int) -> int:
         if self.config.max_lag is not None:

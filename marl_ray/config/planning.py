@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
+
+import psutil
 
 from marl_ray.algorithms.base import Algorithm, OnPolicy
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings
@@ -17,9 +20,11 @@ from marl_ray.data.trajectory import row_bytes
 from marl_ray.envs.grouping import check_teams
 from marl_ray.envs.naming import BUILT_IN
 from marl_ray.errors import InputError
+from marl_ray.settings import Settings
 from marl_ray.user_code import absolute, blaming, find_member
 
 MAX_BATCH_BYTES = 4 * 2**30
+BYTES_PER_WEIGHT = 32  # with its gradient and momentum, and copies to undo an update, to save and to send
 MAX_QUEUED_LAG = 64  # the queue holds a batch for each
 # On-policy runs on cheap built-in envs have about one speed. Others differ a thousandfold, so no step count suits all.
 NATIVE_BUDGET, TIME_BUDGET = {"steps": 6_000_000}, {"seconds": 60.0}
@@ -37,6 +42,7 @@ def make_plan(config: Config, time_step: Callable[[Plan], float | None] | None =
     spec = _describe(config, algorithm)
     draft = Plan(config, spec, 1, 1, algorithm.feed)
     algorithm.check(config.algo, spec, settings, config.batch.envs or MAX_BATCH_BYTES)
+    _check_networks(config, spec, settings)
     with blaming(f"could not make the model {config.model.custom or ''}".strip()):
         policy = draft.make_policy()
     policy.freeze(config.model.frozen)
@@ -59,7 +65,7 @@ def make_plan(config: Config, time_step: Callable[[Plan], float | None] | None =
     replay = None
     if issubclass(algorithm, OffPolicy):
         assert isinstance(settings, ReplaySettings)
-        replay = plan_replay(settings, spec, policy.actors, envs, length)
+        replay = plan_replay(settings, spec, policy.actors, envs, length, config.steps)
     return replace(
         draft,
         config=Config.parse(merge(config.model_dump(), filled)),
@@ -130,6 +136,23 @@ def _describe(config: Config, algorithm: type[Algorithm]) -> Spec:
     else:
         teams = check_teams(config.teams, spec.agents)
     return replace(spec, teams=algorithm.teams(replace(spec, teams=teams)), labels=tuple(labels.items()))
+
+
+def _check_networks(config: Config, spec: Spec, settings: Settings) -> None:
+    """From the widths alone, because merely making networks that cannot fit takes minutes."""
+    model, weights = config.model, 0
+    for group in spec.groups if model.custom is None else ():
+        widths = [group.observation_size, *model.hidden, group.action_size]
+        recurrent = {"none": 0, "gru": 6, "lstm": 8}[config.rnn] * model.hidden[-1] ** 2
+        weights += (sum(a * b for a, b in pairwise(widths)) + recurrent) * (
+            1 if model.share_weights else len(group.agents)
+        )
+    weights += sum(a * b for a, b in pairwise(getattr(settings, "critic_hidden", ())))
+    if (size := weights * BYTES_PER_WEIGHT) > (memory := psutil.virtual_memory().total):
+        raise InputError(
+            f"the networks have {weights:,} weights or more, and training them needs about {size / 2**30:,.1f} GiB, "
+            f"but this machine has {memory / 2**30:,.1f} GiB. Make model.hidden or algorithm.critic_hidden narrower."
+        )
 
 
 def _check_batch(spec: Spec, envs: int, length: int) -> None:

@@ -13,7 +13,9 @@ DEFAULT_ROWS, DEFAULT_BYTES, DEFAULT_WARMUP = 500_000, 2**30, 2_000
 MAX_SAMPLE_BYTES = 4 * 2**30
 
 
-def plan_replay(settings: ReplaySettings, spec: Spec, actors: Sequence[Actor], envs: int, length: int) -> ReplayPlan:
+def plan_replay(
+    settings: ReplaySettings, spec: Spec, actors: Sequence[Actor], envs: int, length: int, steps: int | None
+) -> ReplayPlan:
     sample_length = settings.sample_length or length
     if length % sample_length:
         raise InputError(f"algorithm.sample_length is {sample_length}, which does not divide batch.length {length}.")
@@ -42,7 +44,7 @@ def plan_replay(settings: ReplaySettings, spec: Spec, actors: Sequence[Actor], e
             f"rows. Raise it to {envs * length:,}, or lower batch.envs."
         )
     rows = slots * length
-    warmup = settings.replay_warmup or min(DEFAULT_WARMUP, rows)
+    warmup = settings.replay_warmup or min(DEFAULT_WARMUP, rows, max(1, (steps or 2 * rows) // 2))
     if warmup > rows:
         raise InputError(
             f"learning would never start: algorithm.replay_warmup is {warmup:,}, but the replay holds only {rows:,} "

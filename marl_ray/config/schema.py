@@ -61,8 +61,10 @@ class BatchSettings(Settings):
 
 
 class EvaluationSettings(Settings):
-    seconds: Positive = 10.0
-    """Time between evaluations. It stretches so that the evaluator plays a tenth of the time at most."""
+    steps: Count | None = None
+    """Evaluate every so many steps. By default a twentieth of `steps`, if the run has that budget."""
+    seconds: Positive | None = None
+    """Evaluate this often, but for a tenth of the time at most. By default 10, if the run has no budget of steps."""
     episodes: Annotated[Whole, Field(le=100_000)] | None = None
     """Greedy episodes in each evaluation: by default 256 on a built-in env, else 32. 0 turns evaluation off."""
 
@@ -95,7 +97,7 @@ class Config(Settings):
     """Who learns from a summed reward: `env` (as the env declares), `all`, `none`, or lists of agents."""
     groups: dict[str, tuple[str | int, ...]] = Field(default_factory=dict)
     """Groups of your own, as `name: [agents]`. By default, agents with the same spaces and name stem are a group."""
-    rnn: Annotated[Rnn, Lowered] = "none"
+    rnn: Annotated[Rnn, Lowered, BeforeValidator(lambda value: "none" if value is None else value)] = "none"
     """The policy's memory: none, gru or lstm."""
     seed: Annotated[Whole, Field(lt=2**64)] = 0
     """The root of every random stream."""

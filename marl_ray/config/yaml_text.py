@@ -1,6 +1,9 @@
-"""YAML as people type it: `3e-4` and `1_000_000` are numbers, `010` is ten, and a repeated key is an error."""
+"""YAML as people type it: `3e-4` and `1_000_000` are numbers, `010` is ten, and Python's `None` is null."""
 
+import ast
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -11,7 +14,7 @@ MAX_BYTES = 256 * 1024
 MAX_VALUES = 50_000
 MAX_DEPTH = 16
 
-_INT, _FLOAT, _TIMESTAMP = (f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "timestamp"))
+_INT, _FLOAT, _NULL, _TIMESTAMP = (f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "null", "timestamp"))
 
 
 class _Loader(yaml.SafeLoader):
@@ -34,6 +37,7 @@ for _side in (_Loader, _Dumper):
         first: [(tag, pattern) for tag, pattern in resolvers if tag not in (_INT, _FLOAT, _TIMESTAMP)]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+    _side.add_implicit_resolver(_NULL, re.compile("None$"), ["N"])
     _side.add_implicit_resolver(_INT, re.compile(r"[-+]?\d+(_\d+)*$"), list("-+0123456789"))
     _side.add_implicit_resolver(
         _FLOAT,
@@ -62,6 +66,14 @@ def read_yaml(text: str | bytes, source: str) -> Any:
         raise InputError(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from None
 
 
+def read_value(text: str, source: str) -> Any:
+    """A value from the command line, where people type Python's dicts and tuples as well as JSON and YAML."""
+    if len(text) <= MAX_BYTES and "(" in text and text.lstrip().startswith(("{", "[", "(")):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            text = json.dumps(ast.literal_eval(text.strip()), ensure_ascii=False)
+    return read_yaml(text, source)
+
+
 def _check_extent(text: str | bytes, source: str) -> None:
     """Refuse deep or alias-inflated documents from their events, before anything is built."""
     values, anchored = 0, {}
@@ -76,6 +88,8 @@ def _check_extent(text: str | bytes, source: str) -> None:
             if any(anchor == event.anchor for anchor, _ in opened):
                 raise InputError(f"{source} has the alias *{event.anchor} inside its own anchor.")
             values += anchored.get(event.anchor, 0)
+        elif isinstance(event, yaml.ScalarEvent) and not event.style and re.fullmatch(r"\(-?[\d.]+", event.value):
+            raise InputError(f"{source} has a tuple that begins {event.value!r}. Write it as a list, such as [3, 4].")
         values += 1
         if len(opened) > MAX_DEPTH:
             raise InputError(f"{source} is nested deeper than the limit of {MAX_DEPTH} levels.")

@@ -1,5 +1,7 @@
 """Independent random streams from one seed."""
 
+import random
+import sys
 from enum import IntEnum
 
 import numpy as np
@@ -16,3 +18,11 @@ def draw_seeds(seed: int, stream: Stream, *place: int, count: int = 1) -> list[i
     """`count` 32-bit seeds that depend on the run's seed, the stream and every number of `place`."""
     sequence = np.random.SeedSequence(seed, spawn_key=(stream.value, *place))
     return [int(value) for value in sequence.generate_state(count)]
+
+
+def seed_globals(seed: int) -> None:
+    """For envs that draw from Python's, NumPy's or torch's global generator instead of their seed."""
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):  # a worker may do without it
+        torch.default_generator.manual_seed(seed)

@@ -19,6 +19,7 @@ from marl_ray.nets.state import POLICY_PREFIX, distinct_state, misfits, policy_s
 from marl_ray.runs.checkpoints import Snapshot
 
 MAX_REJECTED_IN_A_ROW = 10
+EASING_SHARE = 0.2  # of what is left of a larger budget, in which schedules move from the old one's to its own
 RANDOM_STATE = "random_state"
 
 
@@ -28,6 +29,8 @@ class Update(NamedTuple):
     metrics: dict[str, float] | None  # None if the update was rejected
     lags: list[int]  # of each part
     episodes: Episodes
+    learned: bool  # whether a gradient step was taken and kept
+    progress: float  # where its schedules stood, from 0 to 1
 
 
 class Committed(NamedTuple):
@@ -40,7 +43,8 @@ class Committed(NamedTuple):
 class Learner:
     """`snapshot` may be called from another thread while `update` runs."""
 
-    def __init__(self, plan: Plan, device: torch.device, start: Snapshot | None) -> None:
+    def __init__(self, plan: Plan, device: torch.device, start: Snapshot | None, progress: float = 0.0) -> None:
+        """`progress` is where the schedules of `start` stood."""
         config = plan.config
         self._plan = plan
         initial, shuffling = draw_seeds(config.seed, Stream.LEARNER, count=2)
@@ -57,7 +61,7 @@ class Learner:
                 raise InputError(f"cannot resume, because the networks have changed since the checkpoint: {found}.")
             self._load({name: torch.tensor(array) for name, array in arrays.items()})
         self.feed = make_feed(plan, device, self.version, start.replay if start else {})
-        self._rejected = 0
+        self._rejected, self._earlier_progress, self._easing_from, self._has_learned = 0, progress, 0.0, False
         self._commit()
 
     def inherit(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -74,29 +78,43 @@ class Learner:
     def update(self, parts: Sequence[Part], other_progress: float) -> Update:
         """Learn from what the feed yielded. Schedules follow whichever budget is furthest along: steps, or another."""
         steps, env_steps = self._plan.config.steps, self.env_steps + sum(part.env_steps for part in parts)
-        progress = min(1.0, max(other_progress, self.env_steps / steps if steps else 0.0))
-        logged, counted = self.feed.learn(self.algorithm, parts, env_steps, progress, self._generator)
+        progress = self._eased(min(1.0, max(other_progress, self.env_steps / steps if steps else 0.0)))
+        logged, counted, stepped = self.feed.learn(self.algorithm, parts, env_steps, progress, self._generator)
         metrics = self._accept(logged)
         lags = [self.version - part.version for part in parts]
         self.version, self.env_steps = self.version + 1, env_steps
         self._commit()
         episodes = join_episodes(self._plan.spec, [part.episodes for part in parts])
-        return Update(self.version, self.env_steps, None if metrics is None else metrics | counted, lags, episodes)
+        learned = stepped and metrics is not None
+        self._has_learned |= learned
+        metrics = None if metrics is None else metrics | counted
+        return Update(self.version, self.env_steps, metrics, lags, episodes, learned, progress)
 
     def weights(self) -> dict[str, np.ndarray]:
         """What workers hold."""
         return _on_host(self.feed.for_workers(self.committed.tensors))
 
-    def snapshot(self, committed: Committed | None = None) -> Snapshot:
+    def snapshot(self, committed: Committed | None = None, with_feed: bool = True) -> Snapshot:
         """Of the latest state that was committed, or of an earlier one."""
         tensors, random_state, version, env_steps = committed or self.committed
         rest = {name: tensor for name, tensor in tensors.items() if not name.startswith(POLICY_PREFIX)}
         rest[RANDOM_STATE] = random_state
-        return Snapshot(_on_host(policy_share(tensors)), _on_host(rest), version, env_steps, self.feed.saved())
+        saved = self.feed.saved() if with_feed else {}
+        return Snapshot(_on_host(policy_share(tensors)), _on_host(rest), version, env_steps, saved)
+
+    def _eased(self, progress: float) -> float:
+        """A larger budget would put a learning rate that had fallen to zero back near its first value at a stroke."""
+        if progress >= self._earlier_progress:
+            return progress
+        if not self._has_learned:
+            self._easing_from = progress
+        eased = min(1.0, (progress - self._easing_from) / (EASING_SHARE * (1 - self._easing_from)))
+        return self._earlier_progress + eased * (progress - self._earlier_progress)
 
     def _load(self, tensors: dict[str, Tensor]) -> None:
         for name, tensor in self._live.items():
             tensor.copy_(tensors[name])
+        self.algorithm.restored()
 
     def _accept(self, logged: dict[str, Tensor]) -> dict[str, float] | None:
         """The update's metrics. If they or the new state are not finite, the update is undone instead."""

@@ -1,14 +1,13 @@
 """A rollout worker: some envs and a copy of the policy. It imports torch only if the policy or the feed needs it."""
 
-import random
-import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Generator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
 from marl_ray.config.plan import Plan, env_recipe
-from marl_ray.data.seeds import Stream, draw_seeds
+from marl_ray.data.episodes import scores
+from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import Trajectory, blank_step, map_arrays, row_of
 from marl_ray.engine.feeds.registry import make_sender
@@ -18,6 +17,8 @@ from marl_ray.envs.stepper import Stepper
 from marl_ray.errors import EnvBreachError
 from marl_ray.nets.numpy_actor import NumpyPolicy
 from marl_ray.stopwatch import timed
+
+Result = TypeVar("Result")
 
 
 class Worker:
@@ -44,11 +45,9 @@ class Worker:
             )
             self._generator = self._policy.make_generator(sampling)
             find_factory(self._plan.config.env)  # its module may import torch, which is then seeded too
-            random.seed(everyone)  # for envs that draw from the global generators instead of their seed
-            np.random.seed(everyone)
-            _seed_torch(everyone)
+            seed_globals(everyone)
             self._stepper = Stepper(env_recipe(self._plan.config), envs)
-            _seed_torch(everyone + 1)  # making the envs may have imported it
+            seed_globals(everyone ^ 1)  # making the envs may have imported torch
             self._last_row = blank_step(self._plan.spec, envs)
             self._stepper.reset(seeds, self._last_row)
             self._memory = self._policy.blank_memory(envs)
@@ -56,8 +55,12 @@ class Worker:
         return self._stepper
 
     def collect(self, permit: Permit) -> Part:
+        return _to_the_end(self.collecting(permit))
+
+    def collecting(self, permit: Permit) -> Generator[int, None, Part]:
+        """`collect` a row at a time. It yields the steps taken so far."""
         stepper = self.prepare(permit.envs)
-        trajectory = self.roll_out(stepper)
+        trajectory = yield from self._rolling_out(stepper)
         env_steps = int(alive(trajectory.steps.status[:-1]).sum())  # a restart is no step
         episodes = stepper.take_episodes()
         self._check_labels(trajectory, ended=len(episodes.lengths) > 0)
@@ -71,13 +74,24 @@ class Worker:
             self._stepper.close()
             self._stepper = None
 
+    def running_score(self) -> float | None:
+        """The mean score so far of the episodes that are under way."""
+        if self._stepper is None:
+            return None
+        return float(scores(self._plan.spec, self._stepper.unfinished(), self._plan.config.score).mean())
+
     def roll_out(self, stepper: Stepper) -> Trajectory:
+        return _to_the_end(self._rolling_out(stepper))
+
+    def _rolling_out(self, stepper: Stepper) -> Generator[int, None, Trajectory]:
         trajectory, length = self._plan.blank_trajectory(stepper.count), self._plan.batch_length
         trajectory.version[:] = self.version
         remembered_rows = (0, length - self._plan.burn_in)
         row = row_of(trajectory.steps, 0)
         map_arrays(np.copyto, row, self._last_row)
+        steps = 0
         for t in range(length):
+            steps += stepper.count - int(np.count_nonzero(stepper.ended))
             with timed("inference"):
                 choices = self._policy.act(row, self._memory, self._generator)
             for did, memory, choice in zip(trajectory.decisions, self._memory, choices, strict=True):
@@ -90,6 +104,7 @@ class Worker:
             row = row_of(trajectory.steps, t + 1)
             with timed("env"):
                 stepper.step([choice.env_actions for choice in choices], row)
+            yield steps
         map_arrays(np.copyto, self._last_row, row)
         return trajectory
 
@@ -102,6 +117,9 @@ class Worker:
                 raise EnvBreachError(f"the model wants the label {name!r}, but no info of a whole episode had it.")
 
 
-def _seed_torch(seed: int) -> None:
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+def _to_the_end(turns: Generator[Any, None, Result]) -> Result:
+    while True:
+        try:
+            next(turns)
+        except StopIteration as end:
+            return end.value

@@ -60,6 +60,9 @@ class Stepper:
         tally = self._tallies.setdefault(name, np.zeros((self.count, 2)))
         tally += np.stack([np.where(counted, values, 0).sum(1), counted.sum(1)], 1)
 
+    def unfinished(self) -> Episodes:
+        return Episodes(self._returns, self.ages, {})
+
     def take_episodes(self) -> Episodes:
         """The episodes that have finished since the last call, by row and then by env."""
         finished, self._finished = self._finished, []

@@ -1,7 +1,11 @@
 """What a run shows: start-up lines, notices, and progress that is live on a terminal and plain lines elsewhere."""
 
+import os
 import shlex
+import time
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rich.console import Console, Group
@@ -13,7 +17,7 @@ from rich.text import Text
 from marl_ray.config.plan import Plan
 from marl_ray.data.spec import Group as AgentGroup
 from marl_ray.monitoring.meter import bottleneck
-from marl_ray.terminal import printable, some
+from marl_ray.terminal import greedy, number, printable, some
 
 PLAIN_SECONDS = 5.0
 
@@ -25,15 +29,57 @@ class Placement(NamedTuple):
     dashboard: str | None
 
 
+class _Console(Console):
+    """If the terminal or the pipe is closed, the run goes on without it."""
+
+    def _check_buffer(self) -> None:
+        try:
+            super()._check_buffer()
+        except OSError:
+            self.on_broken_pipe()
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+        with suppress(OSError), Path(os.devnull).open("w") as nowhere:  # envs and Ray print to the same place
+            closed = os.fstat(self.file.fileno())
+            for descriptor in (1, 2):
+                if os.path.samestat(os.fstat(descriptor), closed):
+                    os.dup2(nowhere.fileno(), descriptor)
+
+
 class Display:
     def __init__(self, quiet: bool) -> None:
-        self._console = Console(quiet=quiet, markup=False, highlight=False, emoji=False)
+        self._console = _Console(quiet=quiet, markup=False, highlight=False, emoji=False)
         self._live: Live | None = None
         self._dashboard: str | None = None
         self._printed_at = float("-inf")
+        self._next_shown: float | None = None
+        self._over = False  # whether training is
 
     def say(self, text: str) -> None:
         self._console.print(printable(text), soft_wrap=True)
+
+    def starting(self, text: str) -> None:
+        self._show(text, "", 3 * PLAIN_SECONDS)
+
+    def waiting(self, text: str) -> None:
+        """Show what the run waits for, now that training is over."""
+        if not self._over:
+            self._over, self._next_shown = True, None
+        self._show(text, ". Ctrl-C skips this.", PLAIN_SECONDS)
+
+    def _show(self, text: str, hint: str, seconds: float) -> None:
+        """Plain lines begin only if the wait takes a while."""
+        now = time.monotonic()
+        if self._next_shown is None:
+            self._next_shown = now if self._live else now + seconds / 2
+        if now < self._next_shown:
+            return
+        self._next_shown = now + (0.25 if self._live else seconds)
+        if self._live:
+            self._live.update(Text(text + hint), refresh=True)
+        else:
+            self.say(text)
 
     def introduce(self, plan: Plan, location: str, placement: Placement) -> None:
         config, spec = plan.config, plan.spec
@@ -64,15 +110,21 @@ class Display:
             self._live.start(refresh=True)
 
     def update(self, line: Mapping[str, Any], elapsed: float, evaluation: float | None) -> None:
+        if self._over:
+            return
         limit, advice = bottleneck(line, self._plan)
         verdict = f"limited by the {limit}" if elapsed else "starting"
         cells = {
             "time": f"{line['seconds']:,.0f} s",
             "steps": f"{line['env_steps']:,}",
+            # They differ by enough to matter only where a batch takes long.
+            **({} if "policy_lag_max" in line or not elapsed else {"collected": f"{line['collected_steps']:,}"}),
             "steps/s": f"{line['steps_per_second']:,.0f}",
-            "score": _number(line.get("score")),
-            "greedy": _number(evaluation),
-            "lag": _number(line.get("policy_lag")),
+            "score": f"{number(line['running_score'])} so far"
+            if "running_score" in line
+            else number(line.get("score")),
+            "greedy": number(evaluation),
+            "lag": number(line.get("policy_lag")),
             "workers": str(line["workers"]),
         }
         if self._live:
@@ -93,10 +145,11 @@ class Display:
 
     def conclude(self, summary: Mapping[str, Any]) -> None:
         self.close()
+        last = greedy(summary["evaluation_score"], summary["evaluation_env_steps"], summary["env_steps"])
         self.say(
             f"{summary['status']}: {summary['env_steps']:,} steps in {summary['seconds']:,.0f} s "
-            f"({summary['steps_per_second']:,.0f} steps/s), score {_number(summary['score'])}, "
-            f"greedy {_number(summary['evaluation_score'])}, best {_number(summary['best_evaluation_score'])}"
+            f"({summary['steps_per_second']:,.0f} steps/s), score {number(summary['score'])}, "
+            f"greedy {last}, best {number(summary['best_evaluation_score'])}"
         )
         if summary["env_steps"]:
             self.say(f"limited by the {summary['bottleneck']}: {summary['advice']}")
@@ -116,10 +169,6 @@ class Display:
         if self._live:
             self._live.stop()
             self._live = None
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.2f}"
 
 
 def _shape(group: AgentGroup) -> str:

@@ -25,6 +25,7 @@ class Collected(NamedTuple):
     collect_seconds: float
     transfer_seconds: float
     sections: dict[str, float]  # seconds within collecting
+    running_score: float | None  # of its worker's unfinished episodes
 
 
 class Updated(NamedTuple):
@@ -62,18 +63,28 @@ class Meter:
     def __init__(self, plan: Plan, clock: Clock, counters: Mapping[str, float]) -> None:
         self._spec, self._window, self._clock = plan.spec, plan.config.return_window, clock
         self._score, self._saved_counters = plan.config.score, counters
-        names = ("episodes", "worker_restarts", "learner_restarts", "rejected_updates", "unused_steps")
+        names = (
+            "episodes",
+            "learning_updates",
+            "worker_restarts",
+            "learner_restarts",
+            "rejected_updates",
+            "unused_steps",
+        )
         self.counters = {name: int(counters.get(name, 0)) for name in names}
         self._sections: dict[str, defaultdict[str, float]] = {
             role: defaultdict(float) for role in ("worker", "learner")
         }
         self.workers = self.queue_depth = 0
+        self.progress = 0.0  # where the learner's schedules stand
         self._rate = 0.0
         self._spent: dict[str, float] = defaultdict(float)  # busy seconds, and those there were, since the last line
         self._spent_in_all: dict[str, float] = defaultdict(float)
         self._delivered: Counter[int] = Counter()  # steps by slot
         self._values: dict[str, list[float]] = defaultdict(list)
         self._once: dict[str, float] = {}
+        self.evaluation: dict[str, float] = {}  # for the next line
+        self._shares = dict.fromkeys(SHARES, 0.0)
         self._line_at = 0.0
         self.rewind(0, 0, {})
 
@@ -86,11 +97,24 @@ class Meter:
         """Go on from a checkpoint. Until new episodes end, the returns are those of the last line."""
         self.version, self.env_steps = version, env_steps
         self._recent = join_episodes(self._spec, [])
+        self._collected, self._underway, self._running = env_steps, dict[int, int](), dict[int, float]()
         carried = ("score", "episode_return", "episode_length", "policy_lag")
         self._standing = {name: last_line[name] for name in carried if name in last_line}
         self._rated = self._updated = (env_steps, self._clock.total)
 
+    @property
+    def collected_steps(self) -> int:
+        """With those that no update has had yet."""
+        return self._collected + sum(self._underway.values())
+
+    def underway(self, place: Place, env_steps: int, running_score: float | None) -> None:
+        self._underway[place[1]] = env_steps
+        if running_score is not None:
+            self._running[place[1]] = running_score
+
     def collected(self, report: Collected) -> None:
+        self.underway(report.place, 0, report.running_score)
+        self._collected += 0 if report.dropped else report.env_steps
         self._delivered[report.place[1]] += report.env_steps
         self._spent["worker_busy"] += report.collect_seconds
         self._spent["worker_transfer"] += report.transfer_seconds
@@ -105,6 +129,8 @@ class Meter:
         self._updated = (update.env_steps, report.at)
         self._spent["learner_busy"] += report.seconds
         self.counters["episodes"] += len(update.episodes.lengths)
+        self.counters["learning_updates"] += update.learned
+        self.progress = update.progress
         self.counters["rejected_updates"] += update.metrics is None
         self._add_sections("learner", report.sections)
         for name, value in ((update.metrics or {}) | {"policy_lag": fmean(update.lags)}).items():
@@ -113,10 +139,6 @@ class Meter:
         if count := len(update.episodes.lengths):
             recent = join_episodes(self._spec, [self._recent, update.episodes])
             self._recent = rows(recent, slice(-max(self._window, count), None))
-
-    def add(self, values: Mapping[str, float]) -> None:
-        """Put `values` in the next line."""
-        self._once |= values
 
     def profile(self) -> dict[str, dict[str, float]]:
         """Each role's share of its time in each section, as of the last line."""
@@ -134,6 +156,26 @@ class Meter:
         for name, seconds in sections.items():
             self._sections[role][name] += seconds
 
+    def evaluation_line(self) -> dict[str, Any]:
+        """Where the run stands, with the evaluation that waits for a line. The means go on to the next whole line."""
+        self._standing |= episode_metrics(self._spec, self._recent, self._score)
+        running = {"running_score": fmean(self._running.values())} if self._running else {}
+        evaluation, self.evaluation = self.evaluation, {}
+        return {
+            "env_steps": self.env_steps,
+            "seconds": round(self._clock.total, 3),
+            "steps_per_second": self._rate,
+            "workers": self.workers,
+            "updates": self.version,
+            "collected_steps": self.collected_steps,
+            **({} if "score" in self._standing else running),
+            **self._standing,
+            **evaluation,
+            **self.counters,
+            "queue_depth": self.queue_depth,
+            **self._shares,
+        }
+
     def line(self, final: bool = False) -> dict[str, Any]:
         """Means since the last line. In the final one, the rate and the busy shares are over the whole run."""
         now = self._clock.elapsed
@@ -146,22 +188,12 @@ class Meter:
             self._spent_in_all[name] += seconds
         spent = self._spent_in_all if final else self._spent
         means = {name: fmean(values) for name, values in self._values.items()}
-        self._standing |= episode_metrics(self._spec, self._recent, self._score)
         self._standing |= {name: means[name] for name in ["policy_lag"] if name in means}
-        line = {
-            "env_steps": self.env_steps,
-            "seconds": round(self._clock.total, 3),
-            "steps_per_second": self.env_steps / max(self._clock.total, 1e-9) if final else self._rate,
-            "workers": self.workers,
-            "updates": self.version,
-            **self._standing,
-            **means,
-            **self._once,
-            **self.counters,
-            "queue_depth": self.queue_depth,
-            **{name: min(1.0, spent[name] / spent[name.partition("_")[0]]) for name in SHARES},
-            **{f"worker_rate/{slot}": round(steps / span, 1) for slot, steps in sorted(self._delivered.items())},
-        }
+        self._shares = {name: min(1.0, spent[name] / spent[name.partition("_")[0]]) for name in SHARES}
+        rates = {f"worker_rate/{slot}": round(steps / span, 1) for slot, steps in sorted(self._delivered.items())}
+        line = self.evaluation_line() | means | self._once | rates
+        if final:
+            line["steps_per_second"] = self.env_steps / max(self._clock.total, 1e-9)
         self._delivered = Counter(dict.fromkeys(self._delivered, 0))
         for since_last_line in (self._spent, self._values, self._once):
             since_last_line.clear()
@@ -181,3 +213,16 @@ def bottleneck(line: Mapping[str, Any], plan: Plan) -> tuple[str, str]:
     if learner > collecting + transfer:
         return "learner", lighter
     return "workers", "add CPUs and raise --workers, or lower --worker-cpus if the env mostly waits"
+
+
+def why_nothing_was_learned(plan: Plan, meter: Meter, updated: bool) -> str:
+    if not updated:
+        steps, rows = meter.collected_steps - meter.env_steps, plan.batch_envs * plan.batch_length
+        done = f"only {steps:,} of a batch's {rows:,} steps had been collected" if steps else "no env had taken a step"
+        return f"when the budget ran out, {done}. Train longer, add workers, or lower batch.envs."
+    if meter.counters["rejected_updates"]:
+        return "every update gave NaN or an infinity. Lower the learning rates, or scale down the rewards."
+    return (
+        "the budget ran out before the first gradient step, while the replay was still filling. Train longer, or lower "
+        "algorithm.replay_warmup or algorithm.sample_size."
+    )

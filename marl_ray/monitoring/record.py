@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from marl_ray.config.plan import Plan
@@ -14,14 +15,14 @@ from marl_ray.errors import RunError
 from marl_ray.monitoring.display import Display
 from marl_ray.monitoring.goal import Goal
 from marl_ray.monitoring.meter import Clock, Meter, Updated, bottleneck
-from marl_ray.runs.checkpoints import BEST, LATEST, Checkpoint, Snapshot
+from marl_ray.runs.checkpoints import BEST, LATEST, REPLAY, Checkpoint, Snapshot
 from marl_ray.runs.folder import ERRORS, RunFolder
 from marl_ray.runs.metrics import SET_ASIDE, MetricsLog
 
 Listener = Callable[[dict[str, Any]], None]
 
 CHECKPOINT_SHARE = 0.02
-STALL_SECONDS = 10.0  # with no update for this long, a line is written all the same
+STALL_SECONDS = 5.0  # with no update for this long, a line is written all the same
 
 
 class Record:
@@ -36,13 +37,13 @@ class Record:
     ) -> None:
         self._plan, self._folder, self._display = plan, folder, display
         self._on_metrics, self._on_evaluation = on_metrics, on_evaluation
-        self.say = display.say
+        self.say, self.starting, self.waiting = display.say, display.starting, display.waiting
         self.latest = resumed  # the newest checkpoint, whether or not the disk took it
         counters = resumed.counters if resumed else {}
         self.clock = Clock(counters.get("seconds", 0.0))
         self.meter = Meter(plan, self.clock, counters)
         self._log = MetricsLog(folder.path)
-        self._best = folder.best_score()
+        self._best = folder.best_checkpoint()
         self._evaluation: dict[str, float] = {}
         self._writer = ThreadPoolExecutor(1, "checkpoints")
         self._writes: list[Future[float]] = []
@@ -50,6 +51,8 @@ class Record:
         self._line_at = float("-inf")
         self._failing: set[str] = set()
         self.rewind()
+        if resumed and resumed.evaluation_score is not None:  # a best one, which is now the latest too
+            self.checkpoint(resumed.snapshot)
         with self._surviving("metrics"):
             for tag, text in {"settings": write_yaml(plan.saved()), "note": plan.config.note}.items():
                 if text:
@@ -67,7 +70,13 @@ class Record:
         self.meter.rewind(version, env_steps, last)
         counters = self.latest.counters if self.latest else {}
         self.meter.counters["episodes"] = int(counters.get("episodes", 0))
+        self.meter.counters["learning_updates"] = int(counters.get("learning_updates", version))
+        self.meter.progress = self.latest.progress if self.latest else 0.0
         self.goal, self._save_now = Goal(self._plan.config, counters), False
+
+    @property
+    def replay_file(self) -> Path:
+        return self._folder.path / REPLAY
 
     def updated(self, report: Updated) -> None:
         meter, config, episodes = self.meter, self._plan.config, report.update.episodes
@@ -105,7 +114,11 @@ class Record:
         """Write a line if one is due: each second at first, and every ten in a long run."""
         now = self.clock.elapsed
         since = now - max(self._line_at, 0)
-        if (now - self._line_at >= min(max(1.0, now / 120), 10.0)) if updated else since >= STALL_SECONDS:
+        if (
+            (now - self._line_at >= min(max(1.0, now / 120), 10.0))
+            if updated
+            else since >= max(STALL_SECONDS, min(now / 120, 2 * STALL_SECONDS))
+        ):
             self._line_at = now
             self._write_line(self.meter.line())
 
@@ -118,28 +131,34 @@ class Record:
             return True
         return self.clock.elapsed - self._saved_at >= max(settings.seconds, self._save_cost / CHECKPOINT_SHARE)
 
+    def as_checkpoint(self, snapshot: Snapshot, seconds: float) -> Checkpoint:
+        counters = {"seconds": seconds, "progress": self.meter.progress, **self.meter.counters, **self.goal.counters()}
+        return Checkpoint(snapshot, self._plan.saved(), self._plan.spec, self._plan.algorithm.head, counters)
+
     def checkpoint(self, snapshot: Snapshot) -> Checkpoint:
-        counters = {"seconds": self.clock.total, **self.meter.counters, **self.goal.counters()}
-        self.latest = Checkpoint(snapshot, self._plan.saved(), self._plan.spec, self._plan.algorithm.head, counters)
+        self._mend()
+        self.latest = self.as_checkpoint(snapshot, self.clock.total)
         self._saved_at = self.clock.elapsed
-        self._save_now &= snapshot.env_steps < counters.get("solved_env_steps", 0)
+        self._save_now &= snapshot.env_steps < self.latest.counters.get("solved_env_steps", 0)
         self._writes.append(self._writer.submit(self._save, self.latest, LATEST, self._plan.config.checkpoint.keep))
         return self.latest
 
-    def evaluated(self, checkpoint: Checkpoint, episodes: Episodes) -> None:
-        metrics = episode_metrics(self._plan.spec, episodes, self._plan.config.score)
-        self._evaluation = metrics | {
-            "env_steps": checkpoint.snapshot.env_steps,
-            "seconds": checkpoint.counters["seconds"],
-        }
-        self.meter.add({f"evaluation/{name}": value for name, value in self._evaluation.items()})
-        if self._best is None or metrics["score"] >= self._best:
-            self._best = metrics["score"]
-            self._writes.append(
-                self._writer.submit(self._save, replace(checkpoint, evaluation_score=self._best), BEST, 1)
-            )
+    def evaluated(self, checkpoint: Checkpoint, episodes: Episodes, scheduled: int | None) -> None:
+        """`scheduled` is the step that the evaluation stands for. Evaluations may finish out of order."""
+        result = episode_metrics(self._plan.spec, episodes, self._plan.config.score)
+        result |= {"env_steps": checkpoint.snapshot.env_steps, "seconds": checkpoint.counters["seconds"]}
+        result |= {} if scheduled is None else {"scheduled_steps": scheduled}
+        if result["env_steps"] >= self._evaluation.get("env_steps", 0):
+            self._evaluation = result
+        if self.meter.evaluation:  # a line has room for one
+            self._write_line(self.meter.evaluation_line(), show=False)
+        self.meter.evaluation = {f"evaluation/{name}": value for name, value in result.items()}
+        if self._best is None or self._best.evaluation_score is None or result["score"] >= self._best.evaluation_score:
+            self._mend()
+            self._best = replace(checkpoint, evaluation_score=result["score"])
+            self._writes.append(self._writer.submit(self._save, self._best, BEST, 1))
         for listener in self._on_evaluation:
-            listener(dict(self._evaluation))
+            listener(dict(result))
 
     def failure(self, name: str, summary: str, details: str, counter: str) -> None:
         self.meter.counters[counter] += 1
@@ -164,10 +183,10 @@ class Record:
 
     def finish(self, status: str) -> dict[str, Any]:
         """Write the last line and the summary."""
-        self._reap(wait=True)
-        self._writer.shutdown()
         line = self.meter.line(final=True)
         self._write_line(line)
+        self._reap(wait=True)
+        self._writer.shutdown()
         limit, advice = bottleneck(line, self._plan)
         summary = {
             "status": status,
@@ -176,7 +195,9 @@ class Record:
             },
             "evaluation_return": self._evaluation.get("episode_return"),
             "evaluation_score": self._evaluation.get("score"),
-            "best_evaluation_score": self._best,
+            "evaluation_env_steps": self._evaluation.get("env_steps"),
+            "best_evaluation_score": self._best and self._best.evaluation_score,
+            "best_evaluation_env_steps": self._best and self._best.snapshot.env_steps,
             "solved": self.goal.solved,
             **{name: line[name] for name in ("updates", "workers", *self.meter.counters)},
             "bottleneck": limit,
@@ -201,10 +222,26 @@ class Record:
             with self._surviving("a checkpoint"):
                 self._save_cost = self._writes.pop(0).result()
 
-    def _write_line(self, line: dict[str, Any]) -> None:
+    def _mend(self) -> None:
+        """Put back what a run needs to go on, if its folder has been deleted."""
+        with self._surviving("the run's folder"):
+            if said := self._folder.mend():
+                self.say(said)
+                self._log = MetricsLog(self._folder.path)
+                kept = [(self.latest, LATEST, self._plan.config.checkpoint.keep), (self._best, BEST, 1)]
+                self._writes += [self._writer.submit(self._save, it, kind, keep) for it, kind, keep in kept if it]
+
+    def could_not_write(self, what: str, why: object) -> None:
+        if what not in self._failing:
+            self.say(f"could not write {what}: {why}. Training goes on, and will try again.")
+        self._failing.add(what)
+
+    def _write_line(self, line: dict[str, Any], show: bool = True) -> None:
+        self._mend()
         with self._surviving("metrics"):
             self._log.write(line)
-        self._display.update(line, self.clock.elapsed, self._evaluation.get("score"))
+        if show:
+            self._display.update(line, self.clock.elapsed, self._evaluation.get("score"))
         for listener in self._on_metrics:
             listener(dict(line))
 
@@ -214,8 +251,6 @@ class Record:
         try:
             yield
         except OSError as error:
-            if what not in self._failing:
-                self.say(f"could not write {what}: {error.strerror or error}. Training goes on, and will try again.")
-            self._failing.add(what)
+            self.could_not_write(what, error.strerror or error)
         else:
             self._failing.discard(what)

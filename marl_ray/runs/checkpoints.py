@@ -15,7 +15,7 @@ from safetensors.numpy import load, save
 from marl_ray.data.spec import Spec
 from marl_ray.errors import InputError, describe
 
-FORMAT = 1
+FORMAT = 2  # it adds settings and counters to format 1, whose checkpoints are read with the defaults for those
 MANIFEST, POLICY, LEARNER = "manifest.json", "policy.safetensors", "learner.safetensors"
 REPLAY = "replay.safetensors"
 LATEST, BEST, UNFINISHED = "step-", "best-", ".unfinished-"
@@ -44,6 +44,15 @@ class Checkpoint:
     head: str  # the kind of policy, so that playing it needs no algorithm
     counters: dict[str, float] = field(default_factory=dict)  # the driver's: seconds, episodes, restarts
     evaluation_score: float | None = None
+
+    @property
+    def progress(self) -> float:
+        """Where its schedules stood, from 0 to 1. Format 1 did not record that, but its budget tells."""
+        spent = {**self.counters, "steps": self.snapshot.env_steps}
+        shares = [
+            spent.get(name, 0) / limit for name in ("steps", "seconds", "episodes") if (limit := self.config.get(name))
+        ]
+        return self.counters.get("progress", min(1.0, max(shares, default=0.0)))
 
 
 def write_file(file: Path, data: bytes) -> None:

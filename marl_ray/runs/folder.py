@@ -9,7 +9,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from marl_ray.runs.remote import Mirror, is_remote
 from marl_ray.user_code import in_job_folder
 
 CONFIG, SUMMARY, CHECKPOINTS, ERRORS = "config.yaml", "summary.json", "checkpoints", "errors.log"
+LOCK, SAVED_EVALUATIONS = ".lock", "evaluations.jsonl"
 
 
 def runs_root() -> str:
@@ -65,7 +66,7 @@ class RunFolder(ExitStack):
         super().__init__()
         self.location, self._resume = location, resume
         self._mirror: Mirror | None = None
-        self._locked = False
+        self._locked, self._lock_id = False, -1
         if is_remote(location):
             self.path = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="marl_ray-")))
             self._mirror = Mirror(location, self.path)
@@ -74,7 +75,7 @@ class RunFolder(ExitStack):
             self.path = Path(location).expanduser().absolute()
             self.name = self.path.name
 
-    def claim(self) -> dict[str, Any] | None:
+    def claim(self, say: Callable[[str], None] = lambda _: None) -> dict[str, Any] | None:
         """Take the folder if it exists. Returns the settings of the run to resume, if there is one."""
         if self._mirror:
             if not self._mirror.acquire():
@@ -89,7 +90,26 @@ class RunFolder(ExitStack):
             raise self._unusable(f"{nearest} is not a folder that you can write to")
         if nearest == self.path:
             self._lock()
-        return read_config(self.path / CONFIG) if (self.path / CONFIG).exists() else None
+        return self._saved_settings(say) if self._locked else None
+
+    def _has_checkpoint(self) -> bool:
+        return any((self.path / CHECKPOINTS).glob(f"*/{MANIFEST}"))
+
+    def _saved_settings(self, say: Callable[[str], None]) -> dict[str, Any] | None:
+        file, kept = self.path / CONFIG, None
+        for kind in (BEST, LATEST):
+            with suppress(checkpoints.DamagedCheckpointError):  # `latest_checkpoint` reports it
+                kept = checkpoints.read_newest(self.path / CHECKPOINTS, kind, lambda *_: None) or kept
+        if file.exists() and file.read_bytes().strip(b"\0 \r\n\t"):
+            settings = read_config(file)
+            # Format 1 wrote the text "None" bare, which now reads as null. These never change, and JSON has them right.
+            fixed = ("env_kwargs", "wrappers", "model") if kept and "None" in repr(file.read_bytes()) else ()
+            return settings | {key: kept.config[key] for key in fixed if kept}
+        if kept:
+            say(f"{CONFIG} is {'empty' if file.exists() else 'missing'}, so the settings are the checkpoint's.")
+        elif file.exists():
+            say(f"{CONFIG} is empty and there is no checkpoint, so the run starts afresh with the settings given now.")
+        return kept.config if kept else None
 
     def begin(self, settings: dict[str, Any], say: Callable[[str], None]) -> None:
         try:
@@ -100,26 +120,53 @@ class RunFolder(ExitStack):
             for leftover in (self.path / CHECKPOINTS).glob(f"{UNFINISHED}*"):
                 say(f"removed {leftover.name}, whose writing was cut off.")
                 shutil.rmtree(leftover)
-            write_file(self.path / CONFIG, write_yaml(settings).encode())
-            with (self.path / PROVENANCE).open("a", encoding="utf-8") as stream:
-                stream.write(json.dumps(provenance()) + "\n")
+            self._settings = settings
+            self._write_settings()
             (self.path / SUMMARY).unlink(missing_ok=True)  # it described an earlier end
         except OSError as error:
             raise self._unusable(error.strerror) from None
+
+    def mend(self) -> str:
+        """If the folder has been deleted or emptied, make it again and say so. What it held must then be saved anew."""
+        lock = self.path / LOCK
+        ours = lock.exists() and lock.stat().st_ino == self._lock_id
+        if ours and (self.path / CONFIG).exists():
+            return ""
+        said = f"{self.location} was deleted or emptied, so the run is saved there again, without its earlier metrics."
+        if lock.exists() and not ours:
+            old, suffix = self.location, f"-recovered-{secrets.token_hex(2)}"
+            self.path, self.location = Path(f"{self.path}{suffix}"), f"{old.rstrip('/')}{suffix}"
+            said = f"{old} was deleted and now holds another run, so this one goes on in {self.location}."
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not ours:
+            self.enter_context(FileLock(self.path / LOCK, timeout=0))
+            self._lock_id = (self.path / LOCK).stat().st_ino
+        self._write_settings()
+        return said
+
+    def _write_settings(self) -> None:
+        write_file(self.path / CONFIG, write_yaml(self._settings).encode())
+        with (self.path / PROVENANCE).open("a", encoding="utf-8") as stream:
+            stream.write(json.dumps(provenance()) + "\n")
 
     def latest_checkpoint(self, say: Callable[[str], None]) -> Checkpoint | None:
         def set_aside(path: Path, message: str) -> None:
             say(message)
             path.rename(path.with_name(f"damaged-{time.time_ns()}-{path.name}"))
 
-        return checkpoints.read_newest(self.path / CHECKPOINTS, LATEST, set_aside, with_replay=True)
+        if found := checkpoints.read_newest(self.path / CHECKPOINTS, LATEST, set_aside, with_replay=True):
+            return found
+        if found := self.best_checkpoint():
+            say("the run has only its best checkpoint, so it goes on from that one.")
+        elif (self.path / CONFIG).exists():
+            say("the run has no checkpoint, so it starts again from step 0.")
+        return found
 
-    def best_score(self) -> float | None:
+    def best_checkpoint(self) -> Checkpoint | None:
         try:
-            best = checkpoints.read_newest(self.path / CHECKPOINTS, BEST, lambda *_: None)
+            return checkpoints.read_newest(self.path / CHECKPOINTS, BEST, lambda *_: None)
         except checkpoints.DamagedCheckpointError:
             return None  # the next evaluation replaces it
-        return best.evaluation_score if best else None
 
     def save(self, checkpoint: Checkpoint, kind: str, keep: int) -> None:
         checkpoints.write_checkpoint(self.path / CHECKPOINTS, checkpoint, kind, keep)
@@ -139,11 +186,11 @@ class RunFolder(ExitStack):
 
     def _lock(self) -> None:
         try:
-            self.enter_context(FileLock(self.path / ".lock", timeout=0))
+            self.enter_context(FileLock(self.path / LOCK, timeout=0))
         except Timeout:
             raise self._in_use() from None
-        self._locked = True
-        if self._resume and (self.path / CONFIG).exists():
+        self._locked, self._lock_id = True, (self.path / LOCK).stat().st_ino
+        if self._resume and ((self.path / CONFIG).exists() or self._has_checkpoint()):
             return
         for name in (CONFIG, "metrics.jsonl", SUMMARY, CHECKPOINTS):
             if (self.path / name).exists():
@@ -157,15 +204,29 @@ class RunFolder(ExitStack):
         return InputError(f"cannot use {self.location} as the run folder: {why}.")
 
 
-def find_checkpoint(location: str | os.PathLike[str], best: bool = False) -> Checkpoint:
-    """One checkpoint, or the latest or best of a run folder. A bare name that is no folder here is a run's --name."""
+def locate(location: str | os.PathLike[str]) -> str:
+    """A bare name that is no folder here is a run's --name."""
     location = os.fspath(location)
     if re.fullmatch(RUN_NAME, location) and not Path(location).exists():
         location = under_root(location)
+    return location if is_remote(location) else str(Path(location).expanduser())
+
+
+def save_evaluation(folder: Path, result: dict[str, Any]) -> None:
+    try:
+        with (folder / SAVED_EVALUATIONS).open("a", encoding="utf-8") as stream:
+            stream.write(json.dumps(result) + "\n")
+    except OSError as error:
+        raise InputError(f"cannot save the score in {folder}: {error.strerror}.") from None
+
+
+def find_checkpoint(location: str | os.PathLike[str], best: bool = False) -> Checkpoint:
+    """One checkpoint, or the latest or best of a run folder."""
+    location = locate(location)
     if not is_remote(location):
         return _find(Path(location).expanduser(), location, best)
     with tempfile.TemporaryDirectory(prefix="marl_ray-") as folder:
-        Mirror(location, Path(folder)).download(skip=("metrics", "episodes", "events", ERRORS))
+        Mirror(location, Path(folder)).download(skip=("metrics", "episodes", "events", ERRORS, checkpoints.REPLAY))
         return _find(Path(folder), location, best)
 
 

@@ -36,6 +36,7 @@ class Wire(Protocol):
     """How bulk data passes between roles without going through the driver."""
 
     blocking: bool  # whether a role may wait for another. In one process they take turns, and it may not.
+    at_home: bool  # whether this is the driver's machine, where the run folder is
 
     def share(self, value: Any) -> Any:
         """A ticket with which any role can `fetch` the value."""
@@ -93,6 +94,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def room(self) -> int:
+        """How many more workers' reservations are free now."""
+        return 0
 
     def publish(self, line: Mapping[str, float]) -> None:  # noqa: B027
         """Offer a metrics line to the runtime's own monitoring."""

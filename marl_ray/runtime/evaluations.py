@@ -1,66 +1,168 @@
-"""Has the evaluator play recent checkpoints off the training path, and replaces it if it fails."""
+"""Which weights are evaluated, and by whom. Evaluators play off the training path, and are replaced if they fail."""
 
 import time
+from collections import deque
+from dataclasses import dataclass, field
 from functools import partial
 
+from marl_ray.analysis.evaluation import Played
 from marl_ray.config.plan import Plan
 from marl_ray.data.episodes import Episodes
 from marl_ray.monitoring.record import Record
 from marl_ray.runs.checkpoints import Checkpoint
-from marl_ray.runtime.base import Failure
-from marl_ray.runtime.manager import ActorManager, RestartBudget
+from marl_ray.runtime.base import Failure, Runtime
+from marl_ray.runtime.manager import Actor, ActorManager, RestartBudget
 
-TURN_SECONDS = 0.25  # played per call, so that in one process training goes on between turns
-REST_FACTOR = 9  # seconds of rest for each second played
+REST_FACTOR = 9  # between evaluations by the clock, seconds of rest for each second played
+BACKLOG_SECONDS = 5.0  # once an evaluation has waited this long, idle CPUs get evaluators of their own
+MOST_EVALUATORS, MOST_WAITING = 8, 100
+
+
+@dataclass(eq=False)
+class _Job:
+    checkpoint: Checkpoint
+    scheduled: int | None  # the step that it stands for, or None if the clock called for it
+    final: bool = False
+    since: float = field(default_factory=time.monotonic)
+
+
+@dataclass(eq=False)
+class _Evaluator:
+    name: str
+    actor: Actor
+    started: bool = False
+    job: _Job | None = None
+    played: Played = field(default_factory=lambda: Played(0, 0))
 
 
 class Evaluations:
-    def __init__(self, plan: Plan, manager: ActorManager, record: Record) -> None:
-        self._plan, self._manager, self._record = plan, manager, record
+    def __init__(self, plan: Plan, runtime: Runtime, manager: ActorManager, record: Record) -> None:
+        self._plan, self._runtime, self._manager, self._record = plan, runtime, manager, record
         self._restarts = RestartBudget("the evaluator")
-        self._due = plan.config.evaluation.seconds  # by the clock of this invocation
-        self.playing: Checkpoint | None = None
-        self.on = bool(plan.config.evaluation.episodes)
-        self.started = False
-        if self.on:
-            self._spawn()
+        self._waiting: deque[_Job] = deque()
+        self._evaluators: dict[str, _Evaluator] = {}
+        self._final: tuple[_Job, Episodes] | None = None  # it is recorded last, so that evaluations end with it
+        self._due = plan.evaluation_seconds  # by the clock of this invocation
+        self._grown = 0.0
+        self._interim = self._on = bool(plan.config.evaluation.episodes)
+        self._skipped = False
+        if self._on:
+            self._spawn("evaluator")
+
+    @property
+    def left(self) -> int:
+        return len(self._waiting) + sum(it.job is not None for it in self._evaluators.values())
 
     def wants_checkpoint(self) -> bool:
-        return self.on and self.started and self.playing is None and self._record.clock.elapsed >= self._due
+        """Whether the clock calls for an evaluation."""
+        due = self._interim and self._due is not None and self._record.clock.elapsed >= self._due
+        return due and not self.left and self._evaluators["evaluator"].started
 
-    def play(self, checkpoint: Checkpoint) -> None:
-        """Evaluate `checkpoint`, giving up any evaluation that is under way."""
-        self.playing = checkpoint
-        then = partial(self._played, checkpoint, time.monotonic())
-        self._manager.call(self._actor, "evaluate", checkpoint.snapshot.policy, TURN_SECONDS, then=then)
-
-    def _spawn(self) -> None:
-        self.started, self.playing = False, None
-        self._actor = self._manager.spawn("evaluator", "evaluator", self._failed)
-        self._manager.call(self._actor, "start", self._plan, then=self._started)
-
-    def _started(self, _: None) -> None:
-        self.started = True
-
-    def _played(self, checkpoint: Checkpoint, began: float, reply: Episodes | str | None) -> None:
-        if checkpoint is not self.playing:
+    def add(self, checkpoint: Checkpoint, scheduled: int | None = None) -> None:
+        if not self._interim:
             return
-        if reply is None:
-            then = partial(self._played, checkpoint, began)
-            self._manager.call(self._actor, "evaluate", None, TURN_SECONDS, then=then)
+        if len(self._waiting) >= MOST_WAITING:
+            if not self._skipped:
+                self._record.say("evaluation has fallen far behind, so some are skipped. Raise evaluation.steps.")
+            self._skipped = True
+            self._waiting.pop()
+        self._waiting.append(_Job(checkpoint, scheduled))
+
+    def add_final(self, checkpoint: Checkpoint, scheduled: int | None) -> None:
+        """It goes first. Those that the clock called for, and others of the same weights, are given up."""
+        self.forget(checkpoint.snapshot.version - 1, timed=True)
+        if self._on:
+            self._waiting.appendleft(_Job(checkpoint, scheduled, final=True))
+
+    def forget(self, after_version: int, timed: bool = False) -> None:
+        """Give up the evaluations of later weights and, with `timed`, those that the clock called for."""
+
+        def stays(job: _Job) -> bool:
+            if job.final:
+                return True
+            return job.checkpoint.snapshot.version <= after_version and not (timed and job.scheduled is None)
+
+        self._waiting = deque(filter(stays, self._waiting))
+        for evaluator in self._evaluators.values():
+            if evaluator.job and not stays(evaluator.job):
+                evaluator.job = None
+
+    def tend(self, may_grow: bool) -> None:
+        """Hand out what waits. With `may_grow`, no worker needs the CPUs that are free."""
+        now = time.monotonic()
+        for evaluator in self._evaluators.values():
+            if self._waiting and evaluator.started and evaluator.job is None:
+                evaluator.job, evaluator.played = self._waiting.popleft(), Played(0, 0)
+                self._play(evaluator, evaluator.job, now, first=True)
+        behind = self._waiting and now - max(self._waiting[-1].since, self._grown) > BACKLOG_SECONDS
+        crowded = len(self._waiting) > 2 and now - max(self._waiting[0].since, self._grown) > BACKLOG_SECONDS
+        if may_grow and (behind or crowded) and all(it.started for it in self._evaluators.values()):
+            self._grown = now
+            for _ in range(min(self._runtime.room(), len(self._waiting), MOST_EVALUATORS - len(self._evaluators))):
+                self._spawn(f"evaluator-{len(self._evaluators)}")
+
+    def progress(self) -> str:
+        final = next((it for it in self._evaluators.values() if it.job and it.job.final), None)
+        earlier = self.left - (self._final is None)
+        if self._final:
+            return f"evaluating earlier weights: {earlier} to go"
+        played = final.played if final else Played(0, 0)
+        episodes = f"{played.episodes} of {self._plan.config.evaluation.episodes} episodes, {played.steps:,} steps"
+        return f"evaluating the final weights: {episodes}" + (f"; then {earlier} earlier ones" if earlier > 0 else "")
+
+    def close(self) -> None:
+        for evaluator in self._evaluators.values():
+            self._manager.stop(evaluator.actor)
+        if final := self._final:
+            self._final = None
+            self._record.evaluated(final[0].checkpoint, final[1], final[0].scheduled)
+
+    @property
+    def owes_final(self) -> bool:
+        jobs = [*self._waiting, *(it.job for it in self._evaluators.values())]
+        return any(job.final for job in jobs if job)
+
+    def _spawn(self, name: str) -> None:
+        """The first reserves nothing. The others reserve what a worker does."""
+        actor = self._manager.spawn("evaluator", name, partial(self._failed, name), reserve=name != "evaluator")
+        self._evaluators[name] = evaluator = _Evaluator(name, actor)
+        self._manager.call(actor, "start", self._plan, then=lambda _: setattr(evaluator, "started", True))
+
+    def _play(self, evaluator: _Evaluator, job: _Job, began: float, first: bool = False) -> None:
+        weights = job.checkpoint.snapshot.policy if first else None
+        then = partial(self._played, evaluator, job, began)
+        self._manager.call(evaluator.actor, "evaluate", weights, job.final, then=then)
+
+    def _played(self, evaluator: _Evaluator, job: _Job, began: float, reply: Episodes | Played | str) -> None:
+        if job is not evaluator.job:
             return
-        self.playing = None
+        if isinstance(reply, Played):
+            evaluator.played = reply
+            self._play(evaluator, job, began)
+            return
+        evaluator.job = None
         if isinstance(reply, str):
-            self._record.say(f"evaluation is off: {reply}")
-            self._manager.stop(self._actor)
-            self.on = False
+            self._endless(job, reply)
             return
         self._restarts.proved()
-        rest = max(self._plan.config.evaluation.seconds, REST_FACTOR * (time.monotonic() - began))
-        self._due = self._record.clock.elapsed + rest
-        self._record.evaluated(checkpoint, reply)
+        if (seconds := self._plan.evaluation_seconds) is not None:
+            self._due = self._record.clock.elapsed + max(seconds, REST_FACTOR * (time.monotonic() - began))
+        if job.final:
+            self._final = (job, reply)
+        else:
+            self._record.evaluated(job.checkpoint, reply, job.scheduled)
 
-    def _failed(self, failure: Failure) -> None:
+    def _endless(self, job: _Job, why: str) -> None:
+        """Later weights may end their episodes, if those of training do."""
+        self._interim, self._on = False, self._record.meter.counters["episodes"] > 0
+        self.forget(-1)
+        what = "the final weights have no score" if job.final else "evaluation during training is off"
+        self._record.say(f"{what}: {why}")
+
+    def _failed(self, name: str, failure: Failure) -> None:
+        if job := self._evaluators[name].job:
+            self._waiting.appendleft(job)
+        self._evaluators[name].job = None
         self._restarts.lost(failure)
-        self._record.failure("the evaluator", failure.summary, failure.details, "worker_restarts")
-        self._spawn()
+        self._record.failure(f"the {name}", failure.summary, failure.details, "worker_restarts")
+        self._spawn(name)

@@ -42,6 +42,10 @@ class Host:
                 return Failure(Cause.PEER_LOST, str(error))
             except (InputError, RunError) as error:
                 return Failure(Cause.FATAL, str(error), bad_input=isinstance(error, InputError))
+            except SystemExit as error:
+                if hasattr(error, "ray_terminate_msg"):  # Ray's own way to end an actor
+                    raise
+                return Failure(Cause.RAISED, f"called sys.exit({error.code!r})", traceback.format_exc())
             except Exception as error:
                 return Failure(Cause.RAISED, f"raised {describe(error)}", traceback.format_exc())
             return UNFINISHED

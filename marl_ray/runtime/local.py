@@ -1,11 +1,13 @@
 """The same roles in one process, taking turns: for debuggers and quick tests."""
 
 import os
+import random
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 from threadpoolctl import threadpool_limits
@@ -19,11 +21,38 @@ from marl_ray.runtime.host import UNFINISHED, Host
 
 
 class _LocalHost(Host):
+    """It has global random generators of its own, as it would in a process of its own.
+
+    Turns fall by the clock, so otherwise one role would move another's streams by chance.
+    """
+
     alive = True
+    _random: tuple[Any, Any, Any] | None = None
+
+    def begin_apart(self, method: str, *args: Any) -> Callable[[], Any]:
+        advance = self.begin(method, *args)
+
+        def apart() -> Any:
+            theirs = _swap_random(self._random)
+            try:
+                return advance()
+            finally:
+                self._random = _swap_random(theirs)
+
+        return apart
+
+
+def _swap_random(states: tuple[Any, Any, Any] | None) -> tuple[Any, Any, Any]:
+    before = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    if states:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
+    return before
 
 
 class _DirectWire:
-    blocking = False
+    blocking, at_home = False, True
 
     def share(self, value: Any) -> Any:
         return value
@@ -60,7 +89,7 @@ class LocalRuntime(Runtime):
         return _LocalHost(role, _DirectWire())
 
     def submit(self, handle: _LocalHost, method: str, args: tuple[Any, ...], aside: bool) -> _Call:
-        return _Call(handle.begin(method, *args), aside, next(self._turns))
+        return _Call((handle.begin if aside else handle.begin_apart)(method, *args), aside, next(self._turns))
 
     def wait(self, tokens: Collection[_Call], timeout: float) -> list[tuple[_Call, Any]]:
         """Gives one turn to the call that has waited longest, and then answers those made aside."""

@@ -11,6 +11,7 @@ from marl_ray.runtime.base import BEATS_PER_HANG, Cause, Failure, RoleName, Runt
 
 PING_SECONDS = 1.0
 START_SECONDS = 45.0  # the least patience before a first reply: an actor has no heartbeat while it loads a library
+HANGS_UNPLACED = 5  # times hang_seconds, and a second for each actor that may be ahead of it
 CROWD = 4  # with more workers than this to a CPU, starting takes longer in proportion
 MAX_FAILURES = {Cause.RAISED: 3, Cause.HUNG: 3, Cause.DIED: 5}  # a death is more often the machine's fault
 
@@ -20,6 +21,7 @@ class Actor:
     name: str
     handle: Any
     on_failure: Callable[[Failure], None]
+    needed: bool = False  # whether the run fails if it finds no home
     placed: bool = False  # whether the runtime has found it a home
     patience: float = 0.0  # seconds without progress that make a hang
     calls: int = 0  # unanswered, on its main thread
@@ -44,8 +46,9 @@ class ActorManager:
         self._replies: deque[tuple[Any, Any]] = deque()
         self._watched = time.monotonic()
 
-    def spawn(self, role: RoleName, name: str, on_failure: Callable[[Failure], None], reserve: bool = True) -> Actor:
-        actor = Actor(name, self._runtime.spawn(role, name, reserve), on_failure)
+    def spawn(self, role: RoleName, name: str, on_failure: Callable[[Failure], None], reserve: bool) -> Actor:
+        """One that reserves a worker's room waits for as long as that takes. The others are needed."""
+        actor = Actor(name, self._runtime.spawn(role, name, reserve), on_failure, needed=not reserve)
         capacity = self._runtime.capacity
         crowding = max(1, capacity.fit / (CROWD * max(1, capacity.cpus)))
         actor.patience = max(self._hang_seconds, START_SECONDS * crowding)
@@ -116,10 +119,18 @@ class ActorManager:
         for actor in list(self._actors):
             if gap > PING_SECONDS:  # the driver itself was held up, and so could not have heard anything
                 actor.heard = min(now, actor.heard + gap)
-            if not actor.calls:
+            if not actor.placed:
+                if actor.needed and now - actor.heard > (
+                    seconds := HANGS_UNPLACED * self._hang_seconds + len(self._actors)
+                ):
+                    raise RunError(
+                        f"Ray has found no place for the {actor.name} in {seconds:.0f} s. Its node or its GPU may be "
+                        "gone: see `ray status`, and then add --resume."
+                    )
+            elif not actor.calls:
                 if now - actor.heard > PING_SECONDS * max(1, len(self._actors) / 16):
                     self._ping(actor)
-            elif actor.placed and now - max(actor.heard, actor.checked) > self._hang_seconds / BEATS_PER_HANG:
+            elif now - max(actor.heard, actor.checked) > self._hang_seconds / BEATS_PER_HANG:
                 self._check(actor, now)
 
     def _check(self, actor: Actor, now: float) -> None:

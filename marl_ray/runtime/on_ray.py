@@ -9,16 +9,17 @@ from typing import Any
 import psutil
 import ray
 from ray.exceptions import RayError
-from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from marl_ray.config.plan import Plan
-from marl_ray.errors import InputError, describe
+from marl_ray.errors import InputError, RunError, describe
 from marl_ray.monitoring.prometheus import Gauges
-from marl_ray.runtime.actors import ACTORS, ASIDE, HEARTBEATS, PUSHES
+from marl_ray.runtime.actors import ACTORS, ASIDE, PUSHES
 from marl_ray.runtime.base import BEATS_PER_HANG, Cause, Failure, RoleName, Runtime
 from marl_ray.runtime.capacity import WORKER_BYTES, Node, plan_capacity
+from marl_ray.runtime.health import Health
 from marl_ray.runtime.shipping import gather_code
+from marl_ray.runtime.signals import ignoring_hangups
 
 SPARE_THREADS = 2
 
@@ -36,7 +37,8 @@ def connect(address: str | None, echo: bool = True, actors: int = 0) -> tuple[st
         os.environ.setdefault("RAY_worker_maximum_startup_concurrency", str(min(actors // 4 + 2, 10 * cpus)))
     before = set(psutil.Process().children())
     try:
-        context = ray.init(address, logging_level=logging.WARNING, log_to_driver=echo)
+        with ignoring_hangups():
+            context = ray.init(address, logging_level=logging.WARNING, log_to_driver=echo)
     except (ConnectionError, ValueError, RuntimeError, RayError) as error:
         if address is None and not isinstance(error, ConnectionError):
             raise
@@ -67,6 +69,7 @@ class RayRuntime(Runtime):
 
     def _survey(self, plan: Plan, started: bool) -> None:
         self._node = ray.get_runtime_context().get_node_id()
+        self._health, self._lost = Health(self._node), False
         alive = sorted((node for node in ray.nodes() if node["Alive"]), key=lambda node: node["NodeID"] != self._node)
         nodes = [Node(node["Resources"].get("CPU", 0), node["Resources"].get("memory", 0)) for node in alive]
         total = ray.cluster_resources()
@@ -97,7 +100,7 @@ class RayRuntime(Runtime):
         gpu = role == "learner" and self._gpu
         if gpu:
             options["num_gpus"] = 1
-        elif role == "worker" and reserve:
+        elif reserve:
             options |= {"num_cpus": self._config.worker_cpus, "memory": 0 if self._group else WORKER_BYTES}
         else:  # the driver's node is the one that is not taken away
             options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(self._node, soft=True)
@@ -114,18 +117,31 @@ class RayRuntime(Runtime):
         return handle.call.options(**shown).remote(method, *args)
 
     def beats(self, handle: Any) -> Any:
-        return internal_kv._internal_kv_get(handle._actor_id.hex(), namespace=HEARTBEATS)
+        return None if self._lost else self._health.stored(handle._actor_id.hex())
 
     def wait(self, tokens: Collection[Any], timeout: float) -> list[tuple[Any, Any]]:
+        self._check_health()
+        if self._health.node_lost:
+            return [(token, Failure(Cause.DIED, "was lost with the node")) for token in tokens]
         pending = list(tokens)
         ready, _ = ray.wait(pending, timeout=timeout)
         if ready and len(pending) > 4:
             ready, _ = ray.wait(pending, num_returns=len(pending), timeout=0)
+        self._check_health()  # before actors that died with Ray are replaced
         return [(token, _reply(token)) for token in ready]
 
+    def _check_health(self) -> None:
+        if not self._lost and (what := self._health.look()):
+            self._lost = True
+            raise RunError(f"{what}, so the run cannot go on. Start Ray again if it was yours, and add --resume.")
+
     def kill(self, handle: Any) -> None:
-        ray.kill(handle)
-        internal_kv._internal_kv_del(handle._actor_id.hex(), namespace=HEARTBEATS)
+        if not self._lost:  # else it would wait for an answer. Actors end with their driver all the same.
+            ray.kill(handle)
+            self._health.stored(handle._actor_id.hex(), remove=True)
+
+    def room(self) -> int:
+        return 0 if self._group else int(ray.available_resources().get("CPU", 0) / self._config.worker_cpus + 1e-6)
 
     def publish(self, line: Mapping[str, float]) -> None:
         if self._gauges:

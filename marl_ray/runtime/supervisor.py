@@ -9,19 +9,18 @@ import numpy as np
 
 from marl_ray.config.plan import Plan
 from marl_ray.errors import RunError
-from marl_ray.monitoring.record import Record
+from marl_ray.monitoring.meter import why_nothing_was_learned
+from marl_ray.monitoring.record import CHECKPOINT_SHARE, Record
 from marl_ray.runs.checkpoints import Snapshot
 from marl_ray.runtime.base import Cause, Failure, Runtime
 from marl_ray.runtime.evaluations import Evaluations
 from marl_ray.runtime.manager import Actor, ActorManager, RestartBudget, failed_for_good
 from marl_ray.runtime.pool import Pool
-from marl_ray.runtime.roles.learner import Report, Spent, Started
+from marl_ray.runtime.roles.learner import Report, Spent, Start, Started
 
 POLL_SECONDS = 0.125
 HURRIED_SNAPSHOT_SECONDS = 1.5  # `ray job stop` kills the driver 3 s after its SIGTERM
 SNAPSHOT_SECONDS = 30.0
-LAST_EVALUATION_SECONDS = 10.0
-EVALUATOR_START_SECONDS = 30.0  # one that was lost with its node near the end may still be starting
 
 
 class Supervisor:
@@ -45,21 +44,24 @@ class Supervisor:
         self._restarts = RestartBudget("the learner")
         self._status: str | None = None
         self._last_failure: tuple[str, Failure] | None = None
-        self._first_version = record.meter.version
+        self._first_version, self._learned_before = record.meter.version, record.meter.counters["learning_updates"]
+        self._unproved: Failure | None = None  # the learner's latest failure, until it has learned again
+        self._saving_beside, self._saved_beside, self._next_beside = False, record.meter.version, 0.0
 
     def run(self) -> dict[str, Any]:
         """Train until the budget is spent, and return the summary."""
         record, capacity = self._record, self._runtime.capacity
+        self._spawn_learner()
+        self._evaluations = Evaluations(self._plan, self._runtime, self._manager, record)
+        self._pool = Pool(self._plan, self._manager, capacity, self._first_version, record.say, self._failed)
         try:
-            self._spawn_learner()
-            self._pool = Pool(self._plan, self._manager, capacity, self._first_version, record.say, self._failed)
-            self._evaluations = Evaluations(self._plan, self._manager, record)
             while (status := self._ending()) is None:
                 self._turn()
-            self._wind_up(status)
+            status = self._wind_up(status)
         except Exception as error:
             self._status = "failed"
             record.log_error(str(error))
+            self._evaluations.close()
             with suppress(RunError):
                 self._save_last()
             record.finish("failed")
@@ -72,6 +74,7 @@ class Supervisor:
         record, clock = self._record, self._record.clock
         self._pool.tend()
         record.meter.workers = len(self._pool.roster.places)
+        self._evaluations.tend(may_grow=record.meter.workers == self._runtime.capacity.wanted)
         if self._learner_up and self._pool.ready:
             clock.start()
             self._pool.feed(self._learner.handle)
@@ -81,7 +84,12 @@ class Supervisor:
                 self._manager.call(self._learner, "learn", spent, then=self._learner_done)
             if not self._reporting and time.monotonic() >= self._next_report:
                 self._ask_report(record.checkpoint_due() or self._evaluations.wants_checkpoint())
-        record.progress(updated=False)
+        if clock.elapsed:
+            record.progress(updated=False)
+        else:
+            record.starting(
+                f"starting: {record.meter.workers} of {max(1, self._runtime.capacity.fit)} workers are ready"
+            )
         self._manager.poll(POLL_SECONDS)
 
     def _ending(self) -> str | None:
@@ -96,12 +104,13 @@ class Supervisor:
         return self._status
 
     def _spawn_learner(self) -> None:
-        self._learner_up = self._learning = self._reporting = False
+        self._learner_up = self._learning = self._reporting = self._saving_beside = False
         self._next_report = 0.0
-        self._learner = self._manager.spawn("learner", "learner", self._learner_failed)
-        snapshot = self._record.latest.snapshot if self._record.latest else None
-        capacity = self._runtime.capacity
-        given = (self._plan, capacity.learner_threads, capacity.helper, snapshot, self._inherited)
+        self._learner = self._manager.spawn("learner", "learner", self._learner_failed, reserve=False)
+        record, capacity = self._record, self._runtime.capacity
+        snapshot = record.latest.snapshot if record.latest else None
+        start = Start(snapshot, record.meter.progress, self._inherited, record.replay_file)
+        given = (self._plan, capacity.learner_threads, capacity.helper, start)
         self._manager.call(self._learner, "start", *given, then=self._learner_started)
 
     def _learner_started(self, started: Started) -> None:
@@ -118,13 +127,15 @@ class Supervisor:
         self._next_report = 0.0
 
     def _learner_failed(self, failure: Failure) -> None:
-        self._learner_up = self._reporting = False
+        self._learner_up = self._reporting = self._saving_beside = False
         if self._status is not None:
             self._record.say(f"the learner {failure.summary}, so the latest checkpoint is the last.")
             return
         self._restarts.lost(failure)
+        self._unproved = failure
         self._failed("the learner", failure, "learner_restarts")
         self._record.rewind()
+        self._evaluations.forget(self._record.meter.version)
         self._spawn_learner()
 
     def _failed(self, name: str, failure: Failure, counter: str = "worker_restarts") -> None:
@@ -140,8 +151,13 @@ class Supervisor:
         for part in report.collected:
             self._pool.collected(part)
             record.meter.collected(part)
+        for place, env_steps, running_score in report.underway:
+            record.meter.underway(place, env_steps, running_score)
         for updated in report.updated:
             record.updated(updated)
+            if updated.update.version in report.scheduled:
+                step, snapshot = report.scheduled[updated.update.version]
+                self._evaluations.add(record.as_checkpoint(snapshot, updated.at), step)
         record.meter.queue_depth = report.queue_depth
         if report.updated:
             self._manager.vouch(self._learner)
@@ -154,31 +170,65 @@ class Supervisor:
         checkpoint = self._record.latest
         assert checkpoint is not None
         if snapshot.version > checkpoint.snapshot.version:
-            self._restarts.proved()
+            # Updates that only fill a replay prove nothing, and nor do those that no checkpoint keeps.
+            if self._record.meter.counters["learning_updates"] > checkpoint.counters.get("learning_updates", 0):
+                self._restarts.proved()
+                self._unproved = None
             checkpoint = self._record.checkpoint(snapshot)
+            if self._status is None and not self._saving_beside and time.monotonic() >= self._next_beside:
+                self._save_beside()
         if self._status is None and self._evaluations.wants_checkpoint():
-            self._evaluations.play(checkpoint)
+            self._evaluations.add(checkpoint)
 
-    def _wind_up(self, status: str) -> None:
-        record, evaluations = self._record, self._evaluations
+    def _save_beside(self) -> None:
+        def saved(reply: float | str) -> None:
+            self._saving_beside = False
+            if isinstance(reply, str):
+                self._record.could_not_write("the replay", reply)
+            else:
+                self._next_beside = time.monotonic() + reply / CHECKPOINT_SHARE
+
+        self._saving_beside, self._saved_beside = True, self._record.meter.version
+        self._manager.call(self._learner, "save_beside", self._record.replay_file, then=saved, aside=True)
+
+    def _wind_up(self, status: str) -> str:
+        """Save, make sure that the run has earned its status, and evaluate. Returns the status."""
+        record = self._record
         self._save_last()
-        if status == "finished" and record.meter.version == self._first_version and self._last_failure:
-            name, failure = self._last_failure
-            if failure.cause is Cause.RAISED:
-                raise failed_for_good(f"the time ran out before the first update, because {name} failed", failure)
-        if status == "interrupted" or record.latest is None:
-            return
-        if record.meter.version == self._first_version and record.clock.elapsed:
-            record.say("the time ran out before the first batch was full. Train longer, or lower batch.envs.")
-        if record.clock.elapsed and self._pool.most_running < self._runtime.capacity.wanted:
-            record.say(f"only {self._pool.most_running} of the {self._runtime.capacity.wanted} workers ever ran.")
-        self._wait(lambda: evaluations.started or not evaluations.on, EVALUATOR_START_SECONDS)
-        if evaluations.on and not evaluations.started:
-            record.say("the evaluator had not started when the run ended. `marl-ray evaluate` will score it.")
-        elif evaluations.on:
-            evaluations.play(record.latest)
-            if not self._wait(lambda: evaluations.playing is None, LAST_EVALUATION_SECONDS):
-                record.say("the last checkpoint was too slow to evaluate now. `marl-ray evaluate` will do it.")
+        if status != "interrupted":
+            self._check_learned()
+        if status != "interrupted" and record.latest is not None:
+            if record.clock.elapsed and self._pool.most_running < self._runtime.capacity.wanted:
+                record.say(f"only {self._pool.most_running} of the {self._runtime.capacity.wanted} workers ever ran.")
+            steps = self._plan.config.steps
+            self._evaluations.add_final(record.latest, steps if steps and record.meter.env_steps >= steps else None)
+            while self._evaluations.left and not self._interrupted():
+                self._evaluations.tend(may_grow=True)
+                record.waiting(self._evaluations.progress())
+                self._manager.poll(POLL_SECONDS)
+            if self._evaluations.owes_final:
+                status = "interrupted"
+        self._evaluations.close()
+        return status
+
+    def _check_learned(self) -> None:
+        """A run that has not learned has not finished, whatever its budget says."""
+        record, meter = self._record, self._record.meter
+        if self._unproved and self._unproved.cause is Cause.RAISED:
+            raise failed_for_good(
+                "the learner failed, and had not learned again when the budget ran out", self._unproved
+            )
+        if meter.counters["learning_updates"] == self._learned_before and record.clock.elapsed:
+            what = why_nothing_was_learned(self._plan, meter, meter.version > self._first_version)
+            if self._last_failure and self._last_failure[1].cause is Cause.RAISED:
+                raise failed_for_good(
+                    f"nothing was learned, because {self._last_failure[0]} failed", self._last_failure[1]
+                )
+            if not self._learned_before:
+                raise RunError(f"nothing was learned: {what}")
+            record.say(f"nothing more was learned since the resume: {what}")
+        if not meter.counters["episodes"]:
+            record.say("no training episode ended, so there is no training score. --max-episode-steps would end them.")
 
     def _save_last(self) -> None:
         record = self._record
@@ -193,6 +243,12 @@ class Supervisor:
                 if not self._wait(lambda: not self._reporting, SNAPSHOT_SECONDS, HURRIED_SNAPSHOT_SECONDS):
                     record.say("the learner did not answer, so the latest checkpoint is the last.")
                     break
+        else:
+            if self._learner_up and record.meter.version > self._saved_beside:
+                self._wait(lambda: not self._saving_beside, SNAPSHOT_SECONDS, HURRIED_SNAPSHOT_SECONDS / 3)
+            if self._learner_up and record.meter.version > self._saved_beside and not self._saving_beside:
+                self._save_beside()
+            self._wait(lambda: not self._saving_beside, SNAPSHOT_SECONDS, HURRIED_SNAPSHOT_SECONDS / 2)
         self._manager.stop(self._learner)
         self._learner_up = False
         record.settle()

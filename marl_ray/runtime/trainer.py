@@ -1,9 +1,6 @@
 """`Trainer`: from a config to a finished run folder."""
 
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from typing import Any
 
 from marl_ray.config.plan import Plan
@@ -18,6 +15,7 @@ from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.runs.folder import RunFolder, impermanence, new_location
 from marl_ray.runs.inheritance import inherit
 from marl_ray.runtime.base import Runtime
+from marl_ray.runtime.signals import catching_signals
 from marl_ray.runtime.supervisor import Supervisor
 
 
@@ -45,12 +43,12 @@ class Trainer:
         """Train, and return what summary.json holds.
 
         Raises InputError before any actor starts if the settings cannot be used, and RunError if training fails.
-        On the main thread, Ctrl-C and SIGTERM save the run and return, with the status "interrupted".
+        On the main thread, Ctrl-C, SIGTERM and SIGHUP save the run and return, with the status "interrupted".
         """
         with ExitStack() as stack:
             display = stack.enter_context(closing(Display(self._quiet)))
             folder = stack.enter_context(RunFolder(self.run_dir, self.config.resume))
-            config, changes, saved = self.config, list[str](), folder.claim()
+            config, changes, saved = self.config, list[str](), folder.claim(display.say)
             if saved is not None:
                 config, changes = resume_config(saved, config)
             plan = make_plan(config, time_step)
@@ -58,7 +56,7 @@ class Trainer:
             _check_same_env(plan, resumed)
             inherited, inheriting = inherit(plan) if plan.config.init_from and not resumed else ({}, "")
             runtime = stack.enter_context(closing(_start_runtime(plan, folder.name)))
-            interrupted = stack.enter_context(_catching_signals())  # after Ray, which sets a handler of its own
+            interrupted = stack.enter_context(catching_signals())  # after Ray, which sets a handler of its own
             capacity = runtime.capacity
             if capacity.wanted > max(capacity.fit, 1):
                 plan = with_time_to_grow(plan)
@@ -74,7 +72,10 @@ class Trainer:
             if inheriting:
                 display.say(inheriting)
             record = Record(plan, folder, display, resumed, [runtime.publish, *self._on_metrics], self._on_evaluation)
-            summary = Supervisor(plan, runtime, record, lambda: self._stopping or interrupted(), inherited).run()
+            try:
+                summary = Supervisor(plan, runtime, record, lambda: interrupted() or self._stopping, inherited).run()
+            finally:
+                self.run_dir = folder.location
             display.conclude(summary)
             return summary
 
@@ -93,22 +94,3 @@ def _start_runtime(plan: Plan, run_name: str) -> Runtime:
     from marl_ray.runtime.on_ray import RayRuntime
 
     return RayRuntime(plan, run_name)
-
-
-@contextmanager
-def _catching_signals() -> Iterator[Callable[[], bool]]:
-    """Yields whether Ctrl-C or SIGTERM has come. A third Ctrl-C gives up on saving."""
-    caught: list[int] = []
-
-    def note(number: int, _: Any) -> None:
-        caught.append(number)
-        if caught.count(signal.SIGINT) >= 3:
-            raise KeyboardInterrupt
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield lambda: bool(caught)
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

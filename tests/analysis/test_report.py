@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import yaml
 
-from marl_ray.analysis.statistics import interquartile_mean, probability_of_improvement
+from marl_ray.analysis.comparison import STEPS
+from marl_ray.analysis.curves import common_points
+from marl_ray.analysis.statistics import interquartile_band, interquartile_mean, probability_of_improvement
 from marl_ray.cli.main import main
 
 OURS = [np.array([1.0, 4.0, 6.0]), np.array([0.0, 2.0, 9.0])]  # two tasks
@@ -69,3 +71,40 @@ def test_names_and_notes_stay_text(tmp_path):
     assert not any(markup in page for markup in ("<script", "<b>", "<i>", "http"))
     (row,) = csv.DictReader((tmp_path / "out/runs.csv").open())
     assert (row["run"], row["note"][:5], row["score"]) == ("'=1+1<b>", "'@SUM", "-3.0")
+
+
+def curve(steps, scheduled=None):
+    return np.array([[t, t / 10, t * 2.0, s] for t, s in zip(steps, scheduled or [np.nan] * len(steps), strict=True)])
+
+
+def test_a_curve_has_the_scheduled_steps_that_all_runs_share():
+    x, scores = common_points([curve([11, 22, 33], [10, 20, 30]), curve([12, 31], [10, 30])], STEPS)
+    assert (x.tolist(), scores.tolist()) == ([10, 30], [[22, 66], [24, 62]])
+
+
+def test_no_score_is_made_up_between_or_beyond_measurements():
+    assert not len(common_points([curve([10, 20]), curve([500, 1000])], STEPS).x)
+    assert not len(common_points([curve([500]), curve([10, 1000])], STEPS).x)
+    holed = curve([10, 20, 30, 40, 200, 210, 220])
+    assert common_points([curve([15, 100, 205]), holed], STEPS).x.tolist() == [15, 205]
+
+
+def test_a_curves_band_is_the_bootstrap_interval_of_each_point():
+    scores = np.array([[1.0, 4, 6, 2, 9], [0, 3, 3, 8, 1]]).T
+    middle, low, high = interquartile_band(scores)
+    for point, runs in enumerate(scores.T):
+        every = [np.mean(sorted(drawn)[1:4]) for drawn in product(runs, repeat=5)]
+        wanted = [np.mean(sorted(runs)[1:4]), *np.percentile(every, [2.5, 97.5])]
+        assert [middle[point], low[point], high[point]] == pytest.approx(wanted, abs=0.35)
+
+
+def test_the_files_are_fit_for_a_paper(tmp_path):
+    for seed in range(2):
+        fake_run(tmp_path / "runs" / str(seed), 3 + seed, seed=seed, env="my_env & co")
+    assert main(["report", str(tmp_path / "runs"), "--out", str(tmp_path)]) == 0
+    pdf = (tmp_path / "curves-1.pdf").read_bytes()
+    assert (b"/FontFile2" in pdf, b"/Type3" in pdf) == (True, False)
+    assert r"{my\_env \& co} & {mappo} & 2 & ${3.5}$ & $[3, 4]$ \\" in (tmp_path / "results.tex").read_text()
+    rows = list(csv.DictReader((tmp_path / "curves.csv").open()))
+    greedy = [(row["seed"], row["env_steps"], row["score"]) for row in rows if row["kind"] == "greedy"]
+    assert (greedy, len(rows)) == ([("0", "1", "1.5"), ("0", "2", "3.0"), ("1", "1", "2.0"), ("1", "2", "4.0")], 8)

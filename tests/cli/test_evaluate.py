@@ -60,3 +60,17 @@ def test_an_env_with_no_picture_leaves_an_older_video_alone(tmp_path, capsys):
     assert main(["evaluate", str(tmp_path / "run"), "--video", str(tmp_path / "a.gif")]) == 2
     assert "draw" in capsys.readouterr().err
     assert [file.read_text() for file in tmp_path.glob("*.gif")] == ["older"]
+
+
+def test_one_seat_of_a_group_can_be_played_at_random_and_the_output_says_who_played(tmp_path, capsys):
+    run = str(tmp_path)
+    train(run, steps=6000, evaluation={"episodes": 0})
+    assert main(["evaluate", run, "--json", "--play", "agent_1=random"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["players"] == {"agent_0": run, "agent_1": "random"}
+    assert (found["agent_return/agent_0"], found["agent_return/agent_1"]) == (10, pytest.approx(10 / 3, abs=0.5))
+    assert main(["evaluate", run, "--play", f"agent_0={run}", "--play", "agent=random"]) == 0
+    assert f"seats   agent_0: {run}\nseats   agent_1: random" in capsys.readouterr().out
+    assert main(["evaluate", run, "--play", "agent=random"]) == 0
+    shown = capsys.readouterr().out
+    assert ("played no seat" in shown, "greedy" in shown, "training steps" in shown) == (True, False, False)

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from marl_ray import Config, InputError
-from marl_ray.config.layers import overlay, read_config
+from marl_ray.cli.main import main
+from marl_ray.config.layers import overlay, read_assignment, read_config
 from marl_ray.config.yaml_text import read_yaml, write_yaml
 
 CLEAN = "algo: mappo\nsteps: 1000000\nrnn: gru\nalgorithm:\n  actor_lr: 0.0003\n"
@@ -64,3 +65,29 @@ def test_a_budget_replaces_the_one_below_it():
         "seconds": 2,
         "model": {"a": 1, "b": 2},
     }
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("{'limit': None}", {"limit": None}),
+        ("{limit: None, mode: 'None'}", {"limit": None, "mode": "None"}),
+        ("{'size': (3, 4), 'wrap': True, 'limit': None}", {"size": [3, 4], "wrap": True, "limit": None}),
+        ('{"name": "(a)", "limit": null}', {"name": "(a)", "limit": None}),
+    ],
+)
+def test_values_typed_as_python_mean_what_they_say(typed, meant):
+    assert read_assignment("env_kwargs", typed, "--env-kwargs") == {"env_kwargs": meant}
+    assert read_yaml(write_yaml(meant), "saved") == meant
+
+
+def test_a_tuple_that_yaml_would_cut_in_two_is_refused():
+    with pytest.raises(InputError, match="Write it as a list"):
+        read_assignment("env_kwargs", "{size: (3, 4)}", "--env-kwargs")
+
+
+@pytest.mark.parametrize("typed", ["-1e3", "-1_000", "-1000.", "-.1e4"])
+def test_a_negative_number_is_a_value_and_not_a_flag(tmp_path, typed):
+    words = ["--local", "--run-dir", str(tmp_path), "--steps", "1", "--set", "batch.envs=4", "evaluation.episodes=0"]
+    assert main(["train", "--target-return", typed, "--rnn", "None", *words]) == 0
+    assert read_config(tmp_path / "config.yaml")["target_return"] == -1000

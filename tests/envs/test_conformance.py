@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from marl_ray.analysis.evaluation import RandomPlayer
+from marl_ray.analysis.players import RandomPlayer
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status, alive
 from marl_ray.data.trajectory import blank_step, map_arrays

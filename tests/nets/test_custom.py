@@ -2,12 +2,13 @@
 
 import runpy
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
-from marl_ray import InputError, RunError, load_policy
+from marl_ray import Config, InputError, RunError, load_policy
 from marl_ray.data.status import Status
 from marl_ray.runs.folder import find_checkpoint
 from marl_ray.user_code import find_member
@@ -101,7 +102,7 @@ def test_a_branch_is_credited_only_for_the_actions_that_it_took():
 
 def test_one_command_runs_both_camera_stages_and_keeps_the_pose_branch(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["camera_tracking.py", str(tmp_path), "--seconds", "2", "--local"])
-    monkeypatch.setattr("marl_ray.runtime.supervisor.LAST_EVALUATION_SECONDS", 0)
+    monkeypatch.setattr("marl_ray.Config", partial(Config, evaluation={"episodes": 1}), raising=False)
     runpy.run_path(str(EXAMPLES / "camera_tracking.py"), run_name="__main__")
     pose, full = (find_checkpoint(tmp_path / stage).snapshot for stage in ("pose", "full"))
     assert min(pose.version, full.version) > 0

@@ -1,6 +1,9 @@
 """Envs that misbehave on purpose."""
 
 import os
+import random
+import signal
+import sys
 import time
 from pathlib import Path
 
@@ -95,3 +98,47 @@ class Unseeded(Echo):
     def reset(self, seed=None, options=None):
         self.rng = np.random.default_rng()
         return super().reset()
+
+
+class Quits(Echo):
+    """Calls sys.exit(0) when it is made, or in a step."""
+
+    def __init__(self, when):
+        super().__init__()
+        if when == "made":
+            sys.exit(0)
+
+    def pay(self, actions):
+        sys.exit(0)
+
+
+class TakesSignals(Echo):
+    """Sets handlers of its own at every reset, as some simulators' clients do."""
+
+    def begin(self):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+
+
+class Chatty(Echo):
+    def begin(self):
+        print("a new episode", flush=True)
+
+
+class Dice(Echo):
+    """It ignores its seed, and pays what the global generators and its own action space draw."""
+
+    def __init__(self):
+        super().__init__()
+        self.bonus = random.random()
+
+    def pay(self, actions):
+        import torch
+
+        luck = random.random() + np.random.rand() + torch.rand(()).item() + self.action_space("agent_0").sample()
+        return {agent: float(reward + luck + self.bonus) for agent, reward in super().pay(actions).items()}
+
+
+class Faint(Echo):
+    def pay(self, actions):
+        return dict.fromkeys(actions, 1e-5)

@@ -19,6 +19,12 @@ class Turn(NamedTuple):
     among: int
 
 
+class Learned(NamedTuple):
+    logged: dict[str, "Tensor"]  # the algorithm's metrics
+    counted: dict[str, float]  # the feed's own
+    stepped: bool = True  # whether a gradient step was taken
+
+
 class Feed(Protocol):
     """It grants permits, takes parts, and yields the work of one update at a time. It never blocks.
 
@@ -49,14 +55,14 @@ class Feed(Protocol):
 
     def learn(
         self, algorithm: Any, parts: Sequence[Part], env_steps: int, progress: float, generator: "Generator"
-    ) -> tuple[dict[str, "Tensor"], dict[str, float]]:
-        """One update. Returns the algorithm's metrics, and the feed's own."""
+    ) -> Learned:
+        """One update."""
 
     def for_workers(self, state: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
         """What workers hold of the algorithm's state."""
 
-    def saved(self) -> dict[str, np.ndarray]:
-        """What a checkpoint keeps of it."""
+    def saved(self, beside: bool = False) -> dict[str, np.ndarray]:
+        """What each checkpoint keeps of it or, with `beside`, what one file beside them does."""
 
 
 class Sender:

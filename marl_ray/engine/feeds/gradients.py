@@ -12,7 +12,7 @@ from torch import Tensor
 from marl_ray.algorithms.base import GradientPush
 from marl_ray.config.plan import Plan
 from marl_ray.data.trajectory import Trajectory, map_arrays
-from marl_ray.engine.feeds.base import Sender, Turn
+from marl_ray.engine.feeds.base import Learned, Sender, Turn
 from marl_ray.engine.parts import Part, Permit
 from marl_ray.errors import RunError
 from marl_ray.nets.normaliser import Normaliser
@@ -115,7 +115,7 @@ class GradientFeed:
 
     def learn(
         self, algorithm: Any, parts: Sequence[Part], env_steps: int, progress: float, generator: torch.Generator
-    ) -> tuple[dict[str, Tensor], dict[str, float]]:
+    ) -> Learned:
         """One step with their mean. The feed's own metrics are the workers'."""
         reported = dict[str, float]()
         for part in parts:
@@ -127,10 +127,10 @@ class GradientFeed:
             reported |= {f"worker_{name}/{part.worker}": value for name, value in (losses | returns).items()}
         mean = torch.from_numpy(np.mean([part.payload.vector for part in parts], 0)).to(self._device)
         reported |= {name: fmean(part.payload.metrics[name] for part in parts) for name in parts[0].payload.metrics}
-        return algorithm.descend(mean, progress), reported
+        return Learned(algorithm.descend(mean, progress), reported)
 
     def for_workers(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in state.items() if not name.startswith("optimiser.")}
 
-    def saved(self) -> dict[str, np.ndarray]:
+    def saved(self, beside: bool = False) -> dict[str, np.ndarray]:
         return {}

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from marl_ray.config.plan import Plan
-from marl_ray.engine.feeds.base import Turn
+from marl_ray.engine.feeds.base import Learned, Turn
 from marl_ray.engine.feeds.staging import Stager
 from marl_ray.engine.parts import Part, Permit
 from marl_ray.nets.state import policy_share
@@ -92,13 +92,14 @@ class QueueFeed:
 
     def learn(
         self, algorithm: Any, parts: Sequence[Part], env_steps: int, progress: float, generator: torch.Generator
-    ) -> tuple[dict[str, Tensor], dict[str, float]]:
-        return algorithm.update(self._stager.join([part.payload for part in parts]), progress, generator), {}
+    ) -> Learned:
+        batch = self._stager.join([part.payload for part in parts])
+        return Learned(algorithm.update(batch, progress, generator), {})
 
     def for_workers(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return policy_share(state)
 
-    def saved(self) -> dict[str, np.ndarray]:
+    def saved(self, beside: bool = False) -> dict[str, np.ndarray]:
         return {}
 
     def _open(self, index: int, envs: int) -> _Batch:

@@ -79,6 +79,9 @@ class ParallelAdapter(BatchedEnv):
 
     def reset(self, seeds: Sequence[int], out: Step) -> None:
         for copy, seed in enumerate(seeds):
+            # An env may play a scripted agent by sampling one of its spaces, which have generators of their own.
+            for slot, agent in enumerate(self._slots):
+                self._envs[copy].action_space(agent).seed(seed + slot)
             self._restart(copy, out, seed=seed % 2**31)  # simulators in C++ take a signed 32-bit one
 
     def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:

@@ -4,23 +4,27 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 import torch
 
 from marl_ray import heartbeat, stopwatch
 from marl_ray.config.plan import Plan
-from marl_ray.engine.learner import Learner
-from marl_ray.engine.parts import Part, Weights
+from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
+from marl_ray.engine.learner import Committed, Learner
+from marl_ray.engine.memory import available_bytes, check_memory
+from marl_ray.engine.parts import Part, Place, Weights
 from marl_ray.engine.permits import Permits, Roster
 from marl_ray.errors import InputError
 from marl_ray.monitoring.meter import Collected, Updated
 from marl_ray.nets import pairing
 from marl_ray.runs.checkpoints import Snapshot
+from marl_ray.runs.replay_file import read_replay, write_replay
 from marl_ray.runtime.base import Role
-from marl_ray.runtime.roles.messages import Push, Reply
+from marl_ray.runtime.roles.messages import Push, Reply, Underway
 from marl_ray.runtime.roles.process import reuse_freed_memory
 from marl_ray.user_code import blaming
 
@@ -35,6 +39,15 @@ class Started(NamedTuple):
     counters: tuple[str, ...]  # the feed's
 
 
+class Start(NamedTuple):
+    """What a learner goes on from."""
+
+    snapshot: Snapshot | None = None
+    progress: float = 0.0  # where the snapshot's schedules stood
+    inherited: Mapping[str, np.ndarray] | None = None
+    replay_file: Path | None = None  # on the driver's machine
+
+
 class Spent(NamedTuple):
     """The budgets that the driver counts, as they stand when the learner's loop begins."""
 
@@ -47,31 +60,38 @@ class Report(NamedTuple):
     """All that has happened since the last one."""
 
     collected: list[Collected]
+    underway: list[Underway]
     updated: list[Updated]
+    scheduled: dict[int, tuple[int, Snapshot]]  # by version: the step that its evaluation stands for, and its state
     queue_depth: int
     snapshot: Snapshot | None  # as of the last update that has been reported
 
 
 class LearnerRole(Role):
-    def start(
-        self, plan: Plan, threads: int, helper: bool, snapshot: Snapshot | None, inherited: Mapping[str, np.ndarray]
-    ) -> Started:
-        self._config, self._threads = plan.config, threads
+    def start(self, plan: Plan, threads: int, helper: bool, start: Start) -> Started:
+        self._config, self._threads, self._evaluation_steps = plan.config, threads, plan.evaluation_steps
         cuda = plan.config.device != "cpu" and torch.cuda.is_available()
         if plan.config.device == "cuda" and not cuda:
             raise InputError("--device cuda was given, but torch finds no GPU on the learner's node. Use --device cpu.")
-        plan.check_fits(psutil.virtual_memory().available, "the learner's machine")
+        plan.check_fits(available_bytes(), "the learner's machine")
         reuse_freed_memory()
         torch.set_num_threads(1)  # so that the first weights do not depend on the machine
         pairing.use_helper(helper and not cuda)
         stopwatch.settle[:] = [torch.cuda.synchronize] * (cuda and plan.config.profile)
+        snapshot = start.snapshot
+        if snapshot and snapshot.version and not snapshot.replay and start.replay_file and self._wire.at_home:
+            snapshot = replace(snapshot, replay=read_replay(start.replay_file))
+        seed_globals(draw_seeds(plan.config.seed, Stream.LEARNER, snapshot.version if snapshot else 0)[0])
         with blaming(f"could not make the algorithm {plan.config.algo}") if ":" in plan.config.algo else nullcontext():
-            self._learner = learner = Learner(plan, torch.device("cuda" if cuda else "cpu"), snapshot)
-        if inherited and snapshot is None:
-            learner.inherit(inherited)
+            self._learner = learner = Learner(plan, torch.device("cuda" if cuda else "cpu"), snapshot, start.progress)
+        if not cuda:
+            check_memory(plan, learner.algorithm, available_bytes())
+        if start.inherited and snapshot is None:
+            learner.inherit(start.inherited)
         self._permits = Permits(learner.feed, plan.config.max_lag == 0, self._share_weights())
         self._lock = threading.Lock()  # over what the next report will hold
         self._collected, self._updated, self._committed = list[Collected](), list[Updated](), learner.committed
+        self._underway, self._scheduled = dict[Place, Underway](), list[tuple[int, Committed]]()
         busy = threads + helper
         device = torch.cuda.get_device_name() if cuda else f"CPU, {busy} thread{'s' * (busy > 1)}"
         return Started(learner.snapshot(), device, learner.feed.notice, learner.feed.counters)
@@ -93,7 +113,11 @@ class LearnerRole(Role):
             if not self._permits.depth:
                 yield
 
-    def push(self, push: Push) -> Reply:
+    def push(self, push: Push | Underway) -> Reply | None:
+        if isinstance(push, Underway):
+            with self._lock:
+                self._underway[push.place] = push
+            return None
         if (part := push.part) is not None:
             dropped = self._permits.put(push.place, part)
             collected = Collected(
@@ -104,9 +128,11 @@ class LearnerRole(Role):
                 push.collect_seconds,
                 push.transfer_seconds,
                 push.sections or {},
+                push.running_score,
             )
             with self._lock:
                 self._collected.append(collected)
+                self._underway.pop(push.place, None)
         began = time.perf_counter()
         grant = self._permits.request(push.place, push.version, PERMIT_WAIT_SECONDS * self._wire.blocking)
         return Reply(grant, time.perf_counter() - began)
@@ -115,9 +141,21 @@ class LearnerRole(Role):
         self._permits.enrol(roster)
         with self._lock:
             collected, updated, committed = self._collected, self._updated, self._committed
-            self._collected, self._updated = [], []
+            underway, due = list(self._underway.values()), self._scheduled
+            self._collected, self._updated, self._underway, self._scheduled = [], [], {}, []
+        scheduled = {it.version: (step, self._learner.snapshot(it, with_feed=False)) for step, it in due}
         snapshot = self._learner.snapshot(committed) if with_snapshot else None
-        return Report(collected, updated, self._permits.depth, snapshot)
+        return Report(collected, underway, updated, scheduled, self._permits.depth, snapshot)
+
+    def save_beside(self, file: Path) -> float | str:
+        """Write what the feed keeps beside the checkpoints. Returns the processor seconds that it took, or why not."""
+        began = time.thread_time()
+        try:
+            if self._wire.at_home:
+                write_replay(file, self._learner.feed.saved(beside=True))
+        except OSError as error:
+            return error.strerror or str(error)
+        return time.thread_time() - began
 
     @property
     def _seconds(self) -> float:
@@ -128,6 +166,7 @@ class LearnerRole(Role):
         """Returns how many episodes ended in the parts."""
         began = time.perf_counter()
         torch.set_num_threads(self._threads)
+        before, every = self._learner.env_steps, self._evaluation_steps
         update = self._learner.update(parts, progress)
         if update.version % self._config.sync_interval == 0:
             with stopwatch.timed("transfer"):
@@ -135,6 +174,8 @@ class LearnerRole(Role):
         with self._lock:
             self._updated.append(Updated(update, self._seconds, time.perf_counter() - began, stopwatch.take()))
             self._committed = self._learner.committed
+            if every and update.env_steps // every > before // every:
+                self._scheduled.append((update.env_steps // every * every, self._committed))
         return len(update.episodes.lengths)
 
     def _share_weights(self) -> Weights:

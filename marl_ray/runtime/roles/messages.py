@@ -14,6 +14,15 @@ class Push(NamedTuple):
     collect_seconds: float = 0.0
     transfer_seconds: float = 0.0  # in its push before this one, and fetching weights
     sections: dict[str, float] | None = None
+    running_score: float | None = None  # of its unfinished episodes, until it has finished one
+
+
+class Underway(NamedTuple):
+    """From a worker whose part takes long, so that the user sees it move."""
+
+    place: Place
+    env_steps: int
+    running_score: float | None
 
 
 class Reply(NamedTuple):

@@ -3,28 +3,32 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Generator, Iterator
 from typing import Any
 
 from marl_ray import stopwatch
 from marl_ray.config.plan import Plan
-from marl_ray.engine.parts import Place
+from marl_ray.engine.parts import Permit, Place
 from marl_ray.engine.worker import Worker
 from marl_ray.errors import RunError
 from marl_ray.runtime.base import Failure, Role
-from marl_ray.runtime.roles.messages import Push
+from marl_ray.runtime.roles.messages import Push, Underway
 from marl_ray.runtime.roles.process import reuse_freed_memory
 
 YIELDING_NICENESS = 10
+TURN_SECONDS, WORKERS_PER_TURN = 1.0, 8  # the learner hears this many reports of progress a second at most
 
 
 class WorkerRole(Role):
     _worker: Worker | None = None
+    _has_score = False
 
     def start(self, plan: Plan, place: Place, envs: int, yielding: bool) -> None:
         """If `yielding`, the learner's two threads go first: a rollout has a whole update's time in which to finish."""
         reuse_freed_memory()
         self._worker, self._place = Worker(plan, place), place
+        self._turn_seconds = TURN_SECONDS * max(1, (plan.config.workers or 1) / WORKERS_PER_TURN)
         self._worker.prepare(envs)
         if yielding:
             os.nice(YIELDING_NICENESS)
@@ -36,9 +40,7 @@ class WorkerRole(Role):
         push = Push(self._place, version)
         while True:
             began = time.perf_counter()
-            reply = self._wire.push(learner, push)
-            if isinstance(reply, Failure):
-                raise RunError(f"the learner could not take a part: {reply.summary}\n{reply.details}".strip())
+            reply = self._push(learner, push)
             grant = reply.grant
             if grant and grant.weights:
                 version = grant.weights.version
@@ -46,11 +48,37 @@ class WorkerRole(Role):
             transfer_seconds, push = time.perf_counter() - began - reply.waited, Push(self._place, version)
             yield
             if grant:
-                began = time.perf_counter()
-                if torch := sys.modules.get("torch"):
-                    torch.set_num_threads(1)  # in one process, the learner has had its own number
-                part = worker.collect(grant.permit)
-                push = Push(self._place, version, part, time.perf_counter() - began, transfer_seconds, stopwatch.take())
+                push = yield from self._collect_part(learner, grant.permit)
+                push = push._replace(version=version, transfer_seconds=transfer_seconds)
+
+    def _collect_part(self, learner: Any, permit: Permit) -> Generator[None, None, Push]:
+        """In turns of a second or so, between which the learner hears how far it has come."""
+        assert self._worker is not None
+        rows, seconds, sections = self._worker.collecting(permit), 0.0, Counter[str]()
+        while True:
+            if torch := sys.modules.get("torch"):
+                torch.set_num_threads(1)  # in one process, the learner has had its own number
+            began, part = time.perf_counter(), None
+            try:
+                steps = next(rows)
+                while time.perf_counter() - began < self._turn_seconds:
+                    steps = next(rows)
+            except StopIteration as end:
+                part = end.value
+            seconds += time.perf_counter() - began
+            sections.update(stopwatch.take())
+            self._has_score |= part is not None and len(part.episodes.lengths) > 0
+            running = None if self._has_score else self._worker.running_score()
+            if part is not None:
+                return Push(self._place, -1, part, seconds, 0.0, dict(sections), running)
+            self._push(learner, Underway(self._place, steps, running))
+            yield
+
+    def _push(self, learner: Any, message: Push | Underway) -> Any:
+        reply = self._wire.push(learner, message)
+        if isinstance(reply, Failure):
+            raise RunError(f"the learner could not take a part: {reply.summary}\n{reply.details}".strip())
+        return reply
 
     def close(self) -> None:
         if self._worker is not None:
