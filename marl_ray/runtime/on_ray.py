@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import psutil
@@ -57,9 +58,10 @@ class RayRuntime(Runtime):
         self._config, self._run_name = plan.config, run_name
         self._connected_here = not ray.is_initialized()
         self._gauges: Gauges | None = None
-        self.dashboard, started = None, False
+        self.dashboard, started, before = None, False, set(psutil.Process().children())
         if self._connected_here:
             self.dashboard, started = connect(plan.config.address, actors=(plan.config.workers or 0) + 2)
+        self._daemons = set(psutil.Process().children()) - before if started else set()
         self._group = ray.util.get_current_placement_group()  # a sweep's trial has its room reserved
         try:
             self._survey(plan, started)
@@ -148,8 +150,16 @@ class RayRuntime(Runtime):
             self._gauges.set(line)
 
     def close(self) -> None:
-        if self._connected_here:
-            ray.shutdown()
+        if not self._connected_here:
+            return
+        ours = set(self._daemons)
+        for daemon in self._daemons:
+            with suppress(psutil.NoSuchProcess):
+                ours.update(daemon.children(recursive=True))
+        ray.shutdown()
+        for process in ours if self._lost else ():  # without their head, they would linger for a minute
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 def _reply(token: Any) -> Any:
