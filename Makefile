@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install train lint test test-install test-cluster test-monitoring test-gpu docs results bench
+.PHONY: install train lint test test-slow test-install test-cluster test-monitoring test-gpu docs results bench
 
 install: $(READY)
 
@@ -23,6 +23,9 @@ lint: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+test-slow: $(READY)
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 test-install test-cluster test-monitoring test-gpu: $(READY)
 	$(BIN)/pytest -m $(@:test-%=%) $(ARGS)

@@ -33,7 +33,7 @@ def describe(error: BaseException) -> str:
 EXTRAS = {
     **dict.fromkeys(["onnx", "onnxscript"], "onnx"),
     **dict.fromkeys(["lbforaging", "rware"], "gym"),
-    **dict.fromkeys(["jax", "jaxmarl"], "smax"),
+    **dict.fromkeys(["jax", "jaxmarl"], "jaxmarl"),
     **dict.fromkeys(["pymunk", "Box2D", "chess", "rlcard", "shimmy", "pyspiel"], "pettingzoo"),
     "vmas": "vmas",
 }

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,25 +13,26 @@ from marl_ray.data.spec import AgentId, Group, Spec
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import GroupStep, blank_step
 from marl_ray.envs.observations import pick_action, read_observation
+from marl_ray.envs.seats import Seats
 from marl_ray.errors import InputError, suggest
 from marl_ray.nets.actor import MakeModel
 from marl_ray.nets.policy import Policy
 from marl_ray.nets.state import distinct_state, misfits
 from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.runs.folder import find_checkpoint
-from marl_ray.user_code import blaming, find_member
+from marl_ray.user_code import SCRIPT, blaming, find_member
 
 
 class TrainedPolicy:
-    def __init__(self, policy: Policy, spec: Spec, seed: int | None = None) -> None:
-        self._policy, self._spec = policy, spec
+    def __init__(self, policy: Policy, spec: Spec, seed: int | None = None, fresh_ids: bool = False) -> None:
+        self._policy, self._spec, self._fresh_ids = policy, spec, fresh_ids
         self._generator = torch.Generator()
         self._generator.manual_seed(self._generator.seed() if seed is None else seed)
         self.reset()
 
     def reset(self) -> None:
         """Forget the last episode. Call it at the start of each."""
-        self._memory = self._policy.blank_memory(1)
+        self._memory, self._seats = self._policy.blank_memory(1), Seats(self._spec.groups)
 
     def act(
         self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None, explore: bool = False
@@ -40,6 +42,35 @@ class TrainedPolicy:
         Action masks are read from the observations or from `infos`. In a turn-based game, an agent that is left out
         is waiting, and keeps its memory. Elsewhere it has left the episode, and comes back with a fresh one.
         """
+        if not self._fresh_ids:
+            return self._act(observations, infos, explore)
+        slots = self._seat(observations, infos or {})
+        seen, told = ({slots[it]: own[it] for it in slots if it in own} for own in (observations, infos or {}))
+        actions = self._act(seen, told, explore)
+        return {agent: actions[slot] for agent, slot in slots.items()}
+
+    def _seat(self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any]) -> dict[AgentId, AgentId]:
+        """Each agent's slot. Where those left out may only be waiting, one is given up only when none is free."""
+        seats = self._seats
+        kept = {
+            agent: slot for agent, slot in seats.slots.items() if agent not in observations and self._spec.turn_based
+        }
+        seats.slots = kept | {agent: seats.slots[agent] for agent in observations if agent in seats.slots}
+        for agent in [agent for agent in observations if agent not in seats.slots]:
+            groups = (
+                seats.groups_for(agent, partial(_reads, observations[agent], infos.get(agent))) or self._spec.groups
+            )
+            while (slot := seats.take(agent, groups)) is None:
+                if (longest := next((it for it in seats.slots if it not in observations), None)) is None:
+                    raise InputError(f"there are {len(observations)} agents, which is more than the run's max_agents.")
+                del seats.slots[longest]
+            for group, memory in zip(self._spec.groups, self._memory, strict=True):
+                memory[0, [it == slot for it in group.agents]] = 0
+        return {agent: seats.slots[agent] for agent in observations}
+
+    def _act(
+        self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None, explore: bool
+    ) -> dict[AgentId, Any]:
         if unknown := [agent for agent in observations if agent not in self._spec.agents]:
             raise InputError(f"the policy has no agent {unknown[0]!r}. {suggest(unknown[0], self._spec.agents)}")
         actions: dict[AgentId, Any] = {}
@@ -54,6 +85,14 @@ class TrainedPolicy:
             self._memory[index] = choice.memory
             actions |= {agent: pick_action(choice.env_actions, 0, slot) for agent, slot in present.items()}
         return {agent: actions[agent] for agent in observations}
+
+
+def _reads(observation: Any, info: Any, group: Group) -> bool:
+    try:
+        read_observation(group, observation, info)
+    except ValueError:
+        return False
+    return True
 
 
 def _fill(group: Group, step: GroupStep, slot: int, observation: Any, info: Any) -> None:
@@ -72,9 +111,10 @@ def restore_policy(checkpoint: Checkpoint, model: MakeModel | str | None = None)
     """`model` is used only if the checkpoint was trained with a user's."""
     config = Config.parse(checkpoint.config)
     if config.model.custom and model is None:
+        named = config.model.custom.replace(SCRIPT, "file.py:")
         raise InputError(
             "this run has a model of its own, and a checkpoint is never trusted to name code. If you trust it, give "
-            f"--model {config.model.custom}, or in Python model={config.model.custom!r}."
+            f"--model {named}, or in Python model={named!r} or the class itself."
         )
     # Initialising weights must not disturb the caller's random numbers.
     with blaming(f"could not make the model {model}"), torch.random.fork_rng(devices=[]):
@@ -95,4 +135,6 @@ def load_policy(
     needs `model`: its class, or its name as `file.py:Class`.
     """
     checkpoint = find_checkpoint(path, best)
-    return TrainedPolicy(restore_policy(checkpoint, model), checkpoint.spec, seed)
+    return TrainedPolicy(
+        restore_policy(checkpoint, model), checkpoint.spec, seed, bool(checkpoint.config.get("max_agents"))
+    )

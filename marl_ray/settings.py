@@ -2,11 +2,12 @@
 
 import reprlib
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from marl_ray.errors import InputError, suggest
+from marl_ray.user_code import name_of
 
 
 def _no_bool(value: Any) -> Any:
@@ -19,11 +20,23 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _rising(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] >= pair[1]:
+        raise ValueError("the lower bound should come first")
+    return pair
+
+
+def _code_as_name(value: Any) -> Any:
+    return name_of(value) if callable(value) else value
+
+
 def _one_as_many(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_one_as_many)]
+Bounds = Annotated[tuple[float, float], AfterValidator(_rising)]
+Named = BeforeValidator(_code_as_name)  # in Python, a class or a function can stand for its name
 Lowered = BeforeValidator(_lower)
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_no_bool)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_no_bool)]
@@ -47,6 +60,9 @@ class Settings(BaseModel):
             problem = error.errors()[0]
         path = prefix + ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":
+            if len(problem["loc"]) > 2 and isinstance(problem["loc"][1], int):  # in a list of sections
+                kind, _ = get_args(cls.model_fields[str(problem["loc"][0])].annotation)
+                raise InputError(f"unknown setting {path!r}. {suggest(problem['loc'][-1], kind.paths())}")
             raise UnknownSettingError(path, [prefix + known for known in cls.paths()])
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
         if not problem["loc"]:

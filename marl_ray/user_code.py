@@ -1,21 +1,65 @@
-"""Users' envs, models and algorithms, named as `package.module:Name` or `path/to/file.py:Name`."""
+"""Users' envs, models and algorithms: `package.module:Name`, `path/to/file.py:Name`, or objects from a script."""
 
 import hashlib
 import importlib
 import importlib.util
+import pickle
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
+
+import cloudpickle
 
 from marl_ray.errors import InputError, RunError, describe, install_hint, suggest
 
+SCRIPT = "__main__:"  # how the name of something that was defined in a script or a notebook starts
+
 _copies: dict[Path, Path] = {}
+_held: dict[str, Any] = {}  # by name, what no other process could import. From another process it comes as bytes.
+
+
+class Parcel(NamedTuple):
+    """What another process needs in order to find the user's code. It is never stored."""
+
+    pickles: dict[str, bytes]
+    copies: dict[Path, Path]
+
+    def open(self) -> None:
+        _held.update(self.pickles)
+        _copies.update(self.copies)
+
+
+def make_parcel(objects: Mapping[str, Any]) -> Parcel:
+    pickles = {}
+    for name, value in objects.items():
+        with blaming(f"{portable(name)} cannot be sent to other processes, so put it in a file"):
+            pickles[name] = cloudpickle.dumps(value)
+    return Parcel(pickles, dict(_copies))
+
+
+def name_of(value: Any) -> str:
+    """The name by which a class or a function is found. One that cannot be imported is held under a new name."""
+    module, member = sys.modules.get(getattr(value, "__module__", "")), getattr(value, "__qualname__", "")
+    if module and module.__name__ != "__main__" and getattr(module, member, None) is value:
+        return f"{module.__file__ if module.__name__.startswith('_user_') else module.__name__}:{member}"
+    plain = getattr(getattr(value, "func", value), "__name__", type(value).__name__).strip("<>")
+    # Numbered, because a notebook may define one name again while a config still means the first.
+    name = next((name for name, it in _held.items() if it is value), f"{SCRIPT}{plain}#{len(_held) + 1}")
+    _held[name] = value
+    return name
+
+
+def held(name: str) -> Any:
+    """The object that `name_of` or a parcel left under this name, or None."""
+    if isinstance(_held.get(name), bytes):
+        _held[name] = pickle.loads(_held[name])
+    return _held.get(name)
 
 
 def relocate(folder: Path, copy: Path) -> None:
@@ -52,6 +96,8 @@ def in_job_folder(path: Path) -> Path | None:
 
 def portable(name: str) -> str:
     """`name` as a run stores it: a file that came with a Ray job is named as it was in the folder that was sent."""
+    if name.startswith(SCRIPT):
+        return name.partition("#")[0]
     inside = (file := file_of(name)) and in_job_folder(file)
     return with_file(name, inside) if inside else name
 
@@ -64,7 +110,14 @@ def find_module(name: str) -> ModuleType | None:
 
 
 def find_member(name: str) -> Any:
+    if (found := held(name)) is not None:
+        return found
     source, member = split_name(name)
+    if name.startswith(SCRIPT) and not callable(getattr(sys.modules["__main__"], member, None)):
+        raise InputError(
+            f"{name.removeprefix(SCRIPT)} was defined in a script or a notebook, and a run folder holds no code. Give "
+            f"it again: in Python as the object itself, or else as file.py:{member or 'NAME'} (--env, --model, --algo)."
+        )
     if not member:
         raise InputError(f"{name!r} names no class. Write file.py:Class or package.module:Class.")
     if (module := find_module(name)) is None:

@@ -27,6 +27,11 @@ def local_ray(**resources):
             ray.shutdown()
 
 
+def free_ports():
+    """The first of some hundred ports that no other test uses. They lie below those that Ray and the kernel pick."""
+    return 2000 + 400 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+
+
 def until(condition, seconds=120, what="the condition"):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -68,10 +68,10 @@ def replayed(batches=1, **settings):
     return learner.algorithm, Sample(batch, 0, rows - 1, torch.ones(envs), status)
 
 
-def train(folder, **settings):
+def train(folder, quiet=True, **settings):
     """A short run in this process. Returns its summary."""
     values = SMALL | {"local": True, "steps": 400, "evaluation": {"episodes": 4}, "run_dir": folder} | settings
-    return Trainer(Config.parse(values), quiet=True).run()
+    return Trainer(Config.parse(values), quiet=quiet).run()
 
 
 def played_at_random(name, episodes, **kwargs):
@@ -85,3 +85,10 @@ def lines(folder):
     """The whole lines of a run's metrics, which may be being written."""
     file = Path(folder) / "metrics.jsonl"
     return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+
+
+def said_in_training(capsys, folder, **settings):
+    """What a short run in this process prints."""
+    capsys.readouterr()
+    train(folder, quiet=False, **settings)
+    return capsys.readouterr().out

@@ -27,7 +27,7 @@ def test_a_loaded_policy_plays_from_dicts_exactly_as_the_evaluator_did(tmp_path,
     summary = train(tmp_path, env=toy(f"tasks:{task}"), rnn=rnn, steps=1000)
     (tmp_path / "config.yaml").write_text("model: {hidden: [3]}")  # the checkpoint alone decides
     policy, env = load_policy(tmp_path), find_factory(toy(f"tasks:{task}"))()
-    seeds = draw_seeds(0, Stream.EVALUATOR, count=4)
+    seeds = draw_seeds(0, Stream.EVALUATION, count=4)
     greedy = [score(policy, env, seed) for seed in seeds]
     assert np.mean(greedy) == pytest.approx(summary["evaluation_return"], abs=1e-4)
     assert [score(policy, env, seed, explore=True) for seed in seeds] != greedy

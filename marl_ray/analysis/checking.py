@@ -1,24 +1,29 @@
 """Random play that looks for breaches of an env's contract."""
 
+import random
 import time
 from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import getitem
+from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 
 from marl_ray.analysis.players import RandomPlayer
 from marl_ray.data.episodes import Episodes
+from marl_ray.data.seeds import seed_globals
 from marl_ray.data.spaces import parts
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import VECTOR, Step, blank_step, leaves
 from marl_ray.envs.loading import EnvRecipe
-from marl_ray.envs.observations import split_mask
+from marl_ray.envs.observations import lossy_cast, split_mask
+from marl_ray.envs.scales import ImageWatch
 from marl_ray.envs.stepper import Stepper
 from marl_ray.errors import EnvBreachError, InputError
 from marl_ray.user_code import blaming
@@ -30,18 +35,29 @@ ROUNDING = 1e-4
 @dataclass
 class Findings:
     episodes: list[Episodes] = field(default_factory=list)
-    steps: int = 0
-    seconds: float = 0.0  # in the env
+    first_steps: list[float] = field(default_factory=list)  # seconds in each env's first, which may compile
+    later_steps: list[float] = field(default_factory=list)
+    divides_reward: bool = False
     masked: set[str] = field(default_factory=set)  # groups in which some action was illegal
+    notes: list[str] = field(default_factory=list)
     breaches: dict[Any, tuple[bool, str]] = field(default_factory=dict)  # the first of each kind: whether it harms
+
+    @property
+    def step_seconds(self) -> float | None:
+        return fmean(steps) if (steps := self.later_steps or self.first_steps) else None
 
     def breach(self, harmful: bool, text: str, kind: Any = None) -> None:
         self.breaches.setdefault(kind or text.rpartition(", at step")[0] or text, (harmful, text))
 
 
-def check_env(recipe: EnvRecipe, spec: Spec, episodes: int) -> Findings:
-    findings = Findings()
+def check_env(
+    recipe: EnvRecipe, spec: Spec, episodes: int, image_bounds: tuple[float, float] | None = None
+) -> Findings:
+    findings, images = Findings(), ImageWatch(spec, image_bounds)
     records = [_episode(recipe, spec, seed, findings) for seed in range(episodes)]
+    for row in (row for record in records for row in record):
+        images.see(row)
+    findings.notes += images.remarks()
     for name in _still_pictures(spec, records):
         hint = """Some envs draw only with --env-kwargs '{"render_mode": "rgb_array"}'"""
         findings.breach(False, f"the images of the group {name!r} never changed within an episode. {hint}")
@@ -52,9 +68,68 @@ def check_env(recipe: EnvRecipe, spec: Spec, episodes: int) -> Findings:
         spec, again, _episode(recipe, spec, 1, Findings(), COMPARED_STEPS, 0)
     ):
         findings.breach(
-            False, "seeds 0 and 1 play alike. If the env is random, it ignores its seed, and its copies all agree"
+            False,
+            "seeds 0 and 1 play alike. If the env is random, it ignores its seed, and all copies play the same",
         )
+    if not spec.native and not any(harmful for harmful, _ in findings.breaches.values()):
+        _side_by_side(recipe, spec, findings)
     return findings
+
+
+def _side_by_side(recipe: EnvRecipe, spec: Spec, findings: Findings) -> None:
+    """A copy must play beside another as it does alone."""
+    advice = "Set isolate_envs=true to give each a process of its own"
+    alone = _beside(recipe, spec, 1)
+    try:
+        with blaming("a second copy beside the first raised"):
+            together = _beside(recipe, spec, 2)
+    except (EnvBreachError, InputError) as error:
+        index = "give the env's factory a parameter env_index, for a port or a folder of its own"
+        advice = index.capitalize() if recipe.isolated else f"{advice}, or {index}"
+        findings.breach(True, f"{str(error).rstrip('.')}. {advice}")
+        return
+    difference = _first_difference(spec, alone, together)
+    if difference and not _first_difference(spec, alone, _beside(recipe, spec, 1)):
+        advice = "Give each its own files, through a parameter env_index" if recipe.isolated else advice
+        findings.breach(True, f"copies of the env share state: beside a second one, {difference}. {advice}")
+
+
+def _beside(recipe: EnvRecipe, spec: Spec, copies: int) -> list[Step]:
+    """The first copy's rows, across episodes. Each has global generators of its own, as sharing those does no harm."""
+    states: dict[int, Any] = {}
+
+    @contextmanager
+    def own_generators(copy: int) -> Iterator[None]:
+        if copy in states:
+            random.setstate(states[copy][0])
+            np.random.set_state(states[copy][1])
+            torch.set_rng_state(states[copy][2])
+        else:
+            seed_globals(copy)
+        yield
+        states[copy] = random.getstate(), np.random.get_state(), torch.get_rng_state()
+
+    with ExitStack() as stack:
+        steppers, rows = [], [[blank_step(spec, 1)] for _ in range(copies)]
+        players = [[RandomPlayer(group, copy) for group in spec.groups] for copy in range(copies)]
+        for copy in range(copies):
+            with own_generators(copy):
+                steppers.append(stack.enter_context(closing(Stepper(replace(recipe, first_copy=copy), 1))))
+        for copy, stepper in enumerate(steppers):
+            with own_generators(copy):
+                stepper.reset([copy], rows[copy][0])
+        began = time.monotonic()
+        while len(rows[0]) <= COMPARED_STEPS and time.monotonic() - began < MAX_SECONDS / 2:
+            for copy, stepper in enumerate(steppers):
+                actions = _random_actions(players[copy], rows[copy][-1])
+                rows[copy].append(blank_step(spec, 1))
+                with own_generators(copy):
+                    stepper.step(actions, rows[copy][-1])
+    return rows[0]
+
+
+def _random_actions(players: list[RandomPlayer], row: Step) -> list[Any]:
+    return [who.act(step, np.zeros(0), None).env_actions for who, step in zip(players, row.groups, strict=True)]
 
 
 def _episode(
@@ -73,19 +148,22 @@ def _episode(
                 _inspect(stepper, row, findings)
                 if stepper.ended[0] or stepper.ages[0] >= limit or time.monotonic() - began > MAX_SECONDS:
                     break
-                actions = [
-                    who.act(step, np.zeros(0), None).env_actions for who, step in zip(players, row.groups, strict=True)
-                ]
+                actions = _random_actions(players, row)
                 row, stepping = blank_step(spec, 1), time.perf_counter()
                 with blaming(f"step {stepper.ages[0] + 1} raised"):
                     stepper.step(actions, row)
-                findings.steps, findings.seconds = findings.steps + 1, findings.seconds + time.perf_counter() - stepping
+                (findings.later_steps if stepper.ages[0] > 1 else findings.first_steps).append(
+                    time.perf_counter() - stepping
+                )
         except (EnvBreachError, InputError) as error:
             findings.breach(True, str(error).rstrip("."), str(error).partition(" raised")[2])
             return record
         if not stepper.ended[0]:
             text = f"an episode had not ended after {stepper.ages[0]:,} steps. If none does, give --max-episode-steps"
             findings.breach(False, text, "endless")
+        findings.divides_reward |= stepper.env.divides_reward
+        if stepper.ended[0] and not stepper.scored[0]:
+            findings.breach(False, f"the env's process died, at step {stepper.ages[0]} of an episode")
         findings.episodes.append(stepper.take_episodes())
     return record
 
@@ -99,14 +177,18 @@ def _still_pictures(spec: Spec, records: list[list[Step]]) -> Iterator[str]:
 
 
 def _inspect(stepper: Stepper, row: Step, findings: Findings) -> None:
-    env = getattr(stepper.env, "env", stepper.env)
+    living = getattr(getattr(stepper.env, "env", stepper.env), "living", [{}])[0]
     for group, step in zip(stepper.spec.groups, row.groups, strict=True):
         if step.masks is not None and not step.masks.all():
             findings.masked.add(group.name)
         for slot in np.flatnonzero(alive(step.status[0])):
             agent, space = group.agents[slot], group.observation_space
-            if hasattr(env, "living") and agent in env.living[0]:
-                value = split_mask(env.living[0][agent], None)[0]
+            if agent in living:
+                value = split_mask(living[agent], None)[0]
+                if found := lossy_cast(group, value):
+                    text = f"the observation of {agent!r} has {found}, at step {stepper.ages[0]} of an episode"
+                    findings.breach(True, text, (group.name, "cast"))
+                    continue
             elif isinstance(space, spaces.Box) and not group.images:
                 value = step.observations[VECTOR][0, slot].reshape(space.shape).astype(space.dtype)
             else:

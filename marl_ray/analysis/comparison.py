@@ -16,9 +16,20 @@ from marl_ray.runs.folder import SAVED_EVALUATIONS
 FEW_SEEDS = 5
 KEYS = ("env_steps", "seconds", "score", "scheduled_steps")  # a curve's columns. The last is NaN if it has no schedule.
 STEPS, SECONDS, SCORE, SCHEDULED = range(4)
-TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "score")
+TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "score", "split_tuples", "max_agents")
 # These change what is kept of a run or where it ran, and not what it learns.
-IGNORED = ("seed", "note", "local", "device", "profile", "checkpoint", "evaluation", "log_episodes", "hang_seconds")
+IGNORED: tuple[str, ...] = (
+    "seed",
+    "note",
+    "local",
+    "device",
+    "profile",
+    "checkpoint",
+    "evaluation",
+    "log_episodes",
+    "hang_seconds",
+)
+IGNORED += ("isolate_envs", "copy_cost")
 
 
 @dataclass
@@ -31,6 +42,7 @@ class Run:
     training: np.ndarray  # [lines, KEYS] the same for training episodes
     task: str = ""
     method: str = ""
+    stages_left: int = 0
 
     @property
     def score(self) -> float:
@@ -96,7 +108,15 @@ def _read(folder: Path, name: str) -> Run:
     for steps, row in _rows([it for it in saved if it["env_steps"] <= final_steps], "").items():
         evaluations[steps] = [*row[:SCHEDULED], evaluations.get(steps, row)[SCHEDULED]]
     status = summary.get("status", "unfinished")
-    return Run(name, settings, status, final_steps, _curve(evaluations), _curve(_rows(lines[::-1], "")))
+    return Run(
+        name,
+        settings,
+        status,
+        final_steps,
+        _curve(evaluations),
+        _curve(_rows(lines[::-1], "")),
+        stages_left=summary.get("stages_left", 0),
+    )
 
 
 def _lines(file: Path) -> list[dict[str, Any]]:
@@ -154,6 +174,8 @@ def _doubts(task: str, method: str, runs: list[Run]) -> Iterable[str]:
     if cut := [run.name for run in runs if run.status not in ("finished", "solved")]:
         yield f"{', '.join(cut)} did not finish, and count{'s' * (len(cut) == 1)} with the last evaluation."
     for run in runs:
+        if run.stages_left:
+            yield f"{run.name} did not reach the last stage of its curriculum, so its score is of an earlier one."
         if run.scored_steps < run.final_steps:
             yield (
                 f"the score of {run.name} is that of its weights at step {run.scored_steps:,}, not its final ones at "

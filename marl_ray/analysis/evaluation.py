@@ -38,7 +38,7 @@ class Evaluation:
         self, recipe: EnvRecipe, spec: Spec, episodes: int, seed: int, stream: Stream, alone: bool = False
     ) -> None:
         """With `alone`, one env plays them one after another, to be watched."""
-        most = 1 if alone else 1024 if spec.cheap else 64 if spec.native else 8
+        most = 1 if alone or recipe.heavy else 1024 if spec.cheap else 64 if spec.native else 8
         count = math.ceil(episodes / math.ceil(episodes / most))
         self._seeds = draw_seeds(seed, stream, count=count)
         seed_globals(self._seeds[0])
@@ -69,10 +69,10 @@ class Evaluation:
                 self._measure(player, step, choice)
             row, memory = blank_step(self._spec, stepper.count), [choice.memory for choice in choices]
             stepper.step([choice.env_actions for choice in choices], row)
-            finished, wanted = stepper.take_episodes(), remaining[stepper.ended] > 0
+            finished, wanted = stepper.take_episodes(), remaining[stepper.scored] > 0
             if wanted.any():
                 played.append(rows(finished, wanted))
-                remaining -= stepper.ended & (remaining > 0)
+                remaining -= stepper.scored & (remaining > 0)
             done = int(self._quotas.sum() - remaining.sum())
             self.played = Played(done, self.played.steps + stepper.count)
             if stepper.ages.max() > self._limit:

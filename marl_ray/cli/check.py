@@ -1,6 +1,7 @@
 """Play an env at random, describe it, and name each breach of its contract."""
 
 import argparse
+import os
 from typing import TYPE_CHECKING
 
 from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
@@ -29,14 +30,17 @@ def run(arguments: argparse.Namespace) -> None:
 
     from marl_ray.analysis.checking import check_env
     from marl_ray.config.plan import env_recipe
+    from marl_ray.envs.weighing import weigh
 
     recipe = env_recipe(config)
     try:
-        spec = recipe.probe()
+        spec, why_heavy = weigh(recipe)
     except EnvBreachError as error:
         raise RunError(f"{config.env} breaks its contract: {error}") from None
-    findings = check_env(recipe, spec, episodes)
+    findings = check_env(recipe, spec, episodes, config.model.image_bounds)
     rows = [("env", config.env), *_describe(spec, findings), ("algorithms", ", ".join(_fitting(spec)))]
+    rows += [("copies", f"heavy, because {why_heavy}, so a run starts few")] * bool(why_heavy)
+    rows += _advice(spec, findings) + [("note", note) for note in _notes(config, spec, findings)]
     rows += [("HARMFUL" if harmful else "harmless", f"{text}.") for harmful, text in findings.breaches.values()]
     for name, text in rows + [("breaches", "none found")] * (not findings.breaches):
         print(printable(f"{name:<11} {text}"))
@@ -63,9 +67,33 @@ def _describe(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
         spread = f"{number(returns.min())} to {number(returns.max())} in {count} episodes"
         spread += f" of {played.lengths.mean():.0f} steps"
         rows.append(("random", f"return {number(returns.mean())}, summed over agents ({spread})"))
-    if findings.steps:
-        rows.append(("speed", f"{findings.steps / findings.seconds:,.0f} steps/s for one copy"))
+    if seconds := findings.step_seconds:
+        rows.append(("speed", f"{1 / seconds:,.{0 if seconds < 0.1 else 2}f} steps/s for one copy"))
     return rows
+
+
+def _advice(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
+    from marl_ray.config.recipe import advise_batch
+
+    cpus = os.cpu_count() or 1
+    if spec.native or not findings.step_seconds:
+        return []
+    seconds = findings.step_seconds / cpus
+    default, advised = advise_batch(seconds, cpus)
+    text = f"{default['envs'] * default['length'] * seconds:.2g} s for the default one on these {cpus} CPUs"
+    if advised != default:
+        text += f". For more frequent updates: --set batch.envs={advised['envs']} batch.length={advised['length']}"
+    return [("batch", text)]
+
+
+def _notes(config: Config, spec: "Spec", findings: "Findings") -> list[str]:
+    from marl_ray.data.episodes import join_episodes
+    from marl_ray.envs.scales import repeated_reward, repeated_reward_remark, unbounded_actions
+
+    notes = [*spec.notes, *findings.notes, *(() if config.model.action_bounds else unbounded_actions(spec))]
+    if repeated_reward(join_episodes(spec, findings.episodes)) and not findings.divides_reward:
+        notes.append(repeated_reward_remark(spec))
+    return notes
 
 
 def _fitting(spec: "Spec") -> list[str]:

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from marl_ray.cli.flags import add_run_arguments, add_setting_flags, read_count, read_setting_flags
+from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config
+from marl_ray.data.stage import FIRST
 from marl_ray.errors import InputError, suggest
 from marl_ray.terminal import number, printable, some
 from marl_ray.user_code import blaming, file_of, portable
@@ -65,6 +67,9 @@ def run(arguments: argparse.Namespace) -> None:
     torch.set_num_threads(1)
     checkpoint = find_checkpoint(arguments.run, arguments.best)
     config = Config.parse(checkpoint.config | {"env": portable(checkpoint.config["env"])} | given)
+    stage = checkpoint.snapshot.stage if "env_kwargs" not in given else FIRST
+    staged = "env_kwargs" not in given and bool(config.curriculum or stage.number > 1)
+    config = config.model_copy(update={"env_kwargs": merge(config.env_kwargs, stage.env_kwargs), "curriculum": ()})
     if "env" not in given and (file := file_of(config.env)) and not file.exists():
         raise InputError(
             f"the run's env is {config.env}, and there is no {file} here. Run this from the folder that it was "
@@ -76,15 +81,18 @@ def run(arguments: argparse.Namespace) -> None:
             raise InputError(f"{arguments.run} cannot play {config.env}: {misfit}.")
         scores(spec, join_episodes(spec, []), config.score)
         players, seats = _players(arguments, checkpoint, spec, config.seed)
-        episodes = _play(arguments, config, spec, players, count)
+        episodes, notes = _play(arguments, config, spec, players, count)
 
     returns = episodes.returns.sum(1)
     result = {"env": config.env, "env_steps": checkpoint.snapshot.env_steps, "episodes": len(returns)}
+    result |= {"stage": stage.number} if staged else {}
     metrics = episode_metrics(spec, episodes, config.score) | {"episode_return_std": float(returns.std())}
     if arguments.save:
         seconds = checkpoint.counters.get("seconds", 0.0)
         save_evaluation(Path(locate(arguments.run)), result | {"seconds": seconds, "seed": config.seed} | metrics)
     if arguments.json:
+        for note in notes:
+            print(printable(f"note: {note}"), file=sys.stderr)
         print(json.dumps(result | metrics | ({"players": seats} if arguments.play else {})))
         return
     error = f" +- {number(returns.std(ddof=1) / len(returns) ** 0.5)} (standard error)" if len(returns) > 1 else ""
@@ -98,11 +106,13 @@ def run(arguments: argparse.Namespace) -> None:
     lines = [
         f"{len(returns):,} {heading}",
         *(f"seats   {some(agents)}: {who}" for who, agents in by_player.items()),
+        *[f"stage   {stage.number}, with env_kwargs {json.dumps(stage.env_kwargs)}"] * staged,
         f"length  {metrics['episode_length']:.1f}",
         *[f"score   {number(metrics['score'])} ({config.score})"] * (config.score != "sum"),
         f"return  {number(returns.mean())}{error}, summed over agents",
         *(f"  {agent}  {number(metrics[f'agent_return/{agent}'])}" for agent in spec.agents),
         *(f"{name}  {number(metrics[name])}" for name in episodes.tallies if name in metrics),
+        *(f"note: {note}" for note in notes),
         *[f"wrote {arguments.video}"] * bool(arguments.video),
         *["saved for `marl-ray report`"] * arguments.save,
     ]
@@ -156,11 +166,13 @@ def _players(
 
 def _play(
     arguments: argparse.Namespace, config: Config, spec: "Spec", players: "list[Player]", count: int
-) -> "Episodes":
+) -> "tuple[Episodes, list[str]]":
+    """The episodes, and what else the user should hear."""
     from marl_ray.analysis import video
     from marl_ray.analysis.evaluation import Evaluation
     from marl_ray.config.plan import env_recipe
     from marl_ray.data.seeds import Stream
+    from marl_ray.envs.scales import repeated_reward, repeated_reward_remark
 
     watching = bool(arguments.video or arguments.show)
     with ExitStack() as stack:
@@ -180,4 +192,6 @@ def _play(
                     raise InputError(f"{config.env} draws no picture: its render() must return an RGB array.")
                 for view in viewers:
                     view(picture)
-        return episodes
+        env = evaluation.stepper.env
+        repeated = config.score == "sum" and repeated_reward(episodes) and not env.divides_reward
+        return episodes, [*env.notices, *([repeated_reward_remark(spec)] if repeated else [])]

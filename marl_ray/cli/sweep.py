@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
         _check_one_can_run(list(trials.values()))
         folder.begin(sweep)
         unfinished = [name for name in trials if folder.outcome(name)["status"] not in DONE]
-        left = {name: folder.with_step_cost(trials[name]) for name in unfinished}
+        left = {name: folder.with_costs(trials[name]) for name in unfinished}
         _say(f"sweep      {len(trials)} trials in {arguments.out}, {len(left)} to run")
         if left:
             from marl_ray.sweeps.trials import run_trials

@@ -8,14 +8,9 @@ from marl_ray.config.yaml_text import MAX_BYTES, read_value, read_yaml
 from marl_ray.errors import InputError, suggest
 
 BUDGET = ("steps", "seconds", "episodes")
-TEXT = (
-    "note",
-    "env",
-    "run_dir",
-    "name",
-    "address",
-    "init_from",
-)  # taken as typed, never read as YAML
+TEXT = ("note", "env", "run_dir", "name", "address", "init_from")  # taken as typed, never read as YAML
+SECTIONS = ("model", "batch", "algorithm", "evaluation", "checkpoint", "env_kwargs", "groups")
+LISTS = ("wrappers", "curriculum")
 
 
 def presets() -> dict[str, Path]:
@@ -43,8 +38,7 @@ def read_config(name: str | Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise InputError(f"{name} should hold 'setting: value' lines, but it holds a {type(values).__name__}.")
     # A section whose lines are all commented out reads as null.
-    sections = ("model", "batch", "algorithm", "evaluation", "checkpoint", "env_kwargs", "wrappers", "groups", "note")
-    return {key: value for key, value in values.items() if value is not None or key not in sections}
+    return {key: value for key, value in values.items() if value is not None or key not in (*SECTIONS, *LISTS, "note")}
 
 
 def read_assignment(path: str, text: str, source: str) -> dict[str, Any]:

@@ -5,20 +5,24 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from marl_ray.algorithms.registry import FeedName, find_algorithm
+from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config
 from marl_ray.data.spec import Spec
+from marl_ray.data.stage import FIRST, Stage
 from marl_ray.data.trajectory import Layout, Trajectory, blank_trajectory
 from marl_ray.envs.loading import EnvRecipe
+from marl_ray.envs.naming import pack_names
+from marl_ray.envs.numbering import Owner
 from marl_ray.errors import InputError
 from marl_ray.nets.numpy_actor import Blueprint
 from marl_ray.settings import Settings
-from marl_ray.user_code import portable
+from marl_ray.user_code import Parcel, portable
 
 if TYPE_CHECKING:
     from marl_ray.algorithms.base import Algorithm
     from marl_ray.nets.policy import Policy
 
-EVALUATIONS, EVALUATION_SECONDS = 20, 10.0
+EVALUATIONS, EVALUATION_SECONDS, MOST_EVALUATORS = 20, 10.0, 8
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ class Plan:
     replay: ReplayPlan | None = None
     scale: Scale = Scale()
     default_budget: bool = False
+    stage: Stage = FIRST  # at the start of this invocation
+    worker_slots: int = 1
 
     @property
     def algorithm(self) -> "type[Algorithm]":
@@ -82,6 +88,17 @@ class Plan:
 
         with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random numbers
             return self.algorithm.make_policy(self.spec, self.config.model, self.config.rnn).eval()
+
+    def worker_owner(self, slot: int) -> Owner:
+        """Workers count from 1, as in RLlib. The first evaluator is 0, and the others and the driver come last."""
+        return Owner(1 + slot, self.worker_slots + MOST_EVALUATORS + 1)
+
+    def evaluator_owner(self, index: int) -> Owner:
+        return self.worker_owner(self.worker_slots + index - 1 if index else -1)
+
+    @property
+    def driver_owner(self) -> Owner:
+        return self.evaluator_owner(MOST_EVALUATORS)
 
     @property
     def burn_in(self) -> int:
@@ -143,11 +160,28 @@ class Plan:
             lines.append(("replay", f"{size}, each sampled {replay.replay_ratio:g} times"))
         return [*lines, ("recipe", self.scale.said)]
 
+    def parcel(self) -> Parcel:
+        """What other processes need of this one's script."""
+        return pack_names(self.config.env, [self.config.algo, self.config.model.custom or ""])
+
     def saved(self) -> dict[str, Any]:
         """The settings that rerun this run."""
         config = self.config.with_code(portable)
         return config.model_dump(mode="json", exclude={"run_dir", "name", "resume", "address"})
 
 
-def env_recipe(config: Config) -> EnvRecipe:
-    return EnvRecipe(config.env, config.env_kwargs, config.wrappers, config.max_episode_steps, config.groups)
+def env_recipe(config: Config, stage: Stage | None = None, owner: Owner | None = None) -> EnvRecipe:
+    """By default, of the curriculum's last stage, which is the task."""
+    over = stage.env_kwargs if stage else config.curriculum[-1].env_kwargs if config.curriculum else {}
+    return EnvRecipe(
+        config.env,
+        merge(config.env_kwargs, over),
+        config.wrappers,
+        config.max_episode_steps,
+        config.groups,
+        split_tuples=config.split_tuples,
+        max_agents=config.max_agents,
+        isolated=config.isolate_envs,
+        heavy=config.copy_cost == "heavy",
+        owner=owner or Owner(),
+    )

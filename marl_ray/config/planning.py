@@ -14,11 +14,13 @@ from marl_ray.config.layers import BUDGET, merge
 from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.config.replay import plan_replay
 from marl_ray.config.schema import Config
+from marl_ray.config.stages import check_fits, stage_at
 from marl_ray.data.episodes import join_episodes, scores
-from marl_ray.data.spec import Spec
+from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.trajectory import row_bytes
 from marl_ray.envs.grouping import check_teams
 from marl_ray.envs.naming import BUILT_IN
+from marl_ray.envs.weighing import weigh
 from marl_ray.errors import InputError
 from marl_ray.settings import Settings
 from marl_ray.user_code import absolute, blaming, find_member
@@ -39,8 +41,10 @@ def make_plan(config: Config, time_step: Callable[[Plan], float | None] | None =
     if issubclass(algorithm, OffPolicy) and not isinstance(settings, ReplaySettings):
         raise InputError(f"the settings_type of {config.algo} should be a subclass of marl_ray.ReplaySettings.")
     config = _with_lag(config, queued=algorithm.feed != "gradients")
-    spec = _describe(config, algorithm)
-    draft = Plan(config, spec, 1, 1, algorithm.feed)
+    labels = _labels(config)
+    config, spec, weighed = _probe(config)
+    spec = replace(spec, teams=_teams(config, spec, algorithm), labels=labels)
+    draft = Plan(config, spec, 1, 1, algorithm.feed, stage=stage_at(config, None, 0, {}))
     algorithm.check(config.algo, spec, settings, config.batch.envs or MAX_BATCH_BYTES)
     _check_networks(config, spec, settings)
     with blaming(f"could not make the model {config.model.custom or ''}".strip()):
@@ -72,7 +76,7 @@ def make_plan(config: Config, time_step: Callable[[Plan], float | None] | None =
         batch_envs=envs,
         batch_length=length,
         replay=replay,
-        scale=replace(scale, said=scale.said + timed),
+        scale=replace(scale, said=scale.said + timed + weighed),
         default_budget=default_budget,
     )
 
@@ -117,8 +121,8 @@ def _with_lag(config: Config, queued: bool) -> Config:
     return config.model_copy(update={"max_lag": lag})
 
 
-def _describe(config: Config, algorithm: type[Algorithm]) -> Spec:
-    """The env's spec, with the teams that learn together and the labels that the model wants."""
+def _labels(config: Config) -> tuple[tuple[str, int], ...]:
+    """Those that the model wants of the env."""
     labels = {}
     if custom := config.model.custom:
         if not config.model.share_weights:
@@ -129,13 +133,32 @@ def _describe(config: Config, algorithm: type[Algorithm]) -> Spec:
             labels = {str(name): int(size) for name, size in getattr(find_member(custom), "labels", {}).items()}
     elif config.model.kwargs:
         raise InputError("model.kwargs is for a model of your own, but model.custom names none.")
-    spec = env_recipe(config).probe()
+    return tuple(labels.items())
+
+
+def _probe(config: Config) -> tuple[Config, Spec, str]:
+    """The config with the cost of a copy filled in, the env's spec, and a remark if copies were found heavy."""
+    if config.copy_cost:
+        spec, remark = env_recipe(config).probe(), ""
+    else:
+        spec, why = weigh(env_recipe(config), timed=config.max_lag != 0)
+        config = config.model_copy(update={"copy_cost": "heavy" if why else "light"})
+        remark = f"; few copies of the env (copy_cost), because {why}" if why else ""
+    if config.isolate_envs and spec.native:
+        raise InputError(f"{config.env} steps all its copies in one call, so it cannot go with isolate_envs.")
+    for position in range(len(config.curriculum) - 1):
+        stage = stage_at(config, None, position, {})
+        check_fits(spec, env_recipe(config, stage).probe(), f"stage {position + 1} of the curriculum")
     scores(spec, join_episodes(spec, []), config.score)
+    return config, spec, remark
+
+
+def _teams(config: Config, spec: Spec, algorithm: type[Algorithm]) -> Teams:
     if isinstance(config.teams, str):
         teams = {"env": spec.teams, "all": (spec.agents,), "none": ()}[config.teams]
     else:
         teams = check_teams(config.teams, spec.agents)
-    return replace(spec, teams=algorithm.teams(replace(spec, teams=teams)), labels=tuple(labels.items()))
+    return algorithm.teams(replace(spec, teams=teams))
 
 
 def _check_networks(config: Config, spec: Spec, settings: Settings) -> None:

@@ -38,6 +38,8 @@ COSTS: dict[StepCost, CostClass] = {
 PART_SECONDS, GRADIENT_STEP_SECONDS, ROW_SECONDS = 1e-3, 5e-3, 8e-6
 MOST_BATCH_ROWS, LONGEST_BATCH, MOST_SAMPLE_GROWTH = 16_384, 32, 4
 LEAST_EPOCHS, LEAST_REPLAY_RATIO, FEWEST_ENVS = 1, 2.0, 4
+HEAVY_ENVS, LONGEST_HEAVY_BATCH = 8, 128
+PATIENT_SECONDS = 8.0  # for one batch
 PROXIMAL_DECAY = 0.889  # the average is 8 gradient steps old, as in Hilton et al. (2022)
 DEFAULT_BATCH_BYTES = 128 * 2**20
 SHARED_BATCH_BYTES = 2**30  # a default batch may grow to this, to give each worker an env
@@ -48,6 +50,15 @@ Sections = dict[str, Any]  # the `batch` and `algorithm` sections of a config
 def classify(seconds: float, spec: Spec) -> StepCost:
     """The class of a step that takes this long. Only a batched env without images can be `compiled`."""
     return next(name for name, it in COSTS.items() if seconds < it.below and (spec.cheap or name != "compiled"))
+
+
+def advise_batch(seconds: float, workers: int) -> tuple[dict[str, int], dict[str, int]]:
+    """The usual batch of a Python env, and one that is not waited for long, where steps come `seconds` apart."""
+    usual = Algorithm.defaults(Spec(()), remembers=False)["batch"]
+    envs = usual["envs"]
+    while envs * usual["length"] * seconds > PATIENT_SECONDS and envs // 2 >= max(FEWEST_ENVS, workers):
+        envs //= 2
+    return usual, usual | {"envs": envs}
 
 
 def follows_step_cost(config: Config) -> bool:
@@ -68,6 +79,8 @@ class _Family:
         settings = algorithm.settings_type.parse(given["algorithm"], "algorithm.")
         self._base = given | {"algorithm": settings.model_dump(mode="json")}
         self._row_bytes, batch = row_bytes, self._base["batch"]
+        if config.copy_cost == "heavy" and config.batch.envs is None:
+            batch |= self._with_few_envs(batch) | self._chosen["batch"]
         while config.batch.envs is None and batch["envs"] > FEWEST_ENVS and not self._fits(batch, DEFAULT_BATCH_BYTES):
             batch["envs"] //= 2
         self._cost = COSTS[config.step_cost or "slow"]
@@ -99,6 +112,16 @@ class _Family:
 
     def _finish(self, sections: Sections) -> Sections:
         return sections
+
+    def _with_few_envs(self, batch: Mapping[str, int]) -> dict[str, int]:
+        """As many rows from fewer envs."""
+        envs = min(batch["envs"], self._few_envs)
+        rows = batch["envs"] * batch["length"]
+        return {"envs": envs, "length": max(batch["length"], min(rows // envs, LONGEST_HEAVY_BATCH))}
+
+    @property
+    def _few_envs(self) -> int:
+        return max(HEAVY_ENVS, self._config.workers or 0)
 
     def _fits(self, batch: Mapping[str, int], most_bytes: int) -> bool:
         return batch["envs"] * (batch["length"] + 1) * self._row_bytes <= most_bytes
@@ -133,8 +156,11 @@ class _Family:
             if not self._fits({"envs": 2 * envs, "length": length}, DEFAULT_BATCH_BYTES):
                 return
             # Longer first: each env that is added puts off the end of the first episodes.
-            if 2 * length <= LONGEST_BATCH and "length" not in self._chosen["batch"]:
+            heavy = self._config.copy_cost == "heavy"
+            if (heavy or 2 * length <= LONGEST_BATCH) and "length" not in self._chosen["batch"]:
                 length *= 2
+            elif heavy:
+                return
             else:
                 envs *= 2
             yield {"envs": envs, "length": length}
@@ -187,6 +213,10 @@ class _Replay(_Family):
     shown = ("replay_ratio", "sample_size")
     relief = "use a GPU, more learner_threads, or a lower algorithm.replay_ratio"
 
+    def _with_few_envs(self, batch: Mapping[str, int]) -> dict[str, int]:
+        """Samples come from the replay, so a batch may simply be smaller."""
+        return {"envs": min(batch["envs"], self._few_envs)}
+
     def _candidates(self, workers: int) -> Iterator[Sections]:
         first, *wider = self._batches(workers)
         yield (sections := merge(self._base, {"batch": first}))
@@ -214,6 +244,10 @@ class _Gradients(_Family):
     shown = ("average",)
     relief = "raise batch.envs or algorithm.average"
     learns = False
+
+    @property
+    def _few_envs(self) -> int:
+        return 2  # for each worker
 
     def _candidates(self, workers: int) -> Iterator[Sections]:
         if "average" not in self._base["algorithm"] or "average" in self._chosen["algorithm"]:

@@ -8,12 +8,13 @@ from marl_ray.config.layers import flatten, overlay
 from marl_ray.config.schema import Config
 from marl_ray.envs.naming import BUILT_IN
 from marl_ray.errors import InputError
-from marl_ray.user_code import file_of, portable, with_file
+from marl_ray.user_code import SCRIPT, file_of, portable, split_name, with_file
 
 # These say how one invocation runs, so a resumed run does not inherit them.
 PLACE = ("local", "address", "device", "profile")
 # These define the task and the networks, so a run keeps them for life.
-IDENTITY = ("algo", "env", "env_kwargs", "wrappers", "max_episode_steps", "teams", "groups", "rnn", "seed", "model")
+IDENTITY: tuple[str, ...] = ("env", "env_kwargs", "wrappers", "max_episode_steps", "split_tuples", "max_agents")
+IDENTITY += ("algo", "teams", "groups", "rnn", "seed", "model")
 IDENTITY_TOO = ("score", "init_from")  # the best checkpoint was chosen by one, and the other has had its effect
 CODE = ("env", "algo", "model.custom")
 
@@ -51,6 +52,8 @@ def resume_config(saved: Mapping[str, Any], given: Config) -> tuple[Config, list
 
 def _same_code(before: str, after: str) -> bool:
     """A file may have moved, as it does when a run goes on from another machine."""
+    if before.startswith(SCRIPT) or after.startswith(SCRIPT):  # it may have moved between a notebook and a file
+        return split_name(portable(before))[1] == split_name(portable(after))[1]
     old, new = file_of(before), file_of(after)
     if old is None or new is None:
         return before == after or (before in BUILT_IN and before == after.lower())

@@ -8,8 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonVal
 
 from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
 from marl_ray.errors import suggest
+from marl_ray.limits import MAX_AGENTS
 from marl_ray.nets.settings import ModelSettings, Rnn
-from marl_ray.settings import Count, Lowered, Positive, Settings, UnknownSettingError, Whole
+from marl_ray.settings import Count, Lowered, Named, Positive, Settings, UnknownSettingError, Whole
 
 RUN_NAME = r"\w[\w.=+-]{0,199}"
 
@@ -48,6 +49,12 @@ def _check_teams(value: Any) -> Any:
     return value
 
 
+def _without_vmas(name: str) -> str:
+    """`vmas:file.py:Scenario` needs no prefix, because a scenario is known by its class."""
+    prefix, _, rest = name.partition(":")
+    return rest if prefix.lower() == "vmas" and ":" in rest else name
+
+
 StepCost = Literal["compiled", "quick", "moderate", "slow"]
 Location = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
 Wrapper = Annotated[str | dict[str, dict[str, JsonValue]], BeforeValidator(_check_wrapper)]
@@ -78,21 +85,40 @@ class CheckpointSettings(Settings):
     """How many of the latest checkpoints stay, beside the best."""
 
 
+class StageSettings(Settings):
+    env_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """They lie over the run's."""
+    until_score: float | None = None
+    """Move on once the mean score over a full `return_window` of this stage's training episodes reaches this."""
+    until_steps: Count | None = None
+    """Move on at this many steps from the run's start. With `until_score`, whichever comes first."""
+
+
 class Config(Settings):
     """The settings of a run. `Config(algo="ippo", steps=1_000_000, model={"hidden": [128, 128]})`"""
 
     model_config = ConfigDict(protected_namespaces=())
 
-    algo: Annotated[str, AfterValidator(_known_algorithm)] = "mappo"
+    algo: Annotated[str, Named, AfterValidator(_known_algorithm)] = "mappo"
     """The algorithm: a built-in name, or your own as file.py:Class or module:Class."""
-    env: Location = "simple_spread"
-    """A built-in name, a module, a registry id, module:factory, file.py:factory, gym:module:Id, vmas:X or smax:X."""
+    env: Annotated[Location, Named, AfterValidator(_without_vmas)] = "simple_spread"
+    """A built-in name, a module, a registry id, file.py:factory, module:factory, gym:X, vmas:X, jaxmarl:X or smax:X."""
     env_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """Arguments for the env, as JSON."""
     wrappers: tuple[Wrapper, ...] = ()
     """SuperSuit wrappers, innermost first: each a name, or `name: {argument: value}`."""
     max_episode_steps: Count | None = None
     """Truncate episodes after this many steps, in evaluation too."""
+    split_tuples: bool | None = None
+    """Make each entry of a Gymnasium env's Tuple spaces an agent. By default, if each has its own reward or end."""
+    max_agents: Annotated[Count, Field(le=MAX_AGENTS)] | None = None
+    """For an env whose agents come with ids that possible_agents does not list: the most that are alive at once."""
+    isolate_envs: bool = False
+    """Give each copy of the env a process of its own, and replace one that crashes."""
+    copy_cost: Annotated[Literal["light", "heavy"], Lowered] | None = None
+    """With heavy, the recipe and evaluation start few copies of the env. By default one copy is weighed."""
+    curriculum: Annotated[tuple[StageSettings, ...], Field(max_length=100)] = ()
+    """Stages: each has `env_kwargs` that lie over the run's, and all but the last `until_score` or `until_steps`."""
     teams: Annotated[str | tuple[tuple[str | int, ...], ...], BeforeValidator(_check_teams)] = "env"
     """Who learns from a summed reward: `env` (as the env declares), `all`, `none`, or lists of agents."""
     groups: dict[str, tuple[str | int, ...]] = Field(default_factory=dict)
@@ -190,4 +216,13 @@ class Config(Settings):
             raise ValueError("resume needs to know which run to continue. Give --run-dir or --name")
         if self.worker_cpus > 1 and self.worker_cpus % 1:
             raise ValueError(f"worker_cpus is {self.worker_cpus}, but above 1 Ray reserves only whole CPUs")
+        for number, stage in enumerate(self.curriculum, 1):
+            ends = stage.until_score is not None or stage.until_steps is not None
+            if not ends and number < len(self.curriculum):
+                raise ValueError(f"stage {number} of the curriculum never ends. Give it until_score or until_steps")
+            if ends and number == len(self.curriculum):
+                raise ValueError("the last stage of a curriculum ends with the run, so use target_return or steps")
+        marks = [stage.until_steps for stage in self.curriculum if stage.until_steps]
+        if marks != sorted(set(marks)):
+            raise ValueError(f"until_steps counts from the run's start, so it must rise, but the stages have {marks}")
         return self

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from marl_ray.errors import InputError
 
 MIN_IMAGE_SIDE = 16  # smaller grids are learned faster as plain vectors
+UNBOUNDED = 1e30  # some envs write float32's largest number where they mean no bound
 Path = tuple[str | int, ...]
 
 
@@ -42,6 +43,26 @@ def image_shape(space: Any) -> tuple[int, int, int] | None:
     else:
         height, width, channels = space.shape
     return (channels, height, width) if min(height, width) >= MIN_IMAGE_SIDE else None
+
+
+def image_range(space: spaces.Box) -> tuple[float, float]:
+    """The values that are scaled to 0 and 1."""
+    low, high = float(space.low.min()), float(space.high.max())
+    return (low, high) if 0 < high - low < UNBOUNDED else (0.0, 1.0)
+
+
+def with_bounds(space: spaces.Space, low: float, high: float) -> spaces.Space:
+    """An action space in which each real that lacks a bound has that one of these."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, with_bounds(part, low, high)) for key, part in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(with_bounds(part, low, high) for part in space.spaces)
+    if not isinstance(space, spaces.Box) or whole_ranges(space)[1]:
+        return space
+    lows, highs = np.where(space.low < -UNBOUNDED, low, space.low), np.where(space.high > UNBOUNDED, high, space.high)
+    if (lows > highs).any():
+        raise InputError(f"model.action_bounds, {low:g} to {high:g}, leave no room in {space}.")
+    return spaces.Box(lows.astype(space.dtype), highs.astype(space.dtype), dtype=space.low.dtype.type)
 
 
 def channels_first(shape: tuple[int, ...]) -> bool:

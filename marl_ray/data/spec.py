@@ -1,6 +1,6 @@
 """What an env looks like to the trainer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -62,6 +62,7 @@ class Spec:
     horizon: int | None = None  # the most steps in an episode, if that is known
     turn_based: bool = False  # agents may be WAITING
     labels: tuple[tuple[str, int], ...] = ()  # the name and size of each label that a model asks of the env
+    notes: tuple[str, ...] = field(default=(), compare=False)  # how the env was read, where that may surprise
 
     @cached_property
     def agents(self) -> tuple[AgentId, ...]:

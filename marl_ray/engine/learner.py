@@ -11,6 +11,8 @@ from torch import Tensor
 from marl_ray.config.plan import Plan
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.seeds import Stream, draw_seeds
+from marl_ray.data.stage import Stage
+from marl_ray.engine.curriculum import Curriculum
 from marl_ray.engine.feeds.registry import make_feed
 from marl_ray.engine.parts import Part
 from marl_ray.errors import InputError, RunError
@@ -31,6 +33,8 @@ class Update(NamedTuple):
     episodes: Episodes
     learned: bool  # whether a gradient step was taken and kept
     progress: float  # where its schedules stood, from 0 to 1
+    played_stage: int  # the earliest in which one of its parts was played
+    stage: Stage  # from now on
 
 
 class Committed(NamedTuple):
@@ -38,6 +42,7 @@ class Committed(NamedTuple):
     random_state: Tensor
     version: int
     env_steps: int
+    stage: Stage
 
 
 class Learner:
@@ -60,6 +65,7 @@ class Learner:
             if found := misfits(self._live, arrays):
                 raise InputError(f"cannot resume, because the networks have changed since the checkpoint: {found}.")
             self._load({name: torch.tensor(array) for name, array in arrays.items()})
+        self.curriculum = Curriculum(plan, start.stage if start else None)
         self.feed = make_feed(plan, device, self.version, start.replay if start else {})
         self._rejected, self._earlier_progress, self._easing_from, self._has_learned = 0, progress, 0.0, False
         self._commit()
@@ -83,12 +89,14 @@ class Learner:
         metrics = self._accept(logged)
         lags = [self.version - part.version for part in parts]
         self.version, self.env_steps = self.version + 1, env_steps
+        self.curriculum.see(parts, env_steps)
         self._commit()
         episodes = join_episodes(self._plan.spec, [part.episodes for part in parts])
         learned = stepped and metrics is not None
         self._has_learned |= learned
         metrics = None if metrics is None else metrics | counted
-        return Update(self.version, self.env_steps, metrics, lags, episodes, learned, progress)
+        stages = min(part.stage for part in parts), self.curriculum.stage
+        return Update(self.version, self.env_steps, metrics, lags, episodes, learned, progress, *stages)
 
     def weights(self) -> dict[str, np.ndarray]:
         """What workers hold."""
@@ -96,11 +104,11 @@ class Learner:
 
     def snapshot(self, committed: Committed | None = None, with_feed: bool = True) -> Snapshot:
         """Of the latest state that was committed, or of an earlier one."""
-        tensors, random_state, version, env_steps = committed or self.committed
+        tensors, random_state, version, env_steps, stage = committed or self.committed
         rest = {name: tensor for name, tensor in tensors.items() if not name.startswith(POLICY_PREFIX)}
         rest[RANDOM_STATE] = random_state
         saved = self.feed.saved() if with_feed else {}
-        return Snapshot(_on_host(policy_share(tensors)), _on_host(rest), version, env_steps, saved)
+        return Snapshot(_on_host(policy_share(tensors)), _on_host(rest), version, env_steps, saved, stage)
 
     def _eased(self, progress: float) -> float:
         """A larger budget would put a learning rate that had fallen to zero back near its first value at a stroke."""
@@ -134,7 +142,9 @@ class Learner:
 
     def _commit(self) -> None:
         tensors = {name: tensor.clone() for name, tensor in self._live.items()}
-        self.committed = Committed(tensors, self._generator.get_state(), self.version, self.env_steps)
+        self.committed = Committed(
+            tensors, self._generator.get_state(), self.version, self.env_steps, self.curriculum.stage
+        )
 
 
 def _on_host(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from marl_ray.data.episodes import Episodes
+from marl_ray.data.stage import FIRST, Stage
 
 # What tells a worker from every other of the run: the first version of this invocation, its slot, and its restarts.
 Place = tuple[int, ...]
@@ -24,11 +25,13 @@ class Part(NamedTuple):
     episodes: Episodes
     origin: tuple[int, ...] = (0,)  # its worker's place, then a serial that rises by 1 while the same envs go on
     worker: int = 0  # its worker's slot
+    stage: int = FIRST.number  # in which it was played
 
 
 class Weights(NamedTuple):
     version: int
     ticket: Any  # with which a worker fetches them
+    stage: Stage = FIRST  # to be played with them
 
 
 class Grant(NamedTuple):

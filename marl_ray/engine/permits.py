@@ -14,6 +14,7 @@ class Roster(NamedTuple):
 
     places: tuple[Place, ...]
     peak: int  # the most that there have been. Parts are cut for these, so that a loss makes none rebuild its envs.
+    over: bool = False  # whether training is, so that workers should stop asking
 
 
 @dataclass

@@ -24,7 +24,7 @@ def time_step(plan: Plan) -> float | None:
     """Seconds, or None if the env fails or takes too long."""
     with tempfile.TemporaryDirectory(prefix="marl_ray-") as folder:
         file = Path(folder, "plan")
-        file.write_bytes(pickle.dumps(replace(plan, batch_length=1, feed="queue")))
+        file.write_bytes(pickle.dumps((replace(plan, batch_length=1, feed="queue"), plan.parcel())))
         program = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _main; _main(sys.argv[1])"
         silent = subprocess.DEVNULL
         try:
@@ -36,7 +36,8 @@ def time_step(plan: Plan) -> float | None:
 
 
 def _main(file: str) -> None:
-    plan: Plan = pickle.loads(Path(file).read_bytes())
+    plan, parcel = pickle.loads(Path(file).read_bytes())
+    parcel.open()
     worker, rows = Worker(plan, (0,)), list[float]()
     try:
         stepper = worker.prepare(BATCHED_ENVS if plan.spec.native else 1)

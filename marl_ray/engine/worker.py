@@ -8,10 +8,12 @@ import numpy as np
 from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.data.episodes import scores
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
+from marl_ray.data.stage import Stage
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import Trajectory, blank_step, map_arrays, row_of
 from marl_ray.engine.feeds.registry import make_sender
 from marl_ray.engine.parts import Part, Permit, Place
+from marl_ray.engine.remarks import Remarks
 from marl_ray.envs.naming import find_factory
 from marl_ray.envs.stepper import Stepper
 from marl_ray.errors import EnvBreachError
@@ -24,7 +26,8 @@ Result = TypeVar("Result")
 class Worker:
     def __init__(self, plan: Plan, place: Place) -> None:
         """`place` sets its seeds."""
-        self._plan, self._place = plan, place
+        self._plan, self._place, self._stage = plan, place, plan.stage
+        self._slot, self.remarks = place[1] if len(place) > 1 else 0, Remarks(plan)
         self._sender = make_sender(plan)
         self._policy: Any = NumpyPolicy(plan.blueprints) if plan.blueprints else plan.make_policy()
         self._unseen_labels = {name for name, _ in plan.spec.labels}
@@ -36,17 +39,24 @@ class Worker:
         self._policy.load_weights(self._sender.load(weights))
         self.version = version
 
+    def enter(self, stage: Stage) -> None:
+        """In another stage the envs are made anew, and episodes under way are dropped."""
+        if (stage.number, stage.env_kwargs) != (self._stage.number, self._stage.env_kwargs):
+            self.close()
+        self._stage = stage
+
     def prepare(self, envs: int) -> Stepper:
         """Have `envs` envs running. Episodes under way are dropped if their number changes."""
         if self._stepper is None or self._stepper.count != envs:
             self.close()
-            sampling, everyone, *seeds = draw_seeds(
-                self._plan.config.seed, Stream.WORKER, *self._place, envs, count=envs + 2
-            )
+            place = [*self._place, envs, *([self._stage.number] if self._stage.number > 1 else [])]
+            sampling, everyone, *seeds = draw_seeds(self._plan.config.seed, Stream.WORKER, *place, count=envs + 2)
             self._generator = self._policy.make_generator(sampling)
             find_factory(self._plan.config.env)  # its module may import torch, which is then seeded too
             seed_globals(everyone)
-            self._stepper = Stepper(env_recipe(self._plan.config), envs)
+            self._stepper = Stepper(
+                env_recipe(self._plan.config, self._stage, self._plan.worker_owner(self._slot)), envs
+            )
             seed_globals(everyone ^ 1)  # making the envs may have imported torch
             self._last_row = blank_step(self._plan.spec, envs)
             self._stepper.reset(seeds, self._last_row)
@@ -64,15 +74,16 @@ class Worker:
         env_steps = int(alive(trajectory.steps.status[:-1]).sum())  # a restart is no step
         episodes = stepper.take_episodes()
         self._check_labels(trajectory, ended=len(episodes.lengths) > 0)
+        self.remarks.see(stepper.env, trajectory.steps, episodes)
         payload = self._sender.payload(trajectory)
         self._serial += 1
-        slot = self._place[1] if len(self._place) > 1 else 0
-        return Part(permit, payload, self.version, env_steps, episodes, (*self._place, self._serial), slot)
+        origin = (*self._place, self._serial)
+        return Part(permit, payload, self.version, env_steps, episodes, origin, self._slot, self._stage.number)
 
     def close(self) -> None:
         if self._stepper is not None:
-            self._stepper.close()
-            self._stepper = None
+            stepper, self._stepper = self._stepper, None
+            stepper.close()
 
     def running_score(self) -> float | None:
         """The mean score so far of the episodes that are under way."""

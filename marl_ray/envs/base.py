@@ -18,6 +18,9 @@ class BatchedEnv(ABC):
     """
 
     spec: Spec
+    notices: Sequence[str] = ()  # what the user should hear of. It only grows.
+    divides_reward = False  # whether one reward for the team has been shared out, so that the sum is the team's
+    spoiled: np.ndarray | None = None  # [B] copies whose episode the latest step lost, which therefore has no score
 
     @abstractmethod
     def reset(self, seeds: Sequence[int], out: Step) -> None:

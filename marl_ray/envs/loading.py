@@ -3,8 +3,9 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from marl_ray import heartbeat
@@ -13,10 +14,15 @@ from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.trajectory import blank_step
 from marl_ray.envs.adapters.regrouped import Regrouped
 from marl_ray.envs.base import BatchedEnv
-from marl_ray.envs.naming import find_factory
+from marl_ray.envs.naming import BATCHED, find_factory
+from marl_ray.envs.numbering import PARAMETER, EnvConfig, Owner, claim_index
 from marl_ray.errors import InputError, suggest
 from marl_ray.limits import MAX_ACTION_SIZE, MAX_IMAGE_SIZE, MAX_OBSERVATION_SIZE, check_agents
-from marl_ray.user_code import blaming
+from marl_ray.user_code import blaming, find_member, portable
+
+# Base classes by which the envs of libraries that step a whole batch are known, without importing those.
+VMAS_SCENARIO, VMAS_ENV = "vmas.BaseScenario", "vmas.Environment"
+JAXMARL_ENVS = {"jaxmarl.MultiAgentEnv", "jaxmarl.JaxMARLWrapper"}
 
 
 @dataclass(frozen=True)
@@ -27,49 +33,89 @@ class EnvRecipe:
     max_episode_steps: int | None = None
     groups: Mapping[str, Sequence[AgentId]] = field(default_factory=dict)
     pictures: bool = False  # whether `render` will be called
+    split_tuples: bool | None = None
+    max_agents: int | None = None
+    isolated: bool = False
+    heavy: bool = False  # whether copies should be few
+    owner: Owner = field(default_factory=Owner)
+    first_copy: int = 0  # among its owner's
 
     def make(self, count: int) -> BatchedEnv:
+        if self.isolated:
+            from marl_ray.envs.isolation import Isolated
+
+            return Isolated(self, count)
         factory = find_factory(self.name)
         made = getattr(factory, "func", factory)
         if isinstance(made, type) and issubclass(made, BatchedEnv):
-            if self.wrappers:
-                raise InputError(f"wrappers need a PettingZoo env, but {self.name} is a batched one.")
-            env = factory(count, **self.kwargs)
+            env = self._batched(partial(factory, count, **self.kwargs))
+        elif isinstance(made, type) and VMAS_SCENARIO in _ancestry(made):
+            env = self._batched(partial(find_member(BATCHED["vmas"]), count, factory, **self.kwargs))
         else:
-            from marl_ray.envs.adapters.parallel import ParallelAdapter
-
-            env = ParallelAdapter([self._make_parallel(factory) for _ in range(count)])
+            env = self._of_copies(factory, count)
         return Regrouped(env, self.groups) if self.groups else env
 
     def probe(self) -> Spec:
         """Make and reset one copy, so that whatever is wrong with the recipe shows before a run starts."""
-        with blaming(f"could not make the env {self.name}"), closing(self.make(1)) as env:
-            _check_limits(env.spec)
-            env.reset([0], blank_step(env.spec, 1))
-            return env.spec
+        with self.blaming(), closing(self.make(1)) as env:
+            return inspect_env(env)
 
-    def _make_parallel(self, factory: Callable[..., Any]) -> Any:
+    def blaming(self) -> Any:
+        return blaming(f"could not make the env {portable(self.name)}")
+
+    def _batched(self, make: Callable[[], BatchedEnv]) -> BatchedEnv:
+        if self.wrappers:
+            raise InputError(f"wrappers need a PettingZoo env, but {self.name} is a batched one.")
+        return make()
+
+    def _of_copies(self, factory: Callable[..., Any], count: int) -> BatchedEnv:
         from marl_ray.envs.adapters.kinds import as_parallel
+        from marl_ray.envs.adapters.parallel import ParallelAdapter
+        from marl_ray.envs.adapters.slotted import Slotted
 
-        heartbeat.beat()
-        return as_parallel(self._call(factory), self.name, self._wrap)
+        with ExitStack() as made:  # if one copy fails, those before it are closed
+            copies = []
+            for copy in range(self.first_copy, self.first_copy + count):
+                heartbeat.beat()
+                make = self._bind(factory, copy, made)
+                kinds = _ancestry(type(raw := make()))
+                if kinds & {VMAS_SCENARIO, VMAS_ENV}:
+                    return self._batched(partial(find_member(BATCHED["vmas"]), count, make))
+                if kinds & JAXMARL_ENVS:
+                    return self._batched(partial(find_member(BATCHED["jaxmarl"]), count, raw))
+                with ExitStack() as unwrapped:
+                    unwrapped.callback(_close, raw)
+                    env = as_parallel(raw, self.name, self._wrap, self.split_tuples)
+                    copies.append(Slotted(env, self.max_agents) if self.max_agents else env)
+                    unwrapped.pop_all()
+                made.callback(_close, env)
+            adapter = ParallelAdapter(copies)
+            adapter.closing = made.pop_all()
+            return adapter
 
-    def _call(self, factory: Callable[..., Any]) -> Any:
+    def _bind(self, factory: Callable[..., Any], copy: int, until: ExitStack) -> Callable[[], Any]:
+        """The factory with the arguments of one copy."""
         parameters = inspect.signature(factory).parameters
         kwargs = dict(self.kwargs)
         if list(parameters) in (["config"], ["env_config"]) and kwargs.keys() != parameters.keys():
-            return factory(kwargs)  # RLlib's envs take one dict
+            return partial(factory, EnvConfig(kwargs, self.owner.number, copy, self.owner.among))
+        if PARAMETER in parameters and PARAMETER not in kwargs:
+            kwargs[PARAMETER] = claim_index(self.owner, until)
         if self.pictures and any(it.name == "render_mode" or it.kind == it.VAR_KEYWORD for it in parameters.values()):
             kwargs["render_mode"] = "rgb_array"
-        try:
-            return factory(**kwargs)
-        except TypeError as error:
-            unknown = [key for key in self.kwargs if f"unexpected keyword argument '{key}'" in str(error)]
-            if not unknown:
-                raise
-            known = [key for key, it in parameters.items() if it.kind != it.VAR_KEYWORD]
-            hint = f" {suggest(unknown[0], known)}" if known else ""
-            raise InputError(f"env_kwargs has {unknown[0]!r}, which the env does not take.{hint}") from error
+
+        def make() -> Any:
+            try:
+                return factory(**kwargs)
+            except TypeError as error:
+                unknown = [key for key in self.kwargs if f"unexpected keyword argument '{key}'" in str(error)]
+                if not unknown:
+                    raise
+                known = [key for key, it in parameters.items() if it.kind != it.VAR_KEYWORD]
+                hint = f" {suggest(unknown[0], known)}" if known else ""
+                raise InputError(f"env_kwargs has {unknown[0]!r}, which the env does not take.{hint}") from error
+
+        return make
 
     def _wrap(self, env: Any) -> Any:
         if self.wrappers and getattr(env, "turn_based", False):
@@ -78,6 +124,22 @@ class EnvRecipe:
             name, arguments = (wrapper, {}) if isinstance(wrapper, str) else next(iter(wrapper.items()))
             env = _supersuit(name)(env, **arguments)
         return env
+
+
+def inspect_env(env: BatchedEnv) -> Spec:
+    """The spec of an env of one copy, once it is known to be within the limits and to reset."""
+    _check_limits(env.spec)
+    env.reset([0], blank_step(env.spec, 1))
+    return env.spec
+
+
+def _ancestry(kind: type) -> set[str]:
+    return {f"{it.__module__.partition('.')[0]}.{it.__name__}" for it in kind.__mro__}
+
+
+def _close(env: Any) -> None:
+    if hasattr(env, "close"):
+        env.close()
 
 
 def _supersuit(name: str) -> Callable[..., Any]:

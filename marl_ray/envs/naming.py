@@ -2,12 +2,13 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from marl_ray.errors import InputError, suggest
-from marl_ray.user_code import find_member, find_module, split_name
+from marl_ray.user_code import SCRIPT, Parcel, find_member, find_module, held, make_parcel, split_name
 
 _PARTICLES = ("adversary", "crypto", "push", "reference", "speaker_listener", "spread", "tag", "world_comm")
 BUILT_IN = {
@@ -19,10 +20,19 @@ BUILT_IN = {
     "camera_tracking": "marl_ray.envs.native.cameras:CameraTracking",
 }
 # Libraries that step a whole batch themselves. The rest of the name is their scenario.
-BATCHED = {"vmas": "marl_ray.envs.adapters.vmas:Vmas", "smax": "marl_ray.envs.adapters.smax:Smax"}
+BATCHED = {
+    "vmas": "marl_ray.envs.adapters.vmas:Vmas",
+    "smax": "marl_ray.envs.adapters.smax:Smax",
+    "jaxmarl": "marl_ray.envs.adapters.jaxmarl:JaxMarl",
+}
+_rllib_creators: dict[str, Callable[..., Any]] = {}  # Ray forgets them when it shuts down
 
 
 def find_factory(name: str) -> Callable[..., Any]:
+    if name.startswith(SCRIPT) or held(name) is not None:
+        return find_member(name)
+    if creator := _from_rllib(name):
+        return creator
     prefix, _, rest = name.partition(":")
     if prefix.lower() in BATCHED and rest:
         return partial(find_member(BATCHED[prefix.lower()]), scenario=rest)
@@ -38,6 +48,54 @@ def find_factory(name: str) -> Callable[..., Any]:
         if callable(getattr(module, attribute, None)):
             return getattr(module, attribute)
     raise InputError(f"{source} has no parallel_env or env. Name the function that makes the env: {source}:NAME.")
+
+
+def pack_names(env: str, others: Iterable[str] = ()) -> Parcel:
+    """What this process's script has defined or registered, of an env and of a model or an algorithm."""
+    objects = {name: find_member(name) for name in others if name.startswith(SCRIPT)}
+    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
+    if env.startswith(SCRIPT):  # it may make any id. Those that would need an import to arrive are left out.
+        specs = [it for it in registry.values() if isinstance(it.entry_point, str) or _of_script(it.entry_point)]
+    else:
+        specs = [registry[name] for name in [env[4:] if env.lower().startswith("gym:") else env] if name in registry]
+    if specs or env.startswith(SCRIPT) or held(env) is not None or _from_rllib(env):
+        objects[env] = _Registering(list(map(_with_entry_point, specs)), find_factory(env))
+    return make_parcel(objects)
+
+
+class _Registering:
+    """It arrives as its factory, and registers Gymnasium's ids on the way."""
+
+    def __init__(self, specs: list[Any], factory: Callable[..., Any]) -> None:
+        self._arguments = specs, factory
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _register, self._arguments
+
+
+def _register(specs: list[Any], factory: Callable[..., Any]) -> Callable[..., Any]:
+    import gymnasium
+
+    gymnasium.registry.update({it.id: it for it in specs})
+    return factory
+
+
+def _of_script(entry_point: Any) -> bool:
+    return getattr(getattr(entry_point, "func", entry_point), "__module__", None) == "__main__"
+
+
+def _with_entry_point(spec: Any) -> Any:
+    named = isinstance(spec.entry_point, str) and spec.entry_point.startswith(SCRIPT)
+    return replace(spec, entry_point=find_member(spec.entry_point)) if named else spec
+
+
+def _from_rllib(name: str) -> Callable[..., Any] | None:
+    """An id that this process has given to `ray.tune.register_env`."""
+    registry = sys.modules.get("ray.tune.registry")
+    if registry and registry._global_registry.contains(registry.ENV_CREATOR, name):
+        creator = registry._global_registry.get(registry.ENV_CREATOR, name)
+        _rllib_creators[name] = lambda config: creator(config)  # whatever it calls its one parameter
+    return _rllib_creators.get(name)
 
 
 def _from_gymnasium(name: str, /, **kwargs: Any) -> Any:

@@ -51,6 +51,21 @@ def read_observation(group: Group, observation: Any, info: Any) -> tuple[dict[st
     return arrays, mask != 0
 
 
+def lossy_cast(group: Group, observation: Any) -> str | None:
+    """A phrase that follows "has", if the observation is stored in a type that changes one of its values."""
+    for path, part in parts(group.observation_space):
+        as_floats = isinstance(part, spaces.Box) and not path and not image_shape(part)
+        if as_floats or np.dtype(part.dtype).kind == "f" or (image_shape(part) and part.dtype not in (np.uint8, bool)):
+            continue
+        found = np.asarray(reduce(getitem, path, observation))
+        stored = found.astype(np.uint8 if image_shape(part) else part.dtype)
+        if (error := np.abs(stored.astype(float) - found)).max(initial=0) > 0:
+            where = "".join(f"[{key!r}]" for key in path)
+            was, now = found.flat[error.argmax()], stored.flat[error.argmax()]
+            return f"the value {was:g}, which becomes {now:g} in the {part.dtype} that its space{where} declares"
+    return None
+
+
 def split_mask(observation: Any, info: Any) -> tuple[Any, Any]:
     """An observation as `observed_space` describes it, and the mask that came in it or in the info."""
     if isinstance(observation, np.ndarray) or not isinstance(observation, Mapping) or MASK not in observation:

@@ -20,6 +20,7 @@ class Stepper:
         self.spec = self.env.spec
         self.ages = np.zeros(count, np.int64)  # steps into the current episode
         self.ended = np.zeros(count, bool)  # whether the latest row was an episode's last
+        self.scored = np.zeros(count, bool)  # and whether that episode was played to its end
         self._limit = recipe.max_episode_steps
         self._returns = np.zeros((count, len(self.spec.agents)))
         self._tallies: dict[str, np.ndarray] = {}
@@ -46,10 +47,12 @@ class Stepper:
             self._returns[:, where] += step.rewards
         for name, values in self.env.metrics().items():
             self.tally(f"env/{name}", values)
-        self.ended = ~alive(out.status)
+        self.ended = self.scored = ~alive(out.status)
         if self.ended.any():
-            tallies = {name: tally[self.ended] for name, tally in self._tallies.items()}
-            self._finished.append(Episodes(self._returns[self.ended], self.ages[self.ended], tallies))
+            if self.env.spoiled is not None:
+                self.scored = self.ended & ~self.env.spoiled
+            tallies = {name: tally[self.scored] for name, tally in self._tallies.items()}
+            self._finished.append(Episodes(self._returns[self.scored], self.ages[self.scored], tallies))
             for running in (self._returns, *self._tallies.values()):
                 running[self.ended] = 0
 

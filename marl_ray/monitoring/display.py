@@ -8,16 +8,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
 from marl_ray.config.plan import Plan
 from marl_ray.data.spec import Group as AgentGroup
+from marl_ray.envs.scales import unbounded_actions
 from marl_ray.monitoring.meter import bottleneck
 from marl_ray.terminal import greedy, number, printable, some
+from marl_ray.user_code import SCRIPT, portable
 
 PLAIN_SECONDS = 5.0
 
@@ -47,10 +50,27 @@ class _Console(Console):
                     os.dup2(nowhere.fileno(), descriptor)
 
 
+class _Cell:
+    """Live progress in a notebook: one output, which is replaced. Rich's own needs a widget extension."""
+
+    def __init__(self, first: Text) -> None:
+        from IPython.display import display
+
+        self._handle = display(first, display_id=True)
+
+    def update(self, shown: RenderableType, refresh: bool) -> None:
+        self._handle.update(Padding(shown, 0))
+
+    def stop(self) -> None:
+        self._handle.update({"text/plain": ""}, raw=True)
+
+
 class Display:
     def __init__(self, quiet: bool) -> None:
-        self._console = _Console(quiet=quiet, markup=False, highlight=False, emoji=False)
-        self._live: Live | None = None
+        self._notebook = Console().is_jupyter
+        plain: dict[str, Any] = {"force_jupyter": False, "force_terminal": False} if self._notebook else {}
+        self._console = _Console(quiet=quiet, markup=False, highlight=False, emoji=False, **plain)
+        self._live: Live | _Cell | None = None
         self._dashboard: str | None = None
         self._printed_at = float("-inf")
         self._next_shown: float | None = None
@@ -87,7 +107,7 @@ class Display:
         budget = [f"{config.steps:,} steps"] if config.steps else []
         budget += [f"{config.seconds:g} s"] if config.seconds else []
         budget += [f"{config.episodes:,} episodes"] if config.episodes else []
-        rows = [("run", f"{config.algo} on {config.env} for {' or '.join(budget)}, {placement.where}")]
+        rows = [("run", f"{_plain(config.algo)} on {_plain(config.env)} for {' or '.join(budget)}, {placement.where}")]
         rows += [("folder", location)] + [("note", config.note)] * bool(config.note)
         for group in spec.groups:
             sharing = f", {'shared' if config.model.share_weights else 'separate'} weights" * (len(group.agents) > 1)
@@ -105,7 +125,12 @@ class Display:
         ]
         for name, text in rows + [("dashboard", placement.dashboard or "")] * bool(placement.dashboard):
             self.say(f"{name:<10} {text}")
-        if self._console.is_interactive and not self._console.quiet:
+        confined = plan.algorithm.head == "deterministic" and not config.model.action_bounds
+        for note in [*spec.notes, *(unbounded_actions(spec) if confined else ())]:
+            self.say(f"note: {note}")
+        if self._notebook and not self._console.quiet:
+            self._live = _Cell(Text("starting..."))
+        elif self._console.is_interactive and not self._console.quiet:
             self._live = Live(Text("starting..."), console=self._console, auto_refresh=False, transient=True)
             self._live.start(refresh=True)
 
@@ -119,6 +144,7 @@ class Display:
             "steps": f"{line['env_steps']:,}",
             # They differ by enough to matter only where a batch takes long.
             **({} if "policy_lag_max" in line or not elapsed else {"collected": f"{line['collected_steps']:,}"}),
+            **({"stage": str(line["stage"])} if "stage" in line else {}),
             "steps/s": f"{line['steps_per_second']:,.0f}",
             "score": f"{number(line['running_score'])} so far"
             if "running_score" in line
@@ -151,13 +177,21 @@ class Display:
             f"({summary['steps_per_second']:,.0f} steps/s), score {number(summary['score'])}, "
             f"greedy {last}, best {number(summary['best_evaluation_score'])}"
         )
+        if left := summary.get("stages_left"):
+            self.say(f"these are scores of stage {summary['stage']}. The curriculum has {left} more to go.")
         if summary["env_steps"]:
             self.say(f"limited by the {summary['bottleneck']}: {summary['advice']}")
         for role, shares in summary.get("profile", {}).items():
             ranked = sorted(shares.items(), key=lambda item: -item[1])
             self.say(f"{role + ' time':<13} " + ", ".join(f"{name} {share:.0%}" for name, share in ranked))
         folder = shlex.quote(summary["run_dir"])
-        if summary["status"] == "interrupted":
+        config = self._config
+        if any(name.startswith(SCRIPT) for name in (config.env, config.algo, config.model.custom or "")):
+            again = "To go on, train again with resume=True and that run_dir."
+            self.say(
+                f"the run is in {folder}. {again if summary['status'] == 'interrupted' else 'load_policy plays it.'}"
+            )
+        elif summary["status"] == "interrupted":
             self.say(f"{'saved. ' * bool(summary['env_steps'])}To go on: marl-ray train --resume --run-dir {folder}")
         else:
             self.say(
@@ -169,6 +203,10 @@ class Display:
         if self._live:
             self._live.stop()
             self._live = None
+
+
+def _plain(name: str) -> str:
+    return portable(name).removeprefix(SCRIPT) if name.startswith(SCRIPT) else name
 
 
 def _shape(group: AgentGroup) -> str:

@@ -30,5 +30,9 @@ class Goal:
             self.solved = dict(zip(KEYS, (self._target, episode, round(seconds, 3), env_steps), strict=True))
         return self.solved is not None
 
+    def forget(self) -> None:
+        """The episodes so far were of another stage."""
+        self._recent = np.zeros(0)
+
     def counters(self) -> dict[str, float]:
         return {f"solved_{key}": value for key, value in (self.solved or {}).items()}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from marl_ray.config.plan import Plan
 from marl_ray.data.episodes import episode_metrics, join_episodes
+from marl_ray.data.stage import Stage
 from marl_ray.data.trajectory import rows
 from marl_ray.engine.learner import Update
 from marl_ray.engine.parts import Place
@@ -26,6 +27,7 @@ class Collected(NamedTuple):
     transfer_seconds: float
     sections: dict[str, float]  # seconds within collecting
     running_score: float | None  # of its worker's unfinished episodes
+    remarks: tuple[str, ...] = ()
 
 
 class Updated(NamedTuple):
@@ -86,21 +88,27 @@ class Meter:
         self.evaluation: dict[str, float] = {}  # for the next line
         self._shares = dict.fromkeys(SHARES, 0.0)
         self._line_at = 0.0
-        self.rewind(0, 0, {})
+        self._has_curriculum = bool(plan.config.curriculum)
+        self.rewind(0, 0, {}, plan.stage)
 
     def count(self, names: Iterable[str]) -> None:
         """Keep these counters as well."""
         for name in names:
             self.counters.setdefault(name, int(self._saved_counters.get(name, 0)))
 
-    def rewind(self, version: int, env_steps: int, last_line: Mapping[str, Any]) -> None:
+    def rewind(self, version: int, env_steps: int, last_line: Mapping[str, Any], stage: Stage) -> None:
         """Go on from a checkpoint. Until new episodes end, the returns are those of the last line."""
-        self.version, self.env_steps = version, env_steps
+        self.version, self.env_steps, self.stage = version, env_steps, stage
+        self.played_stage = int(last_line.get("stage", stage.number))  # that of the recent episodes
         self._recent = join_episodes(self._spec, [])
         self._collected, self._underway, self._running = env_steps, dict[int, int](), dict[int, float]()
         carried = ("score", "episode_return", "episode_length", "policy_lag")
         self._standing = {name: last_line[name] for name in carried if name in last_line}
         self._rated = self._updated = (env_steps, self._clock.total)
+
+    @property
+    def staged(self) -> bool:
+        return self._has_curriculum or self.stage.number > 1
 
     @property
     def collected_steps(self) -> int:
@@ -136,7 +144,10 @@ class Meter:
         for name, value in ((update.metrics or {}) | {"policy_lag": fmean(update.lags)}).items():
             self._values[name].append(value)
         self._once["policy_lag_max"] = max(self._once.get("policy_lag_max", 0), *update.lags)
+        self.stage = update.stage
         if count := len(update.episodes.lengths):
+            if update.played_stage > self.played_stage:
+                self.played_stage, self._recent = update.played_stage, join_episodes(self._spec, [])
             recent = join_episodes(self._spec, [self._recent, update.episodes])
             self._recent = rows(recent, slice(-max(self._window, count), None))
 
@@ -168,6 +179,7 @@ class Meter:
             "workers": self.workers,
             "updates": self.version,
             "collected_steps": self.collected_steps,
+            **({"stage": self.played_stage} if self.staged else {}),
             **({} if "score" in self._standing else running),
             **self._standing,
             **evaluation,

@@ -1,5 +1,7 @@
 """Everything that a run writes down or shows. Checkpoints are written on a thread, off the training path."""
 
+import json
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_ray.config.plan import Plan
+from marl_ray.config.stages import is_last
 from marl_ray.config.yaml_text import write_yaml
 from marl_ray.data.episodes import Episodes, episode_metrics, scores
 from marl_ray.errors import RunError
@@ -50,7 +53,11 @@ class Record:
         self._saved_at = self._save_cost = 0.0
         self._line_at = float("-inf")
         self._failing: set[str] = set()
+        self._remarked: set[str] = set()
         self.rewind()
+        self.meter.stage = plan.stage
+        if self.meter.staged:
+            self._say_stage()
         if resumed and resumed.evaluation_score is not None:  # a best one, which is now the latest too
             self.checkpoint(resumed.snapshot)
         with self._surviving("metrics"):
@@ -67,7 +74,7 @@ class Record:
             if removed:
                 self.say(f"moved {removed} metrics line{'s' * (removed > 1)} from after the checkpoint to {SET_ASIDE}.")
         self.clock.before = max(self.clock.before, last.get("seconds", 0.0) - self.clock.elapsed)
-        self.meter.rewind(version, env_steps, last)
+        self.meter.rewind(version, env_steps, last, self.latest.snapshot.stage if self.latest else self._plan.stage)
         counters = self.latest.counters if self.latest else {}
         self.meter.counters["episodes"] = int(counters.get("episodes", 0))
         self.meter.counters["learning_updates"] = int(counters.get("learning_updates", version))
@@ -78,14 +85,38 @@ class Record:
     def replay_file(self) -> Path:
         return self._folder.path / REPLAY
 
+    def remark(self, text: str) -> None:
+        """Say it once, though each worker may put its own figures in it."""
+        if (gist := re.sub(r"-?\d[\d.e+-]*", "", text)) not in self._remarked:
+            self._remarked.add(gist)
+            self.say(f"note: {text}")
+
+    def _say_stage(self) -> None:
+        stage, stages = self.meter.stage, self._plan.config.curriculum
+        self.say(
+            f"stage {stage.number}{f' of {len(stages)}' if stage.number <= len(stages) and not stage.changes else ''} "
+            f"from step {self.meter.env_steps:,}: env_kwargs {json.dumps(stage.env_kwargs)}"
+        )
+
     def updated(self, report: Updated) -> None:
         meter, config, episodes = self.meter, self._plan.config, report.update.episodes
         if report.update.metrics is None and not meter.counters["rejected_updates"]:
             self.say("an update gave NaN or an infinity and was undone. rejected_updates counts these.")
         first = meter.counters["episodes"] + 1
+        stage, played_stage = meter.stage, meter.played_stage
         meter.updated(report)
+        if meter.stage.number != stage.number:
+            self._save_now = True
+            self._say_stage()
+        if meter.played_stage != played_stage:
+            self.goal.forget()
         scored = scores(self._plan.spec, episodes, config.score)
-        if self.goal.see(scored, meter.counters["episodes"], report.at, meter.env_steps) and self.goal.solved:
+        counts = is_last(config, stage) and report.update.played_stage == stage.number  # an easier stage solves nothing
+        if (
+            counts
+            and self.goal.see(scored, meter.counters["episodes"], report.at, meter.env_steps)
+            and self.goal.solved
+        ):
             self._save_now, solved = True, self.goal.solved
             self.say(
                 f"solved in {solved['episodes']:,} episodes and {solved['seconds']:,.1f} s: the mean score over "
@@ -139,7 +170,8 @@ class Record:
         self._mend()
         self.latest = self.as_checkpoint(snapshot, self.clock.total)
         self._saved_at = self.clock.elapsed
-        self._save_now &= snapshot.env_steps < self.latest.counters.get("solved_env_steps", 0)
+        behind = snapshot.stage.number < self.meter.stage.number
+        self._save_now &= behind or snapshot.env_steps < self.latest.counters.get("solved_env_steps", 0)
         self._writes.append(self._writer.submit(self._save, self.latest, LATEST, self._plan.config.checkpoint.keep))
         return self.latest
 
@@ -147,18 +179,28 @@ class Record:
         """`scheduled` is the step that the evaluation stands for. Evaluations may finish out of order."""
         result = episode_metrics(self._plan.spec, episodes, self._plan.config.score)
         result |= {"env_steps": checkpoint.snapshot.env_steps, "seconds": checkpoint.counters["seconds"]}
+        result |= {"stage": checkpoint.snapshot.stage.number} if self.meter.staged else {}
         result |= {} if scheduled is None else {"scheduled_steps": scheduled}
         if result["env_steps"] >= self._evaluation.get("env_steps", 0):
             self._evaluation = result
         if self.meter.evaluation:  # a line has room for one
             self._write_line(self.meter.evaluation_line(), show=False)
         self.meter.evaluation = {f"evaluation/{name}": value for name, value in result.items()}
-        if self._best is None or self._best.evaluation_score is None or result["score"] >= self._best.evaluation_score:
+        if self._beats_best(checkpoint.snapshot.stage.number, result["score"]):
             self._mend()
             self._best = replace(checkpoint, evaluation_score=result["score"])
             self._writes.append(self._writer.submit(self._save, self._best, BEST, 1))
         for listener in self._on_evaluation:
             listener(dict(result))
+
+    def _beats_best(self, stage: int, score: float) -> bool:
+        """Scores of different stages do not compare, and the later stage wins."""
+        best = self._best
+        return (
+            not best
+            or best.evaluation_score is None
+            or (stage, score) >= (best.snapshot.stage.number, best.evaluation_score)
+        )
 
     def failure(self, name: str, summary: str, details: str, counter: str) -> None:
         self.meter.counters[counter] += 1
@@ -199,6 +241,7 @@ class Record:
             "best_evaluation_score": self._best and self._best.evaluation_score,
             "best_evaluation_env_steps": self._best and self._best.snapshot.env_steps,
             "solved": self.goal.solved,
+            **(self._stages() if self.meter.staged else {}),
             **{name: line[name] for name in ("updates", "workers", *self.meter.counters)},
             "bottleneck": limit,
             "advice": advice,
@@ -211,6 +254,14 @@ class Record:
         if status != "failed" and (unsaved := self._failing & {"a checkpoint", "the summary"}):
             raise RunError(f"the run ended, but {min(unsaved)} could not be written to {self._folder.location}.")
         return summary
+
+    def _stages(self) -> dict[str, Any]:
+        stage = self.latest.snapshot.stage if self.latest else self.meter.stage
+        return {
+            "stage": stage.number,
+            "stage_env_kwargs": stage.env_kwargs,
+            "stages_left": max(0, len(self._plan.config.curriculum) - 1 - stage.position),
+        }
 
     def _save(self, checkpoint: Checkpoint, kind: str, keep: int) -> float:
         began = time.thread_time()

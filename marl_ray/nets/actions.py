@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from marl_ray.data.spaces import assemble, parts, whole_ranges
+from marl_ray.data.spaces import UNBOUNDED, assemble, parts, whole_ranges
 from marl_ray.data.spec import Group
 from marl_ray.nets.settings import ILLEGAL
 
@@ -91,9 +91,8 @@ class Actions(nn.Module):
 
 
 def _scaling(space: spaces.Box) -> np.ndarray:
-    # Some envs write float32's largest number where they mean no bound.
     floor, ceiling = space.low.ravel().astype(float), space.high.ravel().astype(float)
-    has_low, has_high = floor > -1e30, ceiling < 1e30
+    has_low, has_high = floor > -UNBOUNDED, ceiling < UNBOUNDED
     low = np.where(has_low, floor, np.where(has_high, ceiling - 2, -1))
     high = np.where(has_high, ceiling, low + 2)
     return np.stack([(high + low) / 2, (high - low) / 2, floor, ceiling])

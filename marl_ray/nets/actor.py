@@ -1,12 +1,14 @@
 """The acting network of one group."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from marl_ray.data.spaces import with_bounds
 from marl_ray.data.spec import Group
 from marl_ray.data.status import Status, alive, has_future
 from marl_ray.data.trajectory import VECTOR, Choice, Decisions, GroupStep, Layout, map_arrays
@@ -57,7 +59,7 @@ class Actor(nn.Module):
         self.input_size = group.observation_size + turns + self.codes.shape[1] + self._action_size
         normalise = model.normalise_observations and group.observation_size
         self.normaliser = Normaliser(group.observation_size) if normalise else None
-        self.pixels = nn.ModuleDict({name: Pixels(space) for name, space in group.images.items()})
+        self.pixels = nn.ModuleDict({name: Pixels(space, model.image_bounds) for name, space in group.images.items()})
         images = tuple(Pixels(space).shape for space in group.images.values())
         self.cnns = nn.ModuleList(
             Cnn(shape, model.cnn_channels, model.cnn_features, self.copies) for shape in images if custom is None
@@ -74,6 +76,8 @@ class Actor(nn.Module):
         if whole and rnn != "none":
             raise InputError(f"{model.custom} is a whole policy, so it keeps its own memory. Leave out --rnn {rnn}.")
         self.core = None if rnn == "none" else Recurrent(rnn, self.width, self.copies)
+        if model.action_bounds:
+            group = replace(group, action_space=with_bounds(group.action_space, *model.action_bounds))
         self.head = head(group, None if whole else self.width, self.copies)
         self._custom_size = self.custom.memory_size if self.custom else 0
         self.state_size = self._custom_size + (self.core.memory_size if self.core else 0)

@@ -1,10 +1,10 @@
 """The shape of the policy. Kept apart from the networks, so that settings and NumPy acting do not import torch."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from marl_ray.settings import Count, Names, Settings, Widths
+from marl_ray.settings import Bounds, Count, Named, Names, Settings, Widths
 
 Rnn = Literal["none", "gru", "lstm"]
 HeadName = Literal["stochastic", "value", "deterministic"]
@@ -30,7 +30,11 @@ class ModelSettings(Settings):
     """Channels of the strided convolutions that read each image in an observation."""
     cnn_features: Count = Field(default=64, le=8192)
     """How many features each image is reduced to."""
-    custom: str | None = None
+    image_bounds: Bounds | None = None
+    """The pixel values that are scaled to 0 and 1, as [LOW, HIGH]. By default, the bounds of the image's space."""
+    action_bounds: Bounds | None = None
+    """[LOW, HIGH] for continuous actions whose space lacks a bound."""
+    custom: Annotated[str, Named] | None = None
     """Your own torch.nn.Module, as file.py:Class or module:Class: the encoder, or the whole policy."""
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """Arguments for your own module."""

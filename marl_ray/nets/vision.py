@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from marl_ray.data.spaces import channels_first, image_shape
+from marl_ray.data.spaces import channels_first, image_range, image_shape
 from marl_ray.nets.layers import Dense
 
 FIRST_MAP_SIDE = 20  # the first stride brings any picture to about this size, so that cost hardly follows resolution
@@ -16,14 +16,14 @@ FIRST_MAP_SIDE = 20  # the first stride brings any picture to about this size, s
 class Pixels(nn.Module):
     """From a picture as its space has it to floats [..., channels, height, width], in [0, 1] if it is bounded."""
 
-    def __init__(self, space: spaces.Box) -> None:
+    def __init__(self, space: spaces.Box, bounds: tuple[float, float] | None = None) -> None:
         super().__init__()
         shape = image_shape(space)
         assert shape is not None
         self.shape, self._rank = shape, len(space.shape)
         self._last = self._rank == 3 and not channels_first(space.shape)
-        low, high = float(space.low.min()), float(space.high.max())
-        self._low, self._span = (low, high - low) if 0 < high - low < 1e30 else (0.0, 1.0)
+        low, high = bounds or image_range(space)
+        self._low, self._span = low, high - low
 
     def forward(self, image: Tensor) -> Tensor:
         image = image.unsqueeze(-3) if self._rank == 2 else image.movedim(-1, -3) if self._last else image

@@ -13,9 +13,10 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from marl_ray.data.spec import Spec
+from marl_ray.data.stage import FIRST, Stage
 from marl_ray.errors import InputError, describe
 
-FORMAT = 2  # it adds settings and counters to format 1, whose checkpoints are read with the defaults for those
+FORMAT = 2  # it adds settings, counters and the stage to format 1, which is read with the defaults for those
 MANIFEST, POLICY, LEARNER = "manifest.json", "policy.safetensors", "learner.safetensors"
 REPLAY = "replay.safetensors"
 LATEST, BEST, UNFINISHED = "step-", "best-", ".unfinished-"
@@ -34,6 +35,7 @@ class Snapshot:
     version: int  # updates so far
     env_steps: int
     replay: dict[str, np.ndarray] = field(default_factory=dict)  # empty unless the run saves its replay
+    stage: Stage = FIRST
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint, kind: str, keep: int)
         "format": FORMAT,
         "version": snapshot.version,
         "env_steps": snapshot.env_steps,
+        "stage": snapshot.stage._asdict(),
         "counters": checkpoint.counters,
         "evaluation_score": checkpoint.evaluation_score,
         "head": checkpoint.head,
@@ -120,7 +123,9 @@ def read_checkpoint(folder: Path, with_replay: bool = False) -> Checkpoint:
                 raise DamagedCheckpointError(f"the checkpoint {folder} is damaged: {name} fails its checksum.")
             arrays[name] = load(data)
         counts = manifest["version"], manifest["env_steps"]
-        snapshot = Snapshot(arrays[POLICY], arrays[LEARNER], *counts, arrays.get(REPLAY, {}))
+        snapshot = Snapshot(
+            arrays[POLICY], arrays[LEARNER], *counts, arrays.get(REPLAY, {}), Stage(**manifest.get("stage", {}))
+        )
         spec = Spec.from_json(manifest["spec"])
         rest = (manifest[key] for key in ("head", "counters", "evaluation_score"))
         return Checkpoint(snapshot, manifest["config"], spec, *rest)

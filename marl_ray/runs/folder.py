@@ -23,7 +23,7 @@ from marl_ray.runs import checkpoints
 from marl_ray.runs.checkpoints import BEST, LATEST, MANIFEST, UNFINISHED, Checkpoint, write_file
 from marl_ray.runs.provenance import PROVENANCE, provenance
 from marl_ray.runs.remote import Mirror, is_remote
-from marl_ray.user_code import in_job_folder
+from marl_ray.user_code import in_job_folder, portable
 
 CONFIG, SUMMARY, CHECKPOINTS, ERRORS = "config.yaml", "summary.json", "checkpoints", "errors.log"
 LOCK, SAVED_EVALUATIONS = ".lock", "evaluations.jsonl"
@@ -54,7 +54,9 @@ def impermanence(location: str) -> str:
 def new_location(config: Config) -> str:
     if config.name:
         return under_root(config.name)
-    algo, env = (re.split(r"[/\\]", name)[-1].partition(".py")[0] for name in (config.algo, config.env))
+    algo, env = (
+        re.split(r"[/\\]|^__main__:", portable(name))[-1].partition(".py")[0] for name in (config.algo, config.env)
+    )
     name = re.sub(r"[^\w-]+", "_", f"{algo[:20]}-{env[:40]}")
     return under_root(f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 

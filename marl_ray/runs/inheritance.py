@@ -6,6 +6,7 @@ from marl_ray.config.plan import Plan
 from marl_ray.errors import InputError
 from marl_ray.nets.heads import EXPLORATION
 from marl_ray.nets.state import distinct_state, misfits
+from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.runs.folder import find_checkpoint
 
 
@@ -30,6 +31,7 @@ def inherit(plan: Plan) -> tuple[dict[str, np.ndarray], str]:
         differing = {key for key in state.keys() ^ saved.keys() if key.startswith(optional)}
         same = [{key: it for key, it in side.items() if key not in differing} for side in (state, saved)]
         if found := misfits(*same):  # type: ignore[arg-type]
+            found = _team_sizes(name, source, plan) or found
             raise InputError(f"the group {name!r} of {config.init_from} does not fit this run's: {found}.")
         if not same[1]:
             raise InputError(f"the model of {name!r} shares no tensor's name with the one in {config.init_from}.")
@@ -40,3 +42,22 @@ def inherit(plan: Plan) -> tuple[dict[str, np.ndarray], str]:
         tensors |= source.snapshot.learner
     said = f"starting from the weights of {config.init_from} at step {source.snapshot.env_steps:,}"
     return tensors, said + (f"; {', '.join(fresh)} start fresh." if fresh else ".")
+
+
+def _team_sizes(name: str, source: Checkpoint, plan: Plan) -> str:
+    """Why a group of another size does not fit, if its size is the cause."""
+    was, now = (next(it for it in spec.groups if it.name == name) for spec in (source.spec, plan.spec))
+    if len(was.agents) == len(now.agents):
+        return ""
+    sizes = f"it had {len(was.agents)} agents and now has {len(now.agents)}"
+    if was.observation_size != now.observation_size:
+        return (
+            f"{sizes}, and each observed {was.observation_size} numbers and now {now.observation_size}. Pad the "
+            "observations to one size, and train both runs with model.agent_id=false"
+        )
+    if not (source.config["model"]["share_weights"] and plan.config.model.share_weights):
+        return f"{sizes}, each with its own weights. Train both with model.share_weights=true and model.agent_id=false"
+    ids = [(source.config["model"]["agent_id"], was), (plan.config.model.agent_id, now)]
+    if any(not group.interchangeable if wanted is None else wanted for wanted, group in ids):
+        return f"{sizes}, and each is told which of them it is. Train both runs with model.agent_id=false"
+    return ""

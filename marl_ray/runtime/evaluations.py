@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from marl_ray.analysis.evaluation import Played
-from marl_ray.config.plan import Plan
+from marl_ray.config.plan import MOST_EVALUATORS, Plan
 from marl_ray.data.episodes import Episodes
 from marl_ray.monitoring.record import Record
 from marl_ray.runs.checkpoints import Checkpoint
@@ -15,7 +15,7 @@ from marl_ray.runtime.manager import Actor, ActorManager, RestartBudget
 
 REST_FACTOR = 9  # between evaluations by the clock, seconds of rest for each second played
 BACKLOG_SECONDS = 5.0  # once an evaluation has waited this long, idle CPUs get evaluators of their own
-MOST_EVALUATORS, MOST_WAITING = 8, 100
+MOST_WAITING = 100
 
 
 @dataclass(eq=False)
@@ -126,12 +126,13 @@ class Evaluations:
         """The first reserves nothing. The others reserve what a worker does."""
         actor = self._manager.spawn("evaluator", name, partial(self._failed, name), reserve=name != "evaluator")
         self._evaluators[name] = evaluator = _Evaluator(name, actor)
-        self._manager.call(actor, "start", self._plan, then=lambda _: setattr(evaluator, "started", True))
+        index = list(self._evaluators).index(name)
+        self._manager.call(actor, "start", self._plan, index, then=lambda _: setattr(evaluator, "started", True))
 
     def _play(self, evaluator: _Evaluator, job: _Job, began: float, first: bool = False) -> None:
         weights = job.checkpoint.snapshot.policy if first else None
         then = partial(self._played, evaluator, job, began)
-        self._manager.call(evaluator.actor, "evaluate", weights, job.final, then=then)
+        self._manager.call(evaluator.actor, "evaluate", weights, job.checkpoint.snapshot.stage, job.final, then=then)
 
     def _played(self, evaluator: _Evaluator, job: _Job, began: float, reply: Episodes | Played | str) -> None:
         if job is not evaluator.job:

@@ -106,7 +106,7 @@ class LocalRuntime(Runtime):
 
     def kill(self, handle: _LocalHost) -> None:
         handle.alive = False
-        handle.call("close")
+        handle.call("close")  # its own turn to close may not have come
 
     def close(self) -> None:
         torch.set_num_threads(self._threads)

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from marl_ray.runtime.base import BEATS_PER_HANG, Cause, Failure, RoleName, Runt
 PING_SECONDS = 1.0
 START_SECONDS = 45.0  # the least patience before a first reply: an actor has no heartbeat while it loads a library
 HANGS_UNPLACED = 5  # times hang_seconds, and a second for each actor that may be ahead of it
+CLOSING_SECONDS = 10.0  # for an actor to close its envs, before it is killed
 CROWD = 4  # with more workers than this to a CPU, starting takes longer in proportion
 MAX_FAILURES = {Cause.RAISED: 3, Cause.HUNG: 3, Cause.DIED: 5}  # a death is more often the machine's fault
 
@@ -22,6 +24,7 @@ class Actor:
     handle: Any
     on_failure: Callable[[Failure], None]
     needed: bool = False  # whether the run fails if it finds no home
+    has_envs: bool = False
     placed: bool = False  # whether the runtime has found it a home
     patience: float = 0.0  # seconds without progress that make a hang
     calls: int = 0  # unanswered, on its main thread
@@ -43,12 +46,15 @@ class ActorManager:
         self._runtime, self._hang_seconds = runtime, hang_seconds
         self._actors: list[Actor] = []
         self._pending: dict[Any, _Pending] = {}
+        self._closing: dict[Any, tuple[Actor, float]] = {}  # by the token of its last call, with its deadline
         self._replies: deque[tuple[Any, Any]] = deque()
         self._watched = time.monotonic()
 
     def spawn(self, role: RoleName, name: str, on_failure: Callable[[Failure], None], reserve: bool) -> Actor:
         """One that reserves a worker's room waits for as long as that takes. The others are needed."""
-        actor = Actor(name, self._runtime.spawn(role, name, reserve), on_failure, needed=not reserve)
+        actor = Actor(
+            name, self._runtime.spawn(role, name, reserve), on_failure, needed=not reserve, has_envs=role != "learner"
+        )
         capacity = self._runtime.capacity
         crowding = max(1, capacity.fit / (CROWD * max(1, capacity.cpus)))
         actor.patience = max(self._hang_seconds, START_SECONDS * crowding)
@@ -73,21 +79,34 @@ class ActorManager:
         """Another actor has seen it make progress, so its heartbeat need not be asked for."""
         actor.heard, actor.patience = time.monotonic(), self._hang_seconds
 
-    def stop(self, actor: Actor) -> None:
+    def stop(self, actor: Actor, answers: bool = True) -> None:
+        """One that still `answers` closes its envs first. It is killed by a later poll."""
         if actor in self._actors:
             self._actors.remove(actor)
             self._pending = {token: call for token, call in self._pending.items() if call.actor is not actor}
-            self._runtime.kill(actor.handle)
+            if answers and actor.has_envs and actor.placed:
+                token = self._runtime.submit(actor.handle, "close", (), False)
+                self._closing[token] = (actor, time.monotonic() + CLOSING_SECONDS)
+            else:
+                self._runtime.kill(actor.handle)
 
     def stop_all(self) -> None:
         for actor in list(self._actors):
             self.stop(actor)
+        while self._closing:
+            with suppress(RunError):  # Ray itself is lost
+                self.poll(0.1)
 
     def poll(self, timeout: float) -> None:
-        if not self._pending:
+        if not self._pending and not self._closing:
             time.sleep(timeout)
         elif not self._replies:
-            self._replies.extend(self._runtime.wait(self._pending, timeout))
+            self._replies.extend(self._runtime.wait([*self._closing, *self._pending], timeout))
+        closed = {token for token, _ in self._replies}
+        for token, (actor, deadline) in list(self._closing.items()):
+            if token in closed or time.monotonic() > deadline:
+                del self._closing[token]
+                self._runtime.kill(actor.handle)
         while self._replies:  # if one raises, the rest are delivered by the next poll
             token, reply = self._replies.popleft()
             if call := self._pending.pop(token, None):
@@ -144,7 +163,7 @@ class ActorManager:
         self.call(actor, "ping", then=_ignore)
 
     def _fail(self, actor: Actor, failure: Failure) -> None:
-        self.stop(actor)
+        self.stop(actor, answers=failure.cause is Cause.RAISED)
         actor.on_failure(failure)
 
 

@@ -56,6 +56,7 @@ class RayRuntime(Runtime):
 
     def __init__(self, plan: Plan, run_name: str) -> None:
         self._config, self._run_name = plan.config, run_name
+        self._parcel = plan.parcel()  # first, so that what cannot be sent is refused before Ray starts
         self._connected_here = not ray.is_initialized()
         self._gauges: Gauges | None = None
         self.dashboard, started, before = None, False, set(psutil.Process().children())
@@ -88,7 +89,7 @@ class RayRuntime(Runtime):
             f"on {'a new local' if started else 'a running'} Ray with {len(nodes)} node{'s' * (len(nodes) > 1)}, "
             f"{total.get('CPU', 0):g} CPUs and {total.get('GPU', 0):g} GPUs"
         )
-        self._code = gather_code(self._config, other_nodes=not started)
+        self._code = gather_code(self._config, self._parcel, other_nodes=not started)
         # A push holds one of the learner's threads while its worker waits for a permit.
         groups = {"learner": {"concurrency_groups": {ASIDE: 1, PUSHES: self.capacity.wanted + SPARE_THREADS}}}
         self._classes = {

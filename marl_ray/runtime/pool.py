@@ -51,7 +51,7 @@ class Pool:
         self._first_version, self._say, self._on_failure = first_version, say, on_failure
         self._peak = max(1, capacity.fit)
         self._last_arrival = self._last_placed = time.monotonic()
-        self._gathered = False
+        self._gathered = self._over = False
         self.most_running = 0
         self._slots = [
             _Slot(index, RestartBudget(f"worker-{index}"), self._spawn(index, reserve=index > 0 or capacity.fit > 0))
@@ -61,7 +61,7 @@ class Pool:
     @property
     def roster(self) -> Roster:
         running = (slot for slot in self._slots if slot.state in (State.IDLE, State.COLLECTING))
-        return Roster(tuple(map(self._place, running)), self._peak)
+        return Roster(() if self._over else tuple(map(self._place, running)), self._peak, self._over)
 
     @property
     def ready(self) -> bool:
@@ -113,6 +113,7 @@ class Pool:
                 slot.restarts.proved()
 
     def stop(self) -> None:
+        self._over = True
         for slot in self._slots:
             self._manager.stop(slot.actor)
 

@@ -21,7 +21,7 @@ import ray
 
 from marl_ray.config.schema import Config
 from marl_ray.errors import InputError
-from marl_ray.user_code import file_of, relocate, split_name
+from marl_ray.user_code import SCRIPT, Parcel, file_of, relocate, split_name
 
 MAX_DATA_FILE_BYTES = 10 * 2**20
 MAX_BYTES = 100 * 2**20
@@ -34,9 +34,11 @@ class UserCode:
     cwd: str
     import_path: tuple[str, ...]
     archives: tuple[tuple[Path, Any], ...]  # each folder that is sent, with a reference to its zip in a list
+    parcel: Parcel
 
     def install(self, node: str) -> None:
         """Let this process find the user's code as the driver does."""
+        self.parcel.open()
         if node == self.node:
             os.chdir(self.cwd)
             sys.path.extend(entry for entry in self.import_path if entry not in sys.path)
@@ -56,23 +58,36 @@ class UserCode:
                 os.chdir(copy)
 
 
-def gather_code(config: Config, other_nodes: bool) -> UserCode:
+def gather_code(config: Config, parcel: Parcel, other_nodes: bool) -> UserCode:
     """Call it once the user's code has been imported. With `other_nodes`, its folders are packed too."""
     names = [config.env, config.model.custom or "", config.algo] if other_nodes else []
     archives = tuple((root, [ray.put(pack(root))]) for root in dict.fromkeys(map(source_root, names)) if root)
-    return UserCode(ray.get_runtime_context().get_node_id(), str(Path.cwd()), tuple(sys.path), archives)
+    return UserCode(ray.get_runtime_context().get_node_id(), str(Path.cwd()), tuple(sys.path), archives, parcel)
 
 
 def source_root(name: str) -> Path | None:
     """The folder from which the name is imported, or None if it is an installed package or a built-in name."""
     if file := file_of(name):
         return file.parent
+    if name.startswith(SCRIPT):
+        return _script_folder()
     module = sys.modules.get(split_name(name.removeprefix("gym:"))[0].partition(":")[0].partition(".")[0])
     if module is None:
         return None
     root = Path(next(iter(getattr(module, "__path__", [module.__file__])))).resolve().parent
     installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
     return None if any(root.is_relative_to(Path(folder).resolve()) for folder in installed) else root
+
+
+def _script_folder() -> Path | None:
+    """That of a script or a notebook, if a module has been imported from it."""
+    folder = Path(getattr(sys.modules["__main__"], "__file__", "notebook")).resolve().parent
+    tops = {name.partition(".")[0] for name in sys.modules} - {"__main__", "marl_ray"}
+    return (
+        folder
+        if any((folder / f"{name}.py").exists() or (folder / name / "__init__.py").exists() for name in tops)
+        else None
+    )
 
 
 def pack(root: Path) -> bytes:

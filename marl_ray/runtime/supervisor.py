@@ -37,8 +37,10 @@ class Supervisor:
         record: Record,
         interrupted: Callable[[], bool],
         inherited: Mapping[str, np.ndarray],
+        changes: Callable[[], dict[str, Any]],
     ) -> None:
-        self._inherited = inherited
+        """`changes` gives those that have been made to the envs' arguments from Python."""
+        self._inherited, self._changes = inherited, changes
         self._plan, self._runtime, self._record, self._interrupted = plan, runtime, record, interrupted
         self._manager = ActorManager(runtime, plan.config.hang_seconds)
         self._restarts = RestartBudget("the learner")
@@ -66,9 +68,11 @@ class Supervisor:
                 self._save_last()
             record.finish("failed")
             raise
+        else:
+            return record.finish(status)
         finally:
+            self._pool.stop()
             self._manager.stop_all()
-        return record.finish(status)
 
     def _turn(self) -> None:
         record, clock = self._record, self._record.clock
@@ -144,13 +148,16 @@ class Supervisor:
 
     def _ask_report(self, with_snapshot: bool) -> None:
         self._reporting, self._next_report = True, time.monotonic() + self._runtime.report_seconds
-        self._manager.call(self._learner, "report", self._pool.roster, with_snapshot, then=self._reported, aside=True)
+        given = (self._pool.roster, with_snapshot, self._changes())
+        self._manager.call(self._learner, "report", *given, then=self._reported, aside=True)
 
     def _reported(self, report: Report) -> None:
         record, self._reporting = self._record, False
         for part in report.collected:
             self._pool.collected(part)
             record.meter.collected(part)
+            for remark in part.remarks:
+                record.remark(remark)
         for place, env_steps, running_score in report.underway:
             record.meter.underway(place, env_steps, running_score)
         for updated in report.updated:

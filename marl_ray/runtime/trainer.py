@@ -1,12 +1,16 @@
 """`Trainer`: from a config to a finished run folder."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
-from marl_ray.config.plan import Plan
+from marl_ray.config.layers import merge
+from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.config.planning import make_plan, with_time_to_grow
 from marl_ray.config.resuming import resume_config
 from marl_ray.config.schema import Config
+from marl_ray.config.stages import check_fits, stage_at
 from marl_ray.engine.timing import time_step
 from marl_ray.errors import InputError
 from marl_ray.monitoring.display import Display, Placement
@@ -34,10 +38,25 @@ class Trainer:
         self.run_dir = config.run_dir or new_location(config)
         self._quiet, self._stopping = quiet, False
         self._on_metrics, self._on_evaluation = ([it] if it else [] for it in (on_metrics, on_evaluation))
+        self._changes: dict[str, Any] = {}
+        self._running: tuple[Plan, Record] | None = None
 
     def stop(self) -> None:
         """From a callback or another thread: save and end, as Ctrl-C does."""
         self._stopping = True
+
+    def set_env_kwargs(self, env_kwargs: Mapping[str, Any]) -> None:
+        """From a callback: lay these over the envs' arguments, from the next update on, as a new stage.
+
+        Raises InputError if the env does not take them, or if they change its agents or the sizes of its spaces.
+        """
+        changes = merge(self._changes, Config.parse({"env_kwargs": env_kwargs}).env_kwargs)
+        if self._running and changes != self._changes:
+            plan, record = self._running
+            stage = stage_at(plan.config, None, record.meter.stage.position, changes)
+            spec = env_recipe(plan.config, stage, plan.driver_owner).probe()
+            check_fits(plan.spec, spec, f"the env with {env_kwargs}")
+        self._changes = changes
 
     def run(self) -> dict[str, Any]:
         """Train, and return what summary.json holds.
@@ -54,10 +73,14 @@ class Trainer:
             plan = make_plan(config, time_step)
             resumed = folder.latest_checkpoint(display.say)
             _check_same_env(plan, resumed)
+            before = resumed.snapshot.stage if resumed else None
+            self._changes = merge(before.changes if before else {}, self._changes)
+            plan = replace(plan, stage=stage_at(plan.config, before, before.position if before else 0, self._changes))
             inherited, inheriting = inherit(plan) if plan.config.init_from and not resumed else ({}, "")
             runtime = stack.enter_context(closing(_start_runtime(plan, folder.name)))
             interrupted = stack.enter_context(catching_signals())  # after Ray, which sets a handler of its own
             capacity = runtime.capacity
+            plan = replace(plan, worker_slots=capacity.wanted)
             if capacity.wanted > max(capacity.fit, 1):
                 plan = with_time_to_grow(plan)
             folder.begin(plan.saved(), display.say)
@@ -72,10 +95,13 @@ class Trainer:
             if inheriting:
                 display.say(inheriting)
             record = Record(plan, folder, display, resumed, [runtime.publish, *self._on_metrics], self._on_evaluation)
+            self._running = plan, record
             try:
-                summary = Supervisor(plan, runtime, record, lambda: interrupted() or self._stopping, inherited).run()
+                summary = Supervisor(
+                    plan, runtime, record, lambda: interrupted() or self._stopping, inherited, lambda: self._changes
+                ).run()
             finally:
-                self.run_dir = folder.location
+                self.run_dir, self._running = folder.location, None
             display.conclude(summary)
             return summary
 

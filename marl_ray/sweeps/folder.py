@@ -14,7 +14,7 @@ from marl_ray.config.recipe import follows_step_cost
 from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import write_yaml
 from marl_ray.engine.timing import time_step
-from marl_ray.errors import InputError
+from marl_ray.errors import InputError, RunError
 from marl_ray.runs.checkpoints import write_file
 from marl_ray.runs.folder import SUMMARY
 from marl_ray.sweeps.search import Sweep
@@ -60,19 +60,21 @@ class SweepFolder(ExitStack):
             raise InputError(f"cannot use {self.path} as the sweep's folder: {error.strerror}.") from None
         self._outcomes = _read(self.path / OUTCOMES)
 
-    def with_step_cost(self, values: dict[str, Any]) -> dict[str, Any]:
-        """A trial's settings, with its env's steps classed once for the whole sweep, so that its trials compare."""
+    def with_costs(self, values: dict[str, Any]) -> dict[str, Any]:
+        """A trial's settings, with its env's costs classed once for the whole sweep, so that its trials compare."""
         config = Config.parse(values)
-        if config.step_cost or config.max_lag == 0 or not follows_step_cost(config):
-            return values
-        costs, env = _read(self.path / STEP_COSTS), repr(env_recipe(config))
-        if env not in costs:
+        wanted = ["copy_cost"] * (not config.copy_cost)
+        wanted += ["step_cost"] * (not config.step_cost and config.max_lag != 0 and follows_step_cost(config))
+        costs = _read(self.path / STEP_COSTS)
+        known = costs.setdefault(repr(env_recipe(config)), {})
+        if missing := [name for name in wanted if name not in known]:
             try:
-                costs[env] = make_plan(config, time_step).config.step_cost
-            except InputError:  # the trial will report it
+                planned = make_plan(config, time_step).config
+            except (InputError, RunError):  # the trial will report it
                 return values
+            known |= {name: getattr(planned, name) for name in missing}
             write_file(self.path / STEP_COSTS, json.dumps(costs, indent=1).encode())
-        return values | {"step_cost": costs[env]}
+        return values | {name: known[name] for name in wanted}
 
     def outcome(self, trial: str) -> dict[str, Any]:
         """The trial's summary, if it has one, under what the sweep knows of how it ended."""

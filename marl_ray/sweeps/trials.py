@@ -27,6 +27,7 @@ from marl_ray.runtime.on_ray import connect
 from marl_ray.runtime.shipping import UserCode, gather_code
 from marl_ray.runtime.trainer import Trainer
 from marl_ray.sweeps.folder import DONE, SweepFolder
+from marl_ray.user_code import make_parcel
 
 PROGRESS = {"steps": "env_steps", "seconds": "seconds", "episodes": "episodes"}  # each budget's key in a metrics line
 
@@ -70,7 +71,7 @@ def run_trials(
             say(f"dashboard  {dashboard}")
         placed = {name: _place(Config.parse(values)) for name, values in trials.items()}
         configs = {name: config.model_dump(exclude_unset=True) for name, (config, _) in placed.items()}
-        code = gather_code(Config(), other_nodes=False)
+        code = gather_code(Config(), make_parcel({}), other_nodes=False)
         trainable = tune.with_parameters(_trial, root=folder.path, configs=configs, code=code)
         bundles = {name: it for name, (_, it) in placed.items()}
         trainable = tune.with_resources(trainable, lambda it: tune.PlacementGroupFactory(bundles[it["name"]]))

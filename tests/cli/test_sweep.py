@@ -43,6 +43,7 @@ def test_a_bad_sweep_is_refused_before_anything_is_written(tmp_path, capsys, wor
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_without_repeating_a_trial_and_reports_a_failed_one(tmp_path):
     words = ["--out", tmp_path, "--env", toy("tasks:Aim"), "--grid", "algo=mappo,qmix", "--seeds", 3, "--seconds", 3]
     command = [sys.executable, "-m", "marl_ray", "sweep", "--address", "local", *map(str, words)]
@@ -81,4 +82,4 @@ def test_a_step_is_timed_once_for_a_whole_sweep_and_its_resumes(tmp_path, monkey
     timings = iter([0.001, 0.02])
     monkeypatch.setattr("marl_ray.sweeps.folder.time_step", lambda _: next(timings))
     trials = [{"env": toy("tasks:Echo"), "workers": 8, "algo": algo} for algo in ("mappo", "qmix")]
-    assert [SweepFolder(tmp_path).with_step_cost(it)["step_cost"] for it in trials] == ["quick", "quick"]
+    assert [SweepFolder(tmp_path).with_costs(it)["step_cost"] for it in trials] == ["quick", "quick"]

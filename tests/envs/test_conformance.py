@@ -37,9 +37,9 @@ STEPPERS = {}
 pytestmark = pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name.rpartition("/")[2])
 
 
-def play(recipe, seeds, rows=70):
+def play(recipe, seeds, rows=70, stepper=None):
     """Random legal actions, which are the same in every copy for as long as the same are legal."""
-    stepper = STEPPERS.get((recipe.name, len(seeds))) or Stepper(recipe, len(seeds))
+    stepper = stepper or STEPPERS.get((recipe.name, len(seeds))) or Stepper(recipe, len(seeds))
     if recipe.name.startswith("smax"):  # compiling it takes seconds
         STEPPERS[recipe.name, len(seeds)] = stepper
     steps = blank_step(stepper.spec, rows, len(seeds))

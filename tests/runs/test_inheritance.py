@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from marl_ray import InputError
+from marl_ray import InputError, RunError
 from marl_ray.runs.folder import find_checkpoint
 from tests.making import train
 
@@ -27,7 +27,9 @@ def test_a_frozen_group_stays_as_it_came_while_the_other_learns_from_its_start(t
 
 def test_critics_come_along_and_targets_start_as_copies(tmp_path):
     train(tmp_path / "first", algo="maddpg", **SOON)
-    train(tmp_path / "second", algo="maddpg", init_from=tmp_path / "first", seed=1, steps=1)  # within its warm-up
+    with pytest.raises(RunError, match="before the first gradient step"):
+        unlearned = {"steps": 1, "algorithm": {"replay_warmup": 5000, "replay_size": 10_000}}
+        train(tmp_path / "second", algo="maddpg", init_from=tmp_path / "first", seed=1, **unlearned)
     first, second = (find_checkpoint(tmp_path / run).snapshot.learner for run in ("first", "second"))
     for name in ("critics.0.heads.0.weight", "target_critics.0.heads.0.weight"):
         np.testing.assert_allclose(second[name], first["critics.0.heads.0.weight"], atol=1e-7)

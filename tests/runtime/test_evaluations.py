@@ -44,6 +44,7 @@ def test_the_final_score_is_that_of_the_evaluate_command_whatever_the_env_draws_
     assert first["evaluation_score"] == again["evaluation_score"] == evaluated(tmp_path / "a", capsys, 4)
 
 
+@pytest.mark.slow
 def test_slow_evaluations_go_to_idle_cpus_show_progress_and_end_with_the_final_weights(tmp_path, address, capsys):
     env = ["--env", toy("tasks:Echo"), "--env-kwargs", '{"sleep": 0.04}', "--workers", 1, "--steps", 80]
     settings = ["batch.envs=4", "batch.length=5", "evaluation.episodes=30"]  # 12 s for each evaluation

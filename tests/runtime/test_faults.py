@@ -13,6 +13,7 @@ from tests.toys import toy
 QUICK = ["--workers", 2, "--set", "checkpoint.seconds=0.5", "evaluation.seconds=1", "evaluation.episodes=8"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["mappo", "qmix", "a3c"])
 def test_a_run_outlives_its_workers_evaluator_learner_and_driver(tmp_path, address, algo):
     folder, wires = tmp_path / f"outlives-{algo}", tmp_path / "wires"
@@ -33,7 +34,8 @@ def test_a_run_outlives_its_workers_evaluator_learner_and_driver(tmp_path, addre
         until(lambda: not any(wires.iterdir()))
         (wires / "raise").touch()
         during = run.line()
-        assert run.line()["env_steps"] > during["env_steps"]
+        moving = run.line(lambda line: line["env_steps"] > during["env_steps"] and line["worker_restarts"] > 2)
+        assert moving["worker_restarts"] == 3  # the hang has not been noticed yet, and it holds nothing up
         run.line(lambda line: line["workers"] == 2 and line["worker_restarts"] == 4)
         assert "made no progress for 10 s" in run.output
         assert "raised OSError: the simulator hiccupped" in run.output

@@ -14,16 +14,17 @@ from marl_ray.envs.adapters.turns import TurnsShim
 from marl_ray.errors import InputError
 
 
-def as_parallel(env: Any, name: str, wrap: Callable[[Any], Any]) -> Any:
+def as_parallel(env: Any, name: str, wrap: Callable[[Any], Any], split_tuples: bool | None) -> Any:
     """`wrap` applies the user's wrappers to a PettingZoo env."""
     if isinstance(env, AECEnv):
         simultaneous = getattr(env, "metadata", {}).get("is_parallelizable")
         return wrap(aec_to_parallel(env)) if simultaneous else TurnsShim(wrap(env))
-    if all(hasattr(env, method) for method in ("get_obs", "get_state", "get_avail_actions")):
-        return wrap(SmacShim(env))
+    for inner in (env, env.unwrapped) if isinstance(env, gymnasium.Env) else (env,):
+        if all(hasattr(inner, method) for method in ("get_obs", "get_state", "get_avail_actions")):
+            return wrap(SmacShim(env, inner))
     if isinstance(env, gymnasium.Env):
         # By its methods, because importing RLlib to ask would take seconds.
-        return wrap(RllibShim(env) if hasattr(env.unwrapped, "get_observation_space") else GymShim(env))
+        return wrap(RllibShim(env) if hasattr(env.unwrapped, "get_observation_space") else GymShim(env, split_tuples))
     if callable(getattr(env, "observation_space", None)):
         return wrap(env)
     raise InputError(f"{name} made a {type(env).__name__}, which is no PettingZoo, RLlib, Gymnasium or SMAC env.")

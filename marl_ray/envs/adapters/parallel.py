@@ -1,6 +1,7 @@
 """PettingZoo parallel envs, and the shims that give other envs that API, behind the batched interface."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,13 +13,25 @@ from marl_ray.data.spaces import parts
 from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import GroupStep, Step
-from marl_ray.envs.adapters.shim import has_state
+from marl_ray.envs.adapters.masks import find_masks
+from marl_ray.envs.adapters.shim import NOTES, Shim, has_state, layers
+from marl_ray.envs.adapters.slotted import Slotted
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import check_teams, group_agents, particle_teams
-from marl_ray.envs.observations import flatten, observed_space, pick_action, read_observation
+from marl_ray.envs.observations import (
+    MASK,
+    flatten,
+    lossy_cast,
+    observed_space,
+    pick_action,
+    read_observation,
+    split_mask,
+)
 from marl_ray.errors import EnvBreachError, InputError
 from marl_ray.limits import MAX_OBSERVATION_SIZE, check_agents
 
+CHECKED_CASTS = 200  # the first observations
+FRESH_IDS = "If agents come with fresh ids, set max_agents."
 WAITING = Status.WAITING.value
 ACTIVE, TRUNCATED, TERMINATED = Status.ACTIVE.value, Status.TRUNCATED.value, Status.TERMINATED.value
 
@@ -37,15 +50,21 @@ def _state_space(env: Any) -> spaces.Space | None:
         return None
     space = getattr(env, "state_space", None)
     if not isinstance(space, spaces.Space) or isinstance(space, spaces.Box):
-        if isinstance(state, Mapping):
-            raise InputError("the env's state() is a dict, so the env needs a state_space that describes it.")
-        space = spaces.Box(-np.inf, np.inf, np.shape(state))
+        space = _space_of(state)
     return space if sum(spaces.flatdim(part) for _, part in parts(space)) <= MAX_OBSERVATION_SIZE else None
+
+
+def _space_of(state: Any) -> spaces.Space:
+    if isinstance(state, Mapping):
+        return spaces.Dict({key: _space_of(part) for key, part in state.items()})
+    if isinstance(state, tuple | list) and not all(map(np.isscalar, state)):
+        return spaces.Tuple(map(_space_of, state))
+    return spaces.Box(-np.inf, np.inf, np.shape(state))
 
 
 def _spec(env: Any, state_space: spaces.Space | None) -> Spec:
     if not len(getattr(env, "possible_agents", ())):
-        raise InputError("the env has no possible_agents. List there every agent that can ever appear.")
+        raise InputError(f"the env has no possible_agents. List there every agent that can appear. {FRESH_IDS}")
     check_agents(len(env.possible_agents))
     agents = [int(agent) if isinstance(agent, Integral) else agent for agent in env.possible_agents]
     if not all(isinstance(agent, str | int) for agent in agents):
@@ -58,12 +77,22 @@ def _spec(env: Any, state_space: spaces.Space | None) -> Spec:
         teams = check_teams(getattr(env, "metadata", {}).get("teams", ()), agents)
     state_size = None if state_space is None else int(spaces.flatdim(state_space))
     horizon = env.unwrapped.max_cycles if _is_particles(env) else None  # so that it has its built-in twin's objective
-    return Spec(groups, state_size, teams, horizon=horizon, turn_based=getattr(env, "turn_based", False))
+    return Spec(
+        groups,
+        state_size,
+        teams,
+        horizon=horizon,
+        turn_based=getattr(env, "turn_based", False),
+        notes=tuple(getattr(env, "metadata", {}).get(NOTES, ())),
+    )
 
 
 class ParallelAdapter(BatchedEnv):
     def __init__(self, envs: Sequence[Any]) -> None:
-        self._envs = envs
+        self._envs, self.closing = envs, ExitStack()  # its maker puts there what `close` must do
+        self._masks = [None if isinstance(env, Slotted) else find_masks(env) for env in envs]
+        self.notices: list[str] = []
+        self._unchecked = CHECKED_CASTS
         envs[0].reset(seed=0)  # many envs have no state before their first reset
         self._state_space = _state_space(envs[0])
         self.spec = _spec(envs[0], self._state_space)
@@ -101,6 +130,10 @@ class ParallelAdapter(BatchedEnv):
             self._ages[copy] += 1
             self._record(copy, out, *self._dicts(copy, "step", env.step(joint), 5))
 
+    @property
+    def divides_reward(self) -> bool:  # type: ignore[override]
+        return any(isinstance(layer, Shim) and layer.divides_reward for layer in layers(self._envs[0]))
+
     def metrics(self) -> Mapping[str, np.ndarray]:
         return self._metrics
 
@@ -109,9 +142,7 @@ class ParallelAdapter(BatchedEnv):
         return picture if isinstance(picture, np.ndarray) else None
 
     def close(self) -> None:
-        for env in self._envs:
-            if hasattr(env, "close"):
-                env.close()
+        self.closing.close()
 
     def _restart(self, copy: int, out: Step, **seed: int) -> None:
         self._ages[copy], self.living[copy] = 0, {}
@@ -132,8 +163,12 @@ class ParallelAdapter(BatchedEnv):
         env, before = self._envs[copy], self.living[copy]
         listed = set(env.agents)
         if unknown := listed - self._slots.keys():
-            raise self._breach(copy, f"{unknown.pop()!r} is in env.agents but not in possible_agents")
+            raise self._breach(copy, f"{unknown.pop()!r} is in env.agents but not in possible_agents", FRESH_IDS)
         living, acting, cut_short, waiting = {}, [], False, env.waiting if self.spec.turn_based else ()
+        offered: Mapping[AgentId, Any] = {}
+        if ask_masks := self._masks[copy]:
+            due = [it for it in env.agents if it not in waiting and not terminated.get(it) and not truncated.get(it)]
+            offered = ask_masks(due) if due else {}
         # By slot, never by env.agents: that list has already lost the agents that this step finished.
         for agent, (index, slot) in self._slots.items():
             step = out.groups[index]
@@ -160,10 +195,14 @@ class ParallelAdapter(BatchedEnv):
                 living[agent] = observation
                 acting += [agent] * (status == ACTIVE)
             info = infos.get(agent) if infos else None
+            if offered and status == ACTIVE and agent in offered:
+                info = {MASK: offered[agent], **(info or {})}
             try:
                 arrays, mask = read_observation(self.spec.groups[index], observation, info)
             except ValueError as error:
                 raise self._breach(copy, f"the observation of {agent!r} has {error}") from None
+            if self._unchecked:
+                self._check_cast(agent, split_mask(observation, None)[0])
             for name, array in arrays.items():
                 step.observations[name][copy, slot] = array
             if mask is not None and step.masks is not None and status != WAITING:
@@ -179,6 +218,12 @@ class ParallelAdapter(BatchedEnv):
                 out.state[copy] = flatten(self._state_space, state, out.state.shape[-1])
             except ValueError as error:
                 raise self._breach(copy, f"the global state has {error}") from None
+
+    def _check_cast(self, agent: AgentId, observation: Any) -> None:
+        self._unchecked -= 1
+        if found := lossy_cast(self.spec.groups[self._slots[agent][0]], observation):
+            self._unchecked = 0
+            self.notices.append(f"the observation of {agent!r} has {found}. The policy sees the changed values.")
 
     def _read_info(self, copy: int, agent: AgentId, info: Mapping[str, Any], step: GroupStep) -> None:
         index, slot = self._slots[agent]
@@ -204,5 +249,5 @@ class ParallelAdapter(BatchedEnv):
         except (TypeError, ValueError):
             raise self._breach(copy, f"the reward of {agent!r} is {reward!r}, not one number") from None
 
-    def _breach(self, copy: int, what: str) -> EnvBreachError:
-        return EnvBreachError(f"{what}, at step {self._ages[copy]} of an episode.")
+    def _breach(self, copy: int, what: str, advice: str = "") -> EnvBreachError:
+        return EnvBreachError(f"{what}, at step {self._ages[copy]} of an episode. {advice}".strip())

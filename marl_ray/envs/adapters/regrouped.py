@@ -56,6 +56,7 @@ class Regrouped(BatchedEnv):
         return out._replace(groups=blank.groups)
 
     def _copy(self, inner: Step, out: Step) -> None:
+        self.notices, self.spoiled, self.divides_reward = self.env.notices, self.env.spoiled, self.env.divides_reward
         for group, step in zip(self.spec.groups, out.groups, strict=True):
             map_arrays(np.copyto, step, _gather(inner.groups, [self._old[agent] for agent in group.agents]))
 

@@ -21,6 +21,12 @@ class RllibShim(Shim):
             agents = inner.action_space.keys()
         super().__init__(env, {it: (inner.get_observation_space(it), inner.get_action_space(it)) for it in agents})
 
+    def observation_space(self, agent: AgentId) -> spaces.Space:
+        return self._spaces[agent][0] if agent in self._spaces else self.env.unwrapped.get_observation_space(agent)
+
+    def action_space(self, agent: AgentId) -> spaces.Space:
+        return self._spaces[agent][1] if agent in self._spaces else self.env.unwrapped.get_action_space(agent)
+
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
         observations, infos = self.env.reset(seed=seed)
         self.agents, self.waiting = list(observations), set()
@@ -29,7 +35,15 @@ class RllibShim(Shim):
     def step(self, actions: dict[AgentId, Any]) -> tuple[dict, ...]:
         observations, rewards, *flags, infos = self.env.step(actions)
         agents = list(dict.fromkeys([*self.agents, *observations]))
-        terminated, truncated = ({agent: flag.get(agent) or flag.get(ALL) for agent in agents} for flag in flags)
+        ends = {agent: _end(agent, *flags) for agent in agents}
+        terminated, truncated = ({agent: end[index] for agent, end in ends.items()} for index in range(2))
         self.agents = [agent for agent in agents if not terminated[agent] and not truncated[agent]]
         self.waiting = {agent for agent in self.agents if agent not in observations}
         return observations, rewards, terminated, truncated, infos
+
+
+def _end(agent: AgentId, terminated: Any, truncated: Any) -> tuple[bool, bool]:
+    """An agent's own flags come first. Envs set terminated's `__all__` at any end, so beside truncated's it yields."""
+    if terminated.get(agent) or truncated.get(agent):
+        return bool(terminated.get(agent)), bool(truncated.get(agent))
+    return bool(terminated.get(ALL) and not truncated.get(ALL)), bool(truncated.get(ALL))

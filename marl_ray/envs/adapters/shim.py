@@ -1,12 +1,14 @@
 """What the envs of other APIs share once they have PettingZoo's parallel one."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_ray.data.spec import AgentId
+
+NOTES = "marl_ray_notes"  # in `metadata`, which wrappers pass on
 
 
 def has_state(env: Any) -> bool:
@@ -15,10 +17,21 @@ def has_state(env: Any) -> bool:
     return callable(method) and callable(getattr(getattr(env, "unwrapped", env), "state", method))
 
 
+def layers(env: Any) -> Iterator[Any]:
+    """An env, and each one that it wraps."""
+    seen: list[Any] = []
+    while env is not None and not any(env is it for it in seen):
+        seen.append(env)
+        yield env
+        own = getattr(env, "__dict__", {})
+        env = own.get("env", own.get("aec_env"))
+
+
 class Shim(ParallelEnv):
     """It adds turns to that API: agents in `waiting` are alive, take no action, and need no new observation."""
 
     turn_based = False
+    divides_reward = False  # whether it has shared out one reward for the team
     waiting: Set[AgentId] = frozenset()
 
     def __init__(self, env: Any, agents: Mapping[AgentId, tuple[spaces.Space, spaces.Space]]) -> None:
@@ -40,7 +53,7 @@ class Shim(ParallelEnv):
         if hasattr(self.env, "close"):
             self.env.close()
 
-    def _everyone(self, observations: Any, rewards: Any, terminated: bool, truncated: bool, infos: Any) -> tuple:
+    def _everyone(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any) -> tuple:
         """A step of an env whose agents all last as long as its episode, from a sequence of each."""
         self.agents = [] if terminated or truncated else self.possible_agents
         columns = (observations, rewards, *([bool(it)] * len(self._spaces) for it in (terminated, truncated)), infos)

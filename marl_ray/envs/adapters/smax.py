@@ -1,11 +1,7 @@
 """JaxMARL's SMAX against its built-in opponent, kept batched: `--env smax:3m`."""
 
-import io
-import sys
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
-from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
@@ -15,17 +11,19 @@ from gymnasium import spaces
 from marl_ray.data.spec import Group, Spec
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR, Step
+from marl_ray.envs.adapters.jaxmarl import quietly
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.errors import InputError, suggest
 
-# It lists its optional parts as it loads, and halfway through it sets sys.stdout to sys.__stdout__.
-with redirect_stdout(sink := io.StringIO()), redirect_stderr(sys.stderr), patch("sys.__stdout__", sink):
+with quietly():
     from jaxmarl.environments.smax import HeuristicEnemySMAX
     from jaxmarl.environments.smax.smax_env import MAP_NAME_TO_SCENARIO
 
 
 class Smax(BatchedEnv):
     """The allies share the team's reward equally, so a won battle sums to 2. It reports `win_rate`."""
+
+    divides_reward = True
 
     def __init__(self, count: int, scenario: str, **options: Any) -> None:
         if scenario not in MAP_NAME_TO_SCENARIO:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from gymnasium import spaces
+
 from marl_ray.data.spec import AgentId
 from marl_ray.envs.adapters.shim import Shim, has_state
 
@@ -18,6 +20,12 @@ class TurnsShim(Shim):
         super().__init__(env, {agent: (env.observation_space(agent), env.action_space(agent)) for agent in agents})
         if hasattr(env, "state_space"):
             self.state_space = env.state_space
+
+    def observation_space(self, agent: AgentId) -> spaces.Space:
+        return self._spaces[agent][0] if agent in self._spaces else self.env.observation_space(agent)
+
+    def action_space(self, agent: AgentId) -> spaces.Space:
+        return self._spaces[agent][1] if agent in self._spaces else self.env.action_space(agent)
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
         self.env.reset(seed=seed)

@@ -1,14 +1,16 @@
-"""VMAS scenarios, kept batched: `--env vmas:balance`."""
+"""VMAS scenarios, kept batched: `--env vmas:balance`, or your own as `vmas:file.py:Scenario`."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 import vmas
 from gymnasium import spaces
+from vmas.simulator.environment import Environment
 
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status
@@ -21,16 +23,20 @@ from marl_ray.errors import InputError, suggest
 class Vmas(BatchedEnv):
     """The copies draw from one random stream, so a batch depends on all of its seeds together."""
 
-    def __init__(self, count: int, scenario: str, max_steps: int = 100, **options: Any) -> None:
+    def __init__(self, count: int, scenario: str | Callable[[], Any], max_steps: int = 100, **options: Any) -> None:
+        """`scenario` is one of VMAS's, or a function that makes a scenario or a whole env."""
         known = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
-        if scenario not in known:
+        if isinstance(scenario, str) and scenario not in known:
             raise InputError(f"VMAS has no scenario {scenario!r}. {suggest(scenario, known)}")
-        env = self._env = vmas.make_env(scenario, count, max_steps=max_steps, terminated_truncated=True, **options)
+        with _as_batch_of(count, max_steps):
+            made = scenario if isinstance(scenario, str) else scenario()
+            env = made if isinstance(made, Environment) else vmas.make_env(made, count, max_steps=max_steps, **options)
+        self._env = env
         self._random_state = [torch.random.get_rng_state(), np.random.get_state(), random.getstate()]
         self._names = [agent.name for agent in env.agents]
         seen = [spaces.Box(-np.inf, np.inf, _flat(it).shape[1:]) for it in env.reset()]
         groups = group_agents(zip(self._names, seen, map(_converted, env.action_space), strict=True))
-        self.spec = Spec(groups, native=True, horizon=max_steps)
+        self.spec = Spec(groups, native=True, horizon=env.max_steps)
 
     def reset(self, seeds: Sequence[int], out: Step) -> None:
         with self._own_stream():
@@ -72,6 +78,18 @@ class Vmas(BatchedEnv):
         self._env.vmas_random_state[:] = self._random_state
         yield
         self._random_state = list(self._env.vmas_random_state)
+
+
+def _as_batch_of(count: int, max_steps: int) -> Any:
+    """An env forgets its scenario's arguments, so one that a user's function has made cannot be remade any wider."""
+    original = Environment.__init__
+
+    def make(self: Any, scenario: Any, *given: Any, **options: Any) -> None:
+        options = dict(zip(("num_envs", "device", "max_steps", "continuous_actions"), given, strict=False)) | options
+        ours = {"num_envs": count, "device": "cpu", "dict_spaces": False, "terminated_truncated": True}
+        original(self, scenario, **options | ours | {"max_steps": options.get("max_steps") or max_steps})
+
+    return patch.object(Environment, "__init__", make)
 
 
 def _flat(observation: Any) -> np.ndarray:

@@ -32,6 +32,8 @@ class MatrixOptions(Settings):
 class MatrixGame(BatchedEnv):
     """The agents share the payoff equally, so the return summed over agents is the table's entry."""
 
+    divides_reward = True
+
     def __init__(self, count: int, **options: object) -> None:
         self._table = np.array(MatrixOptions.parse(options, "env_kwargs.").payoff, float)
         agents = tuple(f"agent_{index}" for index in range(self._table.ndim))

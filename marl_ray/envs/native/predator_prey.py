@@ -47,6 +47,8 @@ class HuntOptions(Settings):
 class PredatorPrey(BatchedEnv):
     """A predator sees two planes around itself, of predators and of prey. The state is the same of the whole grid."""
 
+    divides_reward = True
+
     def __init__(self, count: int, **given: object) -> None:
         options = self.options = HuntOptions.parse(given, "env_kwargs.")
         agents = tuple(f"predator_{index}" for index in range(options.predators))

@@ -10,6 +10,7 @@ from marl_ray.analysis.evaluation import EndlessEpisodeError, Evaluation, Played
 from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.data.episodes import Episodes
 from marl_ray.data.seeds import Stream
+from marl_ray.data.stage import Stage
 from marl_ray.runtime.base import Role
 
 # For each call. In one process, training goes on between them.
@@ -18,13 +19,13 @@ TURN_SECONDS, SHARED_TURN_SECONDS = 1.0, 0.25
 
 class EvaluatorRole(Role):
     _evaluation: Evaluation | None = None
-    _stream: Stream | None = None
+    _opened: object = None
 
-    def start(self, plan: Plan) -> None:
-        self._plan, self._policy = plan, plan.make_policy()
-        self._open(Stream.EVALUATOR)
+    def start(self, plan: Plan, index: int) -> None:
+        self._plan, self._policy, self._owner = plan, plan.make_policy(), plan.evaluator_owner(index)
+        self._open(Stream.EVALUATOR, plan.stage)
 
-    def evaluate(self, weights: Mapping[str, np.ndarray] | None, final: bool) -> Episodes | Played | str:
+    def evaluate(self, weights: Mapping[str, np.ndarray] | None, stage: Stage, final: bool) -> Episodes | Played | str:
         """Play for a turn: afresh with `weights`, or else on from the last call.
 
         The `final` weights play fresh envs, and the very episodes that `marl-ray evaluate` plays. Returns the episodes,
@@ -33,7 +34,7 @@ class EvaluatorRole(Role):
         torch.set_num_threads(1)
         if weights is not None:
             self._policy.load_weights(weights)
-            self._rows = self._open(Stream.EVALUATION if final else Stream.EVALUATOR).play(self._policy.actors)
+            self._rows = self._open(Stream.EVALUATION if final else Stream.EVALUATOR, stage).play(self._policy.actors)
         assert self._evaluation is not None
         deadline = time.monotonic() + (TURN_SECONDS if self._wire.blocking else SHARED_TURN_SECONDS)
         try:
@@ -49,13 +50,13 @@ class EvaluatorRole(Role):
             self._evaluation.close()
             self._evaluation = None
 
-    def _open(self, stream: Stream) -> Evaluation:
+    def _open(self, stream: Stream, stage: Stage) -> Evaluation:
         config = self._plan.config
         assert config.evaluation.episodes
-        if self._evaluation is None or stream != self._stream:
+        if self._evaluation is None or (stream, stage.env_kwargs) != self._opened:
             self.close()
-            self._stream = stream
+            self._opened = stream, stage.env_kwargs
             self._evaluation = Evaluation(
-                env_recipe(config), self._plan.spec, config.evaluation.episodes, config.seed, stream
+                env_recipe(config, stage, self._owner), self._plan.spec, config.evaluation.episodes, config.seed, stream
             )
         return self._evaluation

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -68,6 +68,8 @@ class Report(NamedTuple):
 
 
 class LearnerRole(Role):
+    _over = False
+
     def start(self, plan: Plan, threads: int, helper: bool, start: Start) -> Started:
         self._config, self._threads, self._evaluation_steps = plan.config, threads, plan.evaluation_steps
         cuda = plan.config.device != "cpu" and torch.cuda.is_available()
@@ -113,11 +115,11 @@ class LearnerRole(Role):
             if not self._permits.depth:
                 yield
 
-    def push(self, push: Push | Underway) -> Reply | None:
+    def push(self, push: Push | Underway) -> Reply:
         if isinstance(push, Underway):
             with self._lock:
                 self._underway[push.place] = push
-            return None
+            return Reply(None, 0.0, self._over)
         if (part := push.part) is not None:
             dropped = self._permits.put(push.place, part)
             collected = Collected(
@@ -129,15 +131,21 @@ class LearnerRole(Role):
                 push.transfer_seconds,
                 push.sections or {},
                 push.running_score,
+                push.remarks,
             )
             with self._lock:
                 self._collected.append(collected)
                 self._underway.pop(push.place, None)
         began = time.perf_counter()
-        grant = self._permits.request(push.place, push.version, PERMIT_WAIT_SECONDS * self._wire.blocking)
-        return Reply(grant, time.perf_counter() - began)
+        seconds = PERMIT_WAIT_SECONDS if self._wire.blocking and not self._over else 0.0
+        grant = self._permits.request(push.place, push.version, seconds)
+        return Reply(grant, time.perf_counter() - began, self._over)
 
-    def report(self, roster: Roster, with_snapshot: bool) -> Report:
+    def report(self, roster: Roster, with_snapshot: bool, changes: dict[str, Any] | None = None) -> Report:
+        """`changes` are those that a callback has made to the envs' arguments."""
+        self._over = roster.over
+        if changes is not None:
+            self._learner.curriculum.changes = changes
         self._permits.enrol(roster)
         with self._lock:
             collected, updated, committed = self._collected, self._updated, self._committed
@@ -179,4 +187,4 @@ class LearnerRole(Role):
         return len(update.episodes.lengths)
 
     def _share_weights(self) -> Weights:
-        return Weights(self._learner.version, self._wire.share(self._learner.weights()))
+        return Weights(self._learner.version, self._wire.share(self._learner.weights()), self._learner.committed.stage)

@@ -15,6 +15,7 @@ class Push(NamedTuple):
     transfer_seconds: float = 0.0  # in its push before this one, and fetching weights
     sections: dict[str, float] | None = None
     running_score: float | None = None  # of its unfinished episodes, until it has finished one
+    remarks: tuple[str, ...] = ()  # for the user
 
 
 class Underway(NamedTuple):
@@ -28,3 +29,4 @@ class Underway(NamedTuple):
 class Reply(NamedTuple):
     grant: Grant | None
     waited: float  # seconds for which the learner held the reply back, for want of a permit
+    over: bool = False  # whether training is

@@ -34,17 +34,20 @@ class WorkerRole(Role):
             os.nice(YIELDING_NICENESS)
 
     def collect(self, learner: Any) -> Iterator[None]:
-        """Goes on until the learner is lost."""
+        """Goes on until training is over or the learner is lost."""
         assert self._worker is not None
         worker, version = self._worker, -1  # a restored learner uses versions again
         push = Push(self._place, version)
         while True:
             began = time.perf_counter()
             reply = self._push(learner, push)
+            if reply.over:
+                return
             grant = reply.grant
             if grant and grant.weights:
                 version = grant.weights.version
                 worker.load(version, self._wire.fetch(grant.weights.ticket))
+                worker.enter(grant.weights.stage)
             transfer_seconds, push = time.perf_counter() - began - reply.waited, Push(self._place, version)
             yield
             if grant:
@@ -70,8 +73,9 @@ class WorkerRole(Role):
             self._has_score |= part is not None and len(part.episodes.lengths) > 0
             running = None if self._has_score else self._worker.running_score()
             if part is not None:
-                return Push(self._place, -1, part, seconds, 0.0, dict(sections), running)
-            self._push(learner, Underway(self._place, steps, running))
+                return Push(self._place, -1, part, seconds, 0.0, dict(sections), running, self._worker.remarks.take())
+            if self._push(learner, Underway(self._place, steps, running)).over:
+                return Push(self._place, -1)
             yield
 
     def _push(self, learner: Any, message: Push | Underway) -> Any:

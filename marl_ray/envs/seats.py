@@ -1,0 +1,33 @@
+"""Fixed slots for agents whose ids are not known in advance. Training and `load_policy` both use it."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from marl_ray.data.spec import AgentId, Group
+
+
+def kind_of(agent: AgentId) -> str:
+    """The word that an id starts with: `car` of `car_17`, `car17` and `car-9f3a`. Numbers and UUIDs have none."""
+    found = re.match(r"[A-Za-z]+(?:_[A-Za-z]+(?=_))*", str(agent))
+    return "agent" if not found or re.fullmatch(r"[0-9a-fA-F-]{6,}", str(agent)) else found[0]
+
+
+class Seats:
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self._groups = groups
+        self.slots: dict[AgentId, AgentId] = {}  # of each agent that has one
+
+    def groups_for(self, agent: AgentId, fits: Callable[[Group], bool]) -> list[Group]:
+        """The group that lists it, or else those of its kind, or else any whose spaces fit."""
+        if listing := [group for group in self._groups if agent in group.agents and fits(group)]:
+            return listing
+        fitting = list(filter(fits, self._groups))
+        return [group for group in fitting if kind_of(group.name) == kind_of(agent)] or fitting[:1]
+
+    def take(self, agent: AgentId, groups: Sequence[Group]) -> AgentId | None:
+        """Its own slot if that is free, or else the first free one. None if there is none."""
+        taken = set(self.slots.values())
+        free = [slot for group in groups for slot in group.agents if slot not in taken]
+        if free:
+            self.slots[agent] = agent if agent in free else free[0]
+        return self.slots.get(agent)

@@ -1,0 +1,40 @@
+"""Whether a copy of an env is so costly to keep that a run should start few."""
+
+import time
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+import psutil
+
+from marl_ray.data.spec import Spec
+from marl_ray.envs.loading import EnvRecipe, inspect_env
+
+CopyCost = Literal["light", "heavy"]
+HEAVY_SECONDS, HEAVY_BYTES = 1.0, 100 * 2**20
+
+
+class Weighed(NamedTuple):
+    spec: Spec
+    why_heavy: str  # or ''
+
+
+def weigh(recipe: EnvRecipe, timed: bool = True) -> Weighed:
+    """Probe the env. The first copy also pays for its imports, so one that seems heavy is weighed again."""
+    if recipe.isolated:
+        return Weighed(recipe.probe(), "each has a process of its own")
+    first = _weigh_once(recipe, timed)
+    if first.spec.native:
+        return Weighed(first.spec, "")
+    return _weigh_once(recipe, timed) if first.why_heavy else first
+
+
+def _weigh_once(recipe: EnvRecipe, timed: bool) -> Weighed:
+    here = psutil.Process()
+    children, size, began = set(here.children()), here.memory_info().rss, time.monotonic()
+    with recipe.blaming(), closing(recipe.make(1)) as env:
+        spec, seconds, grown = inspect_env(env), time.monotonic() - began, here.memory_info().rss - size
+        if set(here.children()) - children:
+            return Weighed(spec, "each starts a program")
+    if grown >= HEAVY_BYTES:
+        return Weighed(spec, f"each takes {grown >> 20:,} MiB")
+    return Weighed(spec, f"each takes {seconds:.1f} s to start" if timed and seconds >= HEAVY_SECONDS else "")
