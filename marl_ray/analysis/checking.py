@@ -30,6 +30,7 @@ from marl_ray.user_code import blaming
 
 MAX_STEPS, MAX_SECONDS, COMPARED_STEPS = 10_000, 10.0, 50  # of each episode
 ROUNDING = 1e-4
+ISOLATE = "Set isolate_envs=true to give each copy a process of its own"
 
 
 @dataclass
@@ -78,19 +79,23 @@ def check_env(
 
 def _side_by_side(recipe: EnvRecipe, spec: Spec, findings: Findings) -> None:
     """A copy must play beside another as it does alone."""
-    advice = "Set isolate_envs=true to give each a process of its own"
-    alone = _beside(recipe, spec, 1)
+    try:
+        with blaming("playing on into later episodes raised"):
+            alone = _beside(recipe, spec, 1)
+    except (EnvBreachError, InputError) as error:
+        findings.breach(True, str(error).rstrip("."))
+        return
     try:
         with blaming("a second copy beside the first raised"):
             together = _beside(recipe, spec, 2)
     except (EnvBreachError, InputError) as error:
         index = "give the env's factory a parameter env_index, for a port or a folder of its own"
-        advice = index.capitalize() if recipe.isolated else f"{advice}, or {index}"
+        advice = index.capitalize() if recipe.isolated else f"{ISOLATE}, or {index}"
         findings.breach(True, f"{str(error).rstrip('.')}. {advice}")
         return
     difference = _first_difference(spec, alone, together)
     if difference and not _first_difference(spec, alone, _beside(recipe, spec, 1)):
-        advice = "Give each its own files, through a parameter env_index" if recipe.isolated else advice
+        advice = "Give each its own files, through a parameter env_index" if recipe.isolated else ISOLATE
         findings.breach(True, f"copies of the env share state: beside a second one, {difference}. {advice}")
 
 
@@ -138,7 +143,13 @@ def _episode(
     """Play one episode in a new env. Returns its first rows."""
     players = [RandomPlayer(group, seed if acting_seed is None else acting_seed) for group in spec.groups]
     record, began = list[Step](), time.monotonic()
-    with closing(Stepper(recipe, 1)) as stepper:
+    try:
+        with blaming("making the env again, after closing the first, raised"):
+            stepper = Stepper(recipe, 1)
+    except InputError as error:
+        findings.breach(True, f"{error}. {ISOLATE}")
+        return record
+    with closing(stepper):
         row = blank_step(spec, 1)
         try:
             with blaming("reset() raised"):

@@ -78,7 +78,12 @@ class EnvRecipe:
             for copy in range(self.first_copy, self.first_copy + count):
                 heartbeat.beat()
                 make = self._bind(factory, copy, made)
-                kinds = _ancestry(type(raw := make()))
+                try:
+                    kinds = _ancestry(type(raw := make()))
+                except Exception as error:
+                    if copies:
+                        error.add_note("The first copy in this process was made. `marl-ray check` tries two at once.")
+                    raise
                 if kinds & {VMAS_SCENARIO, VMAS_ENV}:
                     return self._batched(partial(find_member(BATCHED["vmas"]), count, make))
                 if kinds & JAXMARL_ENVS:

@@ -1,13 +1,14 @@
 """Whether a copy of an env is so costly to keep that a run should start few."""
 
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Literal, NamedTuple
 
 import psutil
 
 from marl_ray.data.spec import Spec
 from marl_ray.envs.loading import EnvRecipe, inspect_env
+from marl_ray.errors import InputError
 
 CopyCost = Literal["light", "heavy"]
 HEAVY_SECONDS, HEAVY_BYTES = 1.0, 100 * 2**20
@@ -25,7 +26,9 @@ def weigh(recipe: EnvRecipe, timed: bool = True) -> Weighed:
     first = _weigh_once(recipe, timed)
     if first.spec.native:
         return Weighed(first.spec, "")
-    return _weigh_once(recipe, timed) if first.why_heavy else first
+    with suppress(InputError):  # a simulator may start only once in a process
+        return _weigh_once(recipe, timed) if first.why_heavy else first
+    return first
 
 
 def _weigh_once(recipe: EnvRecipe, timed: bool) -> Weighed:

@@ -11,6 +11,7 @@ from marl_ray.config.planning import make_plan, with_time_to_grow
 from marl_ray.config.resuming import resume_config
 from marl_ray.config.schema import Config
 from marl_ray.config.stages import check_fits, stage_at
+from marl_ray.data.stage import Stage
 from marl_ray.engine.timing import time_step
 from marl_ray.errors import InputError
 from marl_ray.monitoring.display import Display, Placement
@@ -53,9 +54,7 @@ class Trainer:
         changes = merge(self._changes, Config.parse({"env_kwargs": env_kwargs}).env_kwargs)
         if self._running and changes != self._changes:
             plan, record = self._running
-            stage = stage_at(plan.config, None, record.meter.stage.position, changes)
-            spec = env_recipe(plan.config, stage, plan.driver_owner).probe()
-            check_fits(plan.spec, spec, f"the env with {env_kwargs}")
+            _check_changes(plan, stage_at(plan.config, None, record.meter.stage.position, changes))
         self._changes = changes
 
     def run(self) -> dict[str, Any]:
@@ -76,6 +75,8 @@ class Trainer:
             before = resumed.snapshot.stage if resumed else None
             self._changes = merge(before.changes if before else {}, self._changes)
             plan = replace(plan, stage=stage_at(plan.config, before, before.position if before else 0, self._changes))
+            if self._changes:
+                _check_changes(plan, plan.stage)
             inherited, inheriting = inherit(plan) if plan.config.init_from and not resumed else ({}, "")
             runtime = stack.enter_context(closing(_start_runtime(plan, folder.name)))
             interrupted = stack.enter_context(catching_signals())  # after Ray, which sets a handler of its own
@@ -104,6 +105,10 @@ class Trainer:
                 self.run_dir, self._running = folder.location, None
             display.conclude(summary)
             return summary
+
+
+def _check_changes(plan: Plan, stage: Stage) -> None:
+    check_fits(plan.spec, env_recipe(plan.config, stage, plan.driver_owner).probe(), f"the env with {stage.changes}")
 
 
 def _check_same_env(plan: Plan, resumed: Checkpoint | None) -> None:

@@ -73,6 +73,7 @@ def test_copies_that_were_made_are_closed_when_the_next_cannot_be():
         ("SharedWorld", ["--set", "isolate_envs=true", "--episodes", "1"], 0, "none found"),
         ("GloballyRandom", [], 0, "none found"),
         ("Simulator", [], 1, "the engine is already running"),
+        ("OnlyOnce", [], 1, "cannot be started again"),
     ],
 )
 def test_check_plays_two_copies_side_by_side(capsys, name, words, status, message):

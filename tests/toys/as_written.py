@@ -320,3 +320,9 @@ class Lock(Toy):
 
     def present(self):
         return [] if self.slipped else self.agents
+
+
+class OnlyOnce(Cue):
+    def __init__(self):
+        if WORLD.setdefault("once", self) is not self:
+            raise RuntimeError("the engine cannot be started again")
