@@ -74,7 +74,7 @@ class EnvRecipe:
         from marl_ray.envs.adapters.slotted import Slotted
 
         with ExitStack() as made:  # if one copy fails, those before it are closed
-            copies = []
+            copies: list[Any] = []
             for copy in range(self.first_copy, self.first_copy + count):
                 heartbeat.beat()
                 make = self._bind(factory, copy, made)

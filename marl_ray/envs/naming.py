@@ -53,13 +53,14 @@ def find_factory(name: str) -> Callable[..., Any]:
 def pack_names(env: str, others: Iterable[str] = ()) -> Parcel:
     """What this process's script has defined or registered, of an env and of a model or an algorithm."""
     objects = {name: find_member(name) for name in others if name.startswith(SCRIPT)}
+    factory = find_factory(env)  # first, because a factory that has come in a parcel registers its ids now
     registry = getattr(sys.modules.get("gymnasium"), "registry", {})
     if env.startswith(SCRIPT):  # it may make any id. Those that would need an import to arrive are left out.
         specs = [it for it in registry.values() if isinstance(it.entry_point, str) or _of_script(it.entry_point)]
     else:
         specs = [registry[name] for name in [env[4:] if env.lower().startswith("gym:") else env] if name in registry]
     if specs or env.startswith(SCRIPT) or held(env) is not None or _from_rllib(env):
-        objects[env] = _Registering(list(map(_with_entry_point, specs)), find_factory(env))
+        objects[env] = _Registering(list(map(_with_entry_point, specs)), factory)
     return make_parcel(objects)
 
 

@@ -30,7 +30,7 @@ def test_tuples_with_one_reward_are_one_agent_which_is_said_until_the_setting_de
     assert "ONE agent" in said_in_training(capsys, tmp_path, env=written("Pair"))
     whole, split = (EnvRecipe(written("Pair"), split_tuples=it).probe() for it in (False, True))
     assert (len(whole.agents), whole.notes, len(split.agents), split.notes) == (1, (), 2, ())
-    steps, stepper = play(EnvRecipe(written("Pair"), split_tuples=True), [0], rows=5)
+    _, stepper = play(EnvRecipe(written("Pair"), split_tuples=True), [0], rows=5)
     assert stepper.take_episodes().returns.tolist() == [[4, 4]]
     assert "times the team's" not in checked(capsys, "Pair", "--set", "split_tuples=true")
     with pytest.raises(InputError, match="split_tuples needs Tuple spaces"):

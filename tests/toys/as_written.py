@@ -1,5 +1,6 @@
 """Envs with the habits of real ones."""
 
+import contextlib
 import os
 import signal
 import socket
@@ -276,9 +277,10 @@ class Simulator(Cue):
         self.socket, self.wire = socket.create_server(("127.0.0.1", port + env_index)), wire
 
     def pay(self, actions):
-        if self.wire and self.t == 2 and Path(self.wire).exists():
-            Path(self.wire).unlink()
-            os.kill(os.getpid(), signal.SIGKILL)
+        if self.wire and self.t == 2:
+            with contextlib.suppress(FileNotFoundError):
+                Path(self.wire).unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
         return super().pay(actions)
 
     def close(self):
