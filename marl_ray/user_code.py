@@ -177,6 +177,9 @@ def _import_module(source: str) -> ModuleType | None:
     try:
         return importlib.import_module(source)
     except ModuleNotFoundError as error:
-        if f"{source}.".startswith(f"{error.name}."):
-            return None
-        raise
+        if not f"{source}.".startswith(f"{error.name}."):
+            raise
+    # `from package import name` also finds a module that lives elsewhere, and that the package has imported.
+    package, _, last = source.rpartition(".")
+    offered = getattr(_import_module(package), last, None)
+    return offered if isinstance(offered, ModuleType) else None

@@ -186,3 +186,11 @@ def test_a_jaxmarl_env_steps_as_it_does_alone_and_its_time_limit_is_a_truncation
     assert (stepper.take_episodes().returns < 0).all()
     with pytest.raises(InputError, match="Did you mean 'overcooked'"):
         EnvRecipe("jaxmarl:overcoked").probe()
+
+
+def test_a_module_is_found_under_the_name_that_its_package_gives_it(tmp_path, monkeypatch):
+    (tmp_path / "offering.py").write_text("from mpe2 import simple_v3 as easy_v1\nhard_v1 = 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert find_factory("offering.easy_v1") is find_factory("mpe2.simple_v3")
+    with pytest.raises(InputError, match="unknown env"):
+        find_factory("offering.hard_v1")
