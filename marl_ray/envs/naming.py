@@ -90,6 +90,13 @@ def _with_entry_point(spec: Any) -> Any:
     return replace(spec, entry_point=find_member(spec.entry_point)) if named else spec
 
 
+def remember_rllib_ids() -> None:
+    """Call this before Ray starts, which takes the ids that are registered so far and never gives them back."""
+    if registry := sys.modules.get("ray.tune.registry"):
+        for _, name in registry._global_registry._to_flush:
+            _from_rllib(name)
+
+
 def _from_rllib(name: str) -> Callable[..., Any] | None:
     """An id that this process has given to `ray.tune.register_env`."""
     registry = sys.modules.get("ray.tune.registry")

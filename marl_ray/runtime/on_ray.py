@@ -13,6 +13,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from marl_ray.config.plan import Plan
+from marl_ray.envs.naming import remember_rllib_ids
 from marl_ray.errors import InputError, RunError, describe
 from marl_ray.monitoring.prometheus import Gauges
 from marl_ray.runtime.actors import ACTORS, ASIDE, PUSHES
@@ -36,6 +37,7 @@ def connect(address: str | None, echo: bool = True, actors: int = 0) -> tuple[st
     cpus = os.cpu_count() or 1
     if actors > 4 * cpus:  # Ray warns, over and over, once it has started four times this many processes
         os.environ.setdefault("RAY_worker_maximum_startup_concurrency", str(min(actors // 4 + 2, 10 * cpus)))
+    remember_rllib_ids()
     before = set(psutil.Process().children())
     try:
         with ignoring_hangups():
