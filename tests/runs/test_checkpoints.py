@@ -18,6 +18,7 @@ from tests.making import lines, train
 
 OFTEN = {"checkpoint": {"steps": 100}, "steps": 1000}
 FORMATS = Path(__file__).parent / "formats"
+STORED = sorted(file.stem for file in FORMATS.glob("*.json"))
 
 
 def saved(folder):
@@ -28,16 +29,21 @@ def resume(folder, steps):
     return main(["train", "--local", "--resume", "--run-dir", str(folder), "--steps", str(steps)])
 
 
-@pytest.mark.parametrize("version", range(1, checkpoints.FORMAT + 1))
-def test_a_run_folder_of_every_format_plays_and_resumes(tmp_path, capsys, version):
-    folder = shutil.copytree(FORMATS / str(version), tmp_path / "run")
-    recorded = json.loads((FORMATS / f"{version}.json").read_text())
+def test_every_format_has_a_stored_run():
+    assert {name.partition("-")[0] for name in STORED} == set(map(str, range(1, checkpoints.FORMAT + 1)))
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_stored_run_plays_and_resumes(tmp_path, capsys, name):
+    folder = shutil.copytree(FORMATS / name, tmp_path / "run")
+    recorded = json.loads((FORMATS / f"{name}.json").read_text())
     assert main(["evaluate", str(folder), "--episodes", "20", "--json"]) == 0
     played = json.loads(capsys.readouterr().out)
     assert played.pop("env") == recorded.pop("env")
     assert played == pytest.approx(recorded, rel=1e-4)
-    history = lines(folder)
+    history, had_replay = lines(folder), any(folder.rglob(checkpoints.REPLAY))
     assert resume(folder, recorded["env_steps"] + 1) == 0
+    assert ("the replay is back, with" in capsys.readouterr().out) == had_replay
     assert lines(folder)[: len(history)] == history
     assert find_checkpoint(folder).snapshot.env_steps > recorded["env_steps"]
 
