@@ -153,3 +153,20 @@ class Pact(Toy):
         payoff = self.tables[self.playing][tuple(actions[agent] for agent in self.spaces)]
         self.begin()
         return dict.fromkeys(actions, payoff / len(actions))
+
+
+class Wages(Toy):
+    """Both earn 1 a step, whatever they do. One dies after 2 steps. The other meets a time limit that it cannot see."""
+
+    def __init__(self, continuous=False):
+        actions = Box(-1, 1, (1,)) if continuous else Discrete(2)
+        self.spaces = dict.fromkeys(["steady", "mortal"], (Box(0, 1, (3,)), actions))
+
+    def present(self):
+        return self.possible_agents if self.t < 2 else ["steady"]
+
+    def observe(self, agent):
+        return np.eye(3, dtype=np.float32)[self.rng.integers(3) if agent == "steady" else self.t]
+
+    def pay(self, actions):
+        return dict.fromkeys(actions, 1.0)
