@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
-from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ from gymnasium import spaces
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR, Step
+from marl_ray.envs.adapters.swapping import swapped
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import group_agents, particle_teams
 from marl_ray.errors import InputError, suggest
@@ -25,7 +25,7 @@ STATE, ALL = "world_state", "__all__"
 @contextmanager
 def quietly() -> Iterator[None]:
     """JaxMARL lists its optional parts as it loads, and halfway through it sets sys.stdout to sys.__stdout__."""
-    with redirect_stdout(sink := io.StringIO()), redirect_stderr(sys.stderr), patch("sys.__stdout__", sink):
+    with redirect_stdout(sink := io.StringIO()), redirect_stderr(sys.stderr), swapped(sys, "__stdout__", sink):
         yield
 
 

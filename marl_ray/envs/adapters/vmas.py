@@ -4,7 +4,6 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from vmas.simulator.environment import Environment
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR, Step, leaves
+from marl_ray.envs.adapters.swapping import swapped
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import group_agents
 from marl_ray.errors import InputError, suggest
@@ -89,7 +89,7 @@ def _as_batch_of(count: int, max_steps: int) -> Any:
         ours = {"num_envs": count, "device": "cpu", "dict_spaces": False, "terminated_truncated": True}
         original(self, scenario, **options | ours | {"max_steps": options.get("max_steps") or max_steps})
 
-    return patch.object(Environment, "__init__", make)
+    return swapped(Environment, "__init__", make)
 
 
 def _flat(observation: Any) -> np.ndarray:
