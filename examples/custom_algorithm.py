@@ -23,13 +23,15 @@ class Reinforce(OnPolicy):
     def update(self, batch, progress, generator):
         self.policy.observe(batch.steps)
         loss = 0.0
-        for run, step, did in zip(self.policy.unroll(batch), batch.steps.groups, batch.decisions, strict=True):
+        for run, step, decisions in zip(self.policy.unroll(batch), batch.steps.groups, batch.decisions, strict=True):
             returns = torch.zeros_like(step.rewards)  # [T+1, envs, agents]; row t+1 has the reward for row t
-            for t in reversed(range(len(did.actions))):
+            for t in reversed(range(len(decisions.actions))):
                 goes_on = step.status[t] <= Status.WAITING
                 returns[t] = goes_on * (step.rewards[t + 1] + self.settings.gamma * returns[t + 1])
             acted = step.status[:-1] == Status.ACTIVE
-            log_probs = run.distribution.log_prob(torch.cat([did.actions, did.actions[-1:]]))  # row T has no action
+            log_probs = run.distribution.log_prob(
+                torch.cat([decisions.actions, decisions.actions[-1:]])
+            )  # row T has no action
             returns, log_probs = returns[:-1][acted], log_probs[:-1][acted]
             loss = loss - (log_probs * (returns - returns.mean())).mean()
         return {"loss": loss.detach(), "grad_norm": self.optimiser.step(loss, self.settings.lr * (1 - progress))}

@@ -5,12 +5,10 @@
 A is the generalised advantage, through which no gradient flows.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
-from marl_ray.algorithms.appraisal import ActorCriticSettings, Appraiser
+from marl_ray.algorithms.advantages import ActorCriticSettings, AdvantageEstimator
 from marl_ray.algorithms.base import GradientPush
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
@@ -41,16 +39,9 @@ class A3c(GradientPush):
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: A3cSettings) -> None:
         super().__init__(spec, model, rnn, settings)
         central = settings.central_critic
-        self.appraiser = Appraiser(spec, self.policy.actors, central, model.normalise_observations, settings)
-        self.critic = self.appraiser.make_critic()
+        self.estimator = AdvantageEstimator(spec, self.policy.actors, central, model.normalise_observations, settings)
+        self.critic = self.estimator.make_critic()
         self.optimiser = settings.make_optimiser(nn.ModuleList([self.policy, self.critic]), settings.max_grad_norm)
-
-    @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> dict[str, Any]:
-        algorithm: dict[str, Any] = {"central_critic": any(len(team) > 1 for team in spec.teams)}
-        algorithm |= {} if spec.cheap else {"muon_lr_scale": 1.5}  # a small batch's gradient is mostly noise
-        algorithm |= {"gamma": 0.95, "gae_lambda": 0.8} if spec.brief else {}
-        return {"batch": {"envs": 64 if spec.cheap else 16, "length": 20}, "algorithm": algorithm}
 
     def loss(self, batch: Trajectory) -> tuple[Tensor, dict[str, Tensor]]:
         settings, steps = self.settings, batch.steps
@@ -58,13 +49,15 @@ class A3c(GradientPush):
         inputs = self.policy.inputs(batch)
         with settings.precision(batch.version.device):
             unrolled = self.policy.unroll(batch, inputs)
-            values = self.critic(self.appraiser.critic_inputs(steps, inputs, unrolled))
-        advantages, targets, counts, metrics = self.appraiser.appraise(steps, values)
-        value_loss = 0.5 * masked_mean((values[:-1] - targets).square(), counts)
+            values = self.critic(self.estimator.critic_inputs(steps, inputs, unrolled))
+        advantages, targets, loss_mask, metrics = self.estimator.estimate(steps, values)
+        value_loss = 0.5 * masked_mean((values[:-1] - targets).square(), loss_mask)
 
         terms = []
-        for run, group, did, own in zip(unrolled, steps.groups, batch.decisions, advantages, strict=True):
-            log_probs = run.distribution.log_prob(torch.cat([did.actions, did.actions[:1]]))[:-1]  # row T has no action
+        for run, group, decisions, own in zip(unrolled, steps.groups, batch.decisions, advantages, strict=True):
+            log_probs = run.distribution.log_prob(torch.cat([decisions.actions, decisions.actions[:1]]))[
+                :-1
+            ]  # row T has no action
             per_row = (-log_probs * own, run.distribution.entropy()[:-1])
             terms.append(torch.stack([masked_mean(term, acts(group.status[:-1])) for term in per_row]))
         policy_loss, entropy = torch.stack(terms).mean(0)

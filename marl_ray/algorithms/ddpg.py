@@ -12,23 +12,23 @@ either network moves, so that they can be taken at once.
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from marl_ray.algorithms.credit import Credit
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
+from marl_ray.algorithms.reward_sharing import RewardSharing
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts, alive, has_future
 from marl_ray.data.trajectory import Step, Trajectory, map_arrays, rows
 from marl_ray.maths.losses import masked_mean
 from marl_ray.maths.returns import n_step_returns
 from marl_ray.nets.actor import Inputs, Unrolled
+from marl_ray.nets.critic_input import CriticInput
 from marl_ray.nets.critics import Critic
 from marl_ray.nets.normaliser import ReturnScale
-from marl_ray.nets.outlook import Outlook
 from marl_ray.nets.pairing import both, branch
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.settings import Count, Lowered, NonNegative, Positive, Share, Widths
@@ -82,11 +82,11 @@ class Ddpg(OffPolicy):
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: DdpgSettings) -> None:
         super().__init__(spec, model, rnn, settings)
         actors, sizes = self.policy.actors, [group.action_size for group in spec.groups for _ in group.agents]
-        self.credit = Credit(spec, one_per_team=False)
-        self.outlook = Outlook(spec, actors, normalise=self.central and model.normalise_observations)
-        self.return_scale = ReturnScale(self.credit.size)
-        shared = self.outlook.joint_size + sum(sizes) if self.central else 0
-        groups = zip(self.outlook.own_sizes, spec.groups, actors, strict=True)
+        self.sharing = RewardSharing(spec, one_per_team=False)
+        self.critic_input = CriticInput(spec, actors, normalise=self.central and model.normalise_observations)
+        self.return_scale = ReturnScale(self.sharing.size)
+        shared = self.critic_input.joint_size + sum(sizes) if self.central else 0
+        groups = zip(self.critic_input.own_sizes, spec.groups, actors, strict=True)
         shapes = [(own + shared + group.action_size, 1, actor.copies) for own, group, actor in groups]
         # They start flat, or the actors would first climb the slopes of their random weights.
         self.critics = nn.ModuleList(
@@ -104,20 +104,6 @@ class Ddpg(OffPolicy):
         self._critic_steps = 0
         self._set_noise()
 
-    @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> dict[str, Any]:
-        batch = {"envs": 128, "length": 26} if spec.cheap else super().defaults(spec, remembers)["batch"]
-        algorithm: dict[str, Any] = {"replay_ratio": 2.0 if spec.cheap else 16.0, "gamma": 0.95 if spec.brief else 0.99}
-        algorithm["target_tau"] = 0.02 if spec.cheap else 0.01
-        if spec.cheap and spec.brief and not any(group.choices for group in spec.groups):
-            algorithm["output_penalty"] = 0.01  # with so few gradient steps, a tanh that saturates early stays so
-        if spec.cheap and not spec.brief:  # in long episodes, one-step targets carry a reward back too slowly
-            algorithm |= {"n_step": 8, "sample_size": 20, "replay_size": 150_000}
-        elif not remembers:
-            pictures = any(group.images for group in spec.groups)
-            algorithm |= {"sample_length": 1, "sample_size": 1024 if spec.cheap else 64 if pictures else 256}
-        return {"batch": batch, "algorithm": algorithm}
-
     def restored(self) -> None:
         self._critic_steps = int(self.critic_optimiser.steps.tensors()[0])
 
@@ -128,9 +114,9 @@ class Ddpg(OffPolicy):
     def observe(self, fresh: Trajectory, env_steps: int, progress: float) -> dict[str, Tensor]:
         steps = fresh.steps
         self.policy.observe(steps)
-        self.outlook.observe(steps)
+        self.critic_input.observe(steps)
         if self.settings.scale_rewards:
-            self.return_scale.update(self.credit.rewards(steps), self.credit.status(steps), self.settings.gamma)
+            self.return_scale.update(self.sharing.rewards(steps), self.sharing.status(steps), self.settings.gamma)
         self.explored.clamp_(min=min(1.0, 2 * progress))
         return {"noise": self._set_noise()} | self._histograms(fresh)
 
@@ -140,7 +126,7 @@ class Ddpg(OffPolicy):
         inputs, steps = self.policy.inputs(sample.batch), rows(sample.batch.steps, learned)
         device = sample.weights.device
         groups = zip(self.policy.actors, sample.batch.decisions, strict=True)
-        replayed = _as_run(steps, [actor.encode(did.actions[learned]) for actor, did in groups])
+        replayed = _as_run(steps, [actor.encode(decisions.actions[learned]) for actor, decisions in groups])
         self._critic_steps += 1
         actors_due, generator = self._critic_steps % settings.actor_delay == 0, branch(sample.generator)
 
@@ -191,22 +177,22 @@ class Ddpg(OffPolicy):
         values = torch.stack([critic(*context, actions) for critic in self.target_critics]).amin(0)
         values = torch.cat([torch.zeros_like(values[:1]), values])  # no target reads the first row's
         steps = rows(sample.batch.steps, slice(sample.burn_in, None))
-        rewards, status = self.credit.rewards(steps) / self.return_scale.scale, self.credit.status(steps)
+        rewards, status = self.sharing.rewards(steps) / self.return_scale.scale, self.sharing.status(steps)
         return n_step_returns(rewards, values, status, settings.gamma, settings.n_step or 1)[: sample.length]
 
     def critic_loss(
         self, steps: Step, context: Context, replayed: Sequence[Tensor], targets: Tensor, weights: Tensor
     ) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         """The loss, summed over groups; scalars to log; and each sequence's mean absolute TD error."""
-        counts = alive(self.credit.status(steps))
+        loss_mask = alive(self.sharing.status(steps))
         values = torch.stack([critic(*context, replayed) for critic in self.critics])
         squares = weights.unsqueeze(-1) * (values - targets).square().sum(0)
-        losses = [masked_mean(squares[..., where], counts[..., where]) for where in self.spec.slices]
+        losses = [masked_mean(squares[..., where], loss_mask[..., where]) for where in self.spec.slices]
         q, scale = values[0].detach(), self.return_scale.scale
-        errors = (q - targets).abs() * counts
+        errors = (q - targets).abs() * loss_mask
         metrics = {f"critic_loss/{group.name}": it.detach() for group, it in zip(self.spec.groups, losses, strict=True)}
-        metrics |= {"mean_q": masked_mean(q * scale, counts), "td_error": masked_mean(errors * scale, counts)}
-        return torch.stack(losses).sum(), metrics, errors.sum((0, 2)) / counts.sum((0, 2)).clamp(min=1)
+        metrics |= {"mean_q": masked_mean(q * scale, loss_mask), "td_error": masked_mean(errors * scale, loss_mask)}
+        return torch.stack(losses).sum(), metrics, errors.sum((0, 2)) / loss_mask.sum((0, 2)).clamp(min=1)
 
     def actor_loss(
         self, steps: Step, context: Context, intents: Sequence[Unrolled], generator: torch.Generator | None
@@ -227,10 +213,10 @@ class Ddpg(OffPolicy):
         self, steps: Step, inputs: Sequence[Inputs], intents: Sequence[Unrolled], actions: Sequence[Tensor]
     ) -> Context:
         """All that the critics see but their own agent's action."""
-        views = tuple(self.outlook.own(steps, inputs, intents))
+        views = tuple(self.critic_input.own(steps, inputs, intents))
         if not self.central:
             return (views,)
-        state = self.outlook.joint(steps, inputs, intents).unsqueeze(-2)
+        state = self.critic_input.joint(steps, inputs, intents).unsqueeze(-2)
         joint_action = torch.cat([it.flatten(2) for it in actions], -1).unsqueeze(-2)
         states = tuple(state.expand(*view.shape[:-1], -1) for view in views)
         return views, states, tuple(joint_action * self.of_others[where] for where in self.spec.slices)
@@ -247,9 +233,9 @@ class Ddpg(OffPolicy):
         """Each group's share of actions in each option, and of continuous components in each tenth of their range."""
         logged: dict[str, Tensor] = {}
         groups = zip(self.spec.groups, self.policy.actors, fresh.steps.groups, fresh.decisions, strict=True)
-        for group, actor, step, did in groups:
+        for group, actor, step, decisions in groups:
             acted = acts(step.status[:-1]).unsqueeze(-1)
-            chosen, reals = actor.encode(did.actions).split([sum(group.choices), group.reals], -1)
+            chosen, reals = actor.encode(decisions.actions).split([sum(group.choices), group.reals], -1)
             counts = {"choices": (chosen * acted).sum((0, 1, 2))}
             if group.reals:
                 bins = ((reals + 1) * HISTOGRAM_BINS / 2).long().clamp(0, HISTOGRAM_BINS - 1).flatten()
@@ -277,9 +263,4 @@ class Iddpg(Ddpg):
 
 
 class Matd3(Ddpg):
-    @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> dict[str, Any]:
-        defaults = super().defaults(spec, remembers)
-        defaults["algorithm"] |= {"twin_critics": True, "actor_delay": 2, "target_noise": 0.2}
-        defaults["algorithm"]["target_tau"] *= 2  # its targets move half as often
-        return defaults
+    """Its defaults turn on `twin_critics`, `actor_delay` and `target_noise`."""

@@ -57,8 +57,8 @@ class Sample(NamedTuple):
         found, batch = [], self.batch
         early, wanted = slice(self.burn_in + start), slice(self.burn_in + start, stop and self.burn_in + stop)
         groups = zip(policy.actors, inputs, batch.steps.groups, batch.decisions, self.host_status, strict=True)
-        for actor, x, step, did, on_host in groups:
-            memory = did.memory[0] if stored else torch.zeros_like(did.memory[0])
+        for actor, x, step, decisions, on_host in groups:
+            memory = decisions.memory[0] if stored else torch.zeros_like(decisions.memory[0])
             if early.stop and actor.state_size:
                 with torch.no_grad():
                     memory = actor.unroll(rows(x, early), None, step.status[early], memory, on_host[early]).memory

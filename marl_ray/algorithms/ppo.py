@@ -15,7 +15,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from marl_ray.algorithms.appraisal import ActorCriticSettings, Appraiser
+from marl_ray.algorithms.advantages import ActorCriticSettings, AdvantageEstimator
 from marl_ray.algorithms.base import OnPolicy, averaged, follow
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
@@ -65,7 +65,7 @@ class ActorRows(NamedTuple):
 class CriticRows(NamedTuple):
     inputs: tuple[Tensor, ...]  # each [T, B, ...]
     targets: Tensor  # [T, B, V] normalised
-    counts: Tensor  # [T, B, V] bool
+    loss_mask: Tensor  # [T, B, V] bool
 
 
 class Ppo(OnPolicy):
@@ -76,25 +76,16 @@ class Ppo(OnPolicy):
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: PpoSettings) -> None:
         super().__init__(spec, model, rnn, settings)
-        self.appraiser = Appraiser(spec, self.policy.actors, self.central, model.normalise_observations, settings)
-        self.critic = self.appraiser.make_critic()
+        self.estimator = AdvantageEstimator(
+            spec, self.policy.actors, self.central, model.normalise_observations, settings
+        )
+        self.critic = self.estimator.make_critic()
         self.target_critic = deepcopy(self.critic).requires_grad_(False) if settings.target_critic_interval else None
         self.proximal = deepcopy(self.policy).requires_grad_(False).eval() if settings.proximal_decay else None
         self.actor_optimiser = settings.make_optimiser(self.policy, settings.actor_max_grad_norm)
         self.critic_optimiser = settings.make_optimiser(self.critic, settings.critic_max_grad_norm)
         self.updates: Tensor
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
-
-    @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> dict[str, Any]:
-        algorithm: dict[str, Any] = {"gamma": 0.9, "gae_lambda": 0.8} if spec.brief else {}
-        if not spec.cheap:
-            return super().defaults(spec, remembers) | {"algorithm": algorithm}
-        # Steps are cheap and the learner is the limit: larger batches, each used once.
-        algorithm |= {"epochs": 1, "actor_lr": 0.004, "critic_lr": 0.004}
-        if spec.brief:  # a short horizon makes gradients clean enough for long strides
-            algorithm |= {"muon_lr_scale": 8.0, "entropy": 0.03}
-        return {"batch": {"envs": 256, "length": 26}, "algorithm": algorithm}
 
     @classmethod
     def check(cls, name: str, spec: Spec, settings: PpoSettings, batch_envs: int) -> None:
@@ -141,20 +132,20 @@ class Ppo(OnPolicy):
     @torch.no_grad()
     def prepare(self, batch: Trajectory) -> tuple[tuple[ActorRows, ...], CriticRows, dict[str, Tensor]]:
         """Everything that stays fixed over an update's epochs: network inputs, advantages and value targets."""
-        steps, appraiser = batch.steps, self.appraiser
+        steps, estimator = batch.steps, self.estimator
         self.policy.observe(steps)
         inputs = self.policy.inputs(batch)
-        unrolled = self.policy.unroll(batch, inputs) if appraiser.outlook.needs_unroll else [None] * len(inputs)
-        critic_inputs = appraiser.critic_inputs(steps, inputs, unrolled)
-        advantages, targets, counts, metrics = appraiser.appraise(
+        unrolled = self.policy.unroll(batch, inputs) if estimator.critic_input.needs_unroll else [None] * len(inputs)
+        critic_inputs = estimator.critic_inputs(steps, inputs, unrolled)
+        advantages, targets, loss_mask, metrics = estimator.estimate(
             steps, (self.target_critic or self.critic)(critic_inputs)
         )
 
         actor_rows = []
-        for x, group, did, own in zip(inputs, steps.groups, batch.decisions, advantages, strict=True):
+        for x, group, decisions, own in zip(inputs, steps.groups, batch.decisions, advantages, strict=True):
             x, step = rows((x, group._replace(observations={}, rewards=None)), slice(-1))
-            actor_rows.append(ActorRows(x, step, did.memory, did.actions, did.log_probs, own))
-        return tuple(actor_rows), CriticRows(tuple(x[:-1] for x in critic_inputs), targets, counts), metrics
+            actor_rows.append(ActorRows(x, step, decisions.memory, decisions.actions, decisions.log_probs, own))
+        return tuple(actor_rows), CriticRows(tuple(x[:-1] for x in critic_inputs), targets, loss_mask), metrics
 
     @torch.no_grad()
     def decouple(self, groups: tuple[ActorRows, ...]) -> tuple[ActorRows, ...]:
@@ -190,7 +181,7 @@ class Ppo(OnPolicy):
         }
 
     def value_loss(self, given: CriticRows) -> Tensor:
-        return 0.5 * masked_mean((self.critic(given.inputs) - given.targets).square(), given.counts)
+        return 0.5 * masked_mean((self.critic(given.inputs) - given.targets).square(), given.loss_mask)
 
 
 class Mappo(Ppo):

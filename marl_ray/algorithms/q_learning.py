@@ -15,8 +15,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from marl_ray.algorithms.credit import Credit
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
+from marl_ray.algorithms.reward_sharing import RewardSharing
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.status import acts, alive, has_future
 from marl_ray.data.trajectory import Trajectory, rows
@@ -25,8 +25,8 @@ from marl_ray.maths.losses import central_weights, masked_mean, optimistic_weigh
 from marl_ray.maths.returns import lambda_returns, n_step_returns
 from marl_ray.nets import mixers
 from marl_ray.nets.actor import Unrolled
+from marl_ray.nets.critic_input import CriticInput
 from marl_ray.nets.normaliser import ReturnScale
-from marl_ray.nets.outlook import Outlook
 from marl_ray.nets.policy import Policy
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.settings import Count, Positive, Share, Widths
@@ -85,12 +85,12 @@ class JointValue(nn.Module):
         self.mixers = nn.ModuleList(make_mixer(size) for size in self._sizes)
         self.register_buffer("members", torch.tensor([slot for team in teams for slot in team]), persistent=False)
 
-    def mix(self, utilities: Sequence[Unrolled], actions: Sequence[Tensor], there: Tensor, state: Tensor) -> Tensor:
+    def mix(self, utilities: Sequence[Unrolled], actions: Sequence[Tensor], present: Tensor, state: Tensor) -> Tensor:
         """The values [rows, B, V] of joint actions, over as many rows as `actions` has."""
         count = len(actions[0])
         pairs = zip(utilities, actions, strict=True)
         chosen = torch.cat([q.distribution.values[:count].gather(-1, u.unsqueeze(-1)) for q, u in pairs], -2)
-        by_team = (x[..., self.members].split(self._sizes, -1) for x in (chosen[..., 0], there[:count]))
+        by_team = (x[..., self.members].split(self._sizes, -1) for x in (chosen[..., 0], present[:count]))
         return torch.cat([mixer(q, it, state[:count]) for mixer, q, it in zip(self.mixers, *by_team, strict=True)], -1)
 
 
@@ -105,11 +105,11 @@ class QLearning(OffPolicy):
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: Any) -> None:
         super().__init__(spec, model, rnn, settings)
-        self.credit = Credit(spec, one_per_team=self.mixes)
-        self._teams = self.credit.members if self.mixes else [list(range(len(spec.agents)))]
+        self.sharing = RewardSharing(spec, one_per_team=self.mixes)
+        self._teams = self.sharing.members if self.mixes else [list(range(len(spec.agents)))]
         normalise = self.sees_state and model.normalise_observations
-        self.outlook = Outlook(spec, self.policy.actors, normalise, memory=False)
-        self.return_scale = ReturnScale(self.credit.size)
+        self.critic_input = CriticInput(spec, self.policy.actors, normalise, memory=False)
+        self.return_scale = ReturnScale(self.sharing.size)
         self.q_tot = JointValue(self.policy, self._teams, self.make_mixer)
         self.q_star = self.make_q_star(model, rnn)
         self.q_target = deepcopy(self.q_star or self.q_tot).requires_grad_(False)
@@ -130,18 +130,6 @@ class QLearning(OffPolicy):
 
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
         return [(self.q_target, self.q_star or self.q_tot)]
-
-    @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> dict[str, Any]:
-        if spec.cheap:  # the learner is the limit, so each step is replayed little
-            algorithm = {"replay_ratio": 2.0, "lr": 0.002, "sample_size": 64}
-            if spec.brief:  # a short horizon makes targets clean enough for long strides
-                algorithm |= {"gamma": 0.9, "muon_lr_scale": 8.0, "target_tau": 0.05}
-            return {"batch": {"envs": 128, "length": 26}, "algorithm": algorithm}
-        algorithm = {"target_tau": 0.01} | ({"gamma": 0.9} if spec.brief else {})
-        if any(group.images for group in spec.groups):  # with long strides, a CNN learns the replay's noise by heart
-            algorithm |= {"sample_size": 8, "muon_lr_scale": 1.0}
-        return super().defaults(spec, remembers) | {"algorithm": algorithm}
 
     @classmethod
     def teams(cls, spec: Spec) -> Teams:
@@ -170,9 +158,9 @@ class QLearning(OffPolicy):
     def observe(self, fresh: Trajectory, env_steps: int, progress: float) -> dict[str, Tensor]:
         settings, steps = self.settings, fresh.steps
         self.policy.observe(steps)
-        self.outlook.observe(steps)
+        self.critic_input.observe(steps)
         if settings.scale_rewards:
-            self.return_scale.update(self.credit.rewards(steps), self.credit.status(steps), settings.gamma)
+            self.return_scale.update(self.sharing.rewards(steps), self.sharing.status(steps), settings.gamma)
         self.explored.clamp_(
             min=min(1.0, env_steps / settings.epsilon_steps if settings.epsilon_steps else 10 * progress)
         )
@@ -193,16 +181,16 @@ class QLearning(OffPolicy):
         inputs = self.policy.inputs(sample.batch)
         steps = rows(sample.batch.steps, slice(first, None))
         agent_status = torch.cat([group.status for group in steps.groups], -1)
-        there, status = has_future(agent_status), self.credit.status(steps)
+        present, status = has_future(agent_status), self.sharing.status(steps)
 
         utilities = sample.unroll(self.policy, inputs)
         with torch.no_grad():
             seen = [rows(x, slice(first, None)) for x in inputs]
-            state = self.outlook.joint(steps, seen, utilities) if self.sees_state else there[..., :0]
+            state = self.critic_input.joint(steps, seen, utilities) if self.sees_state else present[..., :0]
             greedy = [q.distribution.mode() for q in utilities]  # double Q: the online network picks, the target scores
             target_utilities = sample.unroll(self.q_target.agents, inputs, stored=self.q_star is None)
-            greedy_values = self.q_target.mix(target_utilities, greedy, there, state)
-            rewards = self.credit.rewards(steps) / self.return_scale.scale
+            greedy_values = self.q_target.mix(target_utilities, greedy, present, state)
+            rewards = self.sharing.rewards(steps) / self.return_scale.scale
             if settings.n_step:
                 targets = n_step_returns(rewards, greedy_values, status, settings.gamma, settings.n_step)[:length]
             else:
@@ -210,26 +198,26 @@ class QLearning(OffPolicy):
 
         # An agent whose turn it is not made no choice, and stands for its best utility.
         taken = [
-            torch.where(acts(group.status[:length]), did.actions[first : first + length], best[:length])
-            for group, did, best in zip(steps.groups, sample.batch.decisions, greedy, strict=True)
+            torch.where(acts(group.status[:length]), decisions.actions[first : first + length], best[:length])
+            for group, decisions, best in zip(steps.groups, sample.batch.decisions, greedy, strict=True)
         ]
-        q_tot = self.q_tot.mix(utilities, taken, there, state)
+        q_tot = self.q_tot.mix(utilities, taken, present, state)
         strayed = torch.cat(taken, -1) != torch.cat(greedy, -1)[:length]
-        took_greedy = strayed.float() @ self.credit.paid == 0
+        took_greedy = strayed.float() @ self.sharing.shares == 0
         weights = self.weigh(q_tot.detach(), targets, greedy_values[:length], took_greedy)
         squares = weights * (q_tot - targets).square()
         if self.q_star is not None:
             unrestricted = sample.unroll(self.q_star.agents, inputs, stop=length, stored=False)
-            q_star = self.q_star.mix(unrestricted, taken, there, state)
+            q_star = self.q_star.mix(unrestricted, taken, present, state)
             squares = squares + (q_star - targets).square()
-        counts = alive(status[:length])
+        loss_mask = alive(status[:length])
         auxiliary, metrics = self.policy.auxiliary(utilities, rows(steps.groups, slice(length)))
-        loss = masked_mean(sample.weights.unsqueeze(-1) * squares, counts) + auxiliary
+        loss = masked_mean(sample.weights.unsqueeze(-1) * squares, loss_mask) + auxiliary
 
-        errors, scale = (q_tot.detach() - targets).abs() * counts, self.return_scale.scale
+        errors, scale = (q_tot.detach() - targets).abs() * loss_mask, self.return_scale.scale
         logged = {"td_error": errors * scale, "mean_q": q_tot.detach() * scale, "mean_target": targets * scale}
-        metrics |= {name: masked_mean(it, counts) for name, it in (logged | {"mean_weight": weights}).items()}
-        return loss, metrics | {"loss": loss.detach()}, errors.sum((0, 2)) / counts.sum((0, 2)).clamp(min=1)
+        metrics |= {name: masked_mean(it, loss_mask) for name, it in (logged | {"mean_weight": weights}).items()}
+        return loss, metrics | {"loss": loss.detach()}, errors.sum((0, 2)) / loss_mask.sum((0, 2)).clamp(min=1)
 
     def _set_epsilon(self) -> Tensor:
         epsilon = self.settings.epsilon_start * (1 - self.explored) + self.settings.epsilon_final * self.explored
@@ -258,7 +246,9 @@ class Qmix(QLearning):
     sees_state = True
 
     def make_mixer(self, agents: int) -> nn.Module:
-        return mixers.Monotonic(agents, self.outlook.joint_size, self.settings.mixer_width, self.settings.hyper_width)
+        return mixers.Monotonic(
+            agents, self.critic_input.joint_size, self.settings.mixer_width, self.settings.hyper_width
+        )
 
 
 class WeightedQmix(Qmix):
@@ -268,7 +258,7 @@ class WeightedQmix(Qmix):
     def make_q_star(self, model: ModelSettings, rnn: Rnn) -> JointValue | None:
         if not self.settings.q_star:
             return None
-        widths, state_size = self.settings.q_star_hidden, self.outlook.joint_size
+        widths, state_size = self.settings.q_star_hidden, self.critic_input.joint_size
         agents = self.make_policy(self.spec, model, rnn)
         return JointValue(agents, self._teams, lambda size: mixers.Unrestricted(size, state_size, widths))
 

@@ -38,7 +38,7 @@ class Evaluation:
         self, recipe: EnvRecipe, spec: Spec, episodes: int, seed: int, stream: Stream, alone: bool = False
     ) -> None:
         """With `alone`, one env plays them one after another, to be watched."""
-        most = 1 if alone or recipe.heavy else 1024 if spec.cheap else 64 if spec.native else 8
+        most = 1 if alone or recipe.heavy else 1024 if spec.batched else 64 if spec.native else 8
         count = math.ceil(episodes / math.ceil(episodes / most))
         self._seeds = draw_seeds(seed, stream, count=count)
         seed_globals(self._seeds[0])

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from marl_ray.data.spec import Spec
 
 FLAGS = {"env_kwargs": "JSON", "max_episode_steps": "N"}
+SHOWN = ("gamma", "epochs", "replay_ratio", "sample_size")  # of each algorithm's defaults, beside its learning rates
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +39,9 @@ def run(arguments: argparse.Namespace) -> None:
     except EnvBreachError as error:
         raise RunError(f"{config.env} breaks its contract: {error}") from None
     findings = check_env(recipe, spec, episodes, config.model.image_bounds)
-    rows = [("env", config.env), *_describe(spec, findings), ("algorithms", ", ".join(_fitting(spec)))]
+    fitting = _fitting(spec)
+    rows = [("env", config.env), *_describe(spec, findings), ("algorithms", ", ".join(fitting))]
+    rows += _defaults(_with_costs(config, spec, findings, bool(why_heavy)), spec, fitting)
     rows += [("copies", f"heavy, because {why_heavy}, so a run starts few")] * bool(why_heavy)
     rows += _advice(spec, findings) + [("note", note) for note in _notes(config, spec, findings)]
     rows += [("HARMFUL" if harmful else "harmless", f"{text}.") for harmful, text in findings.breaches.values()]
@@ -70,6 +73,29 @@ def _describe(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
     if seconds := findings.step_seconds:
         rows.append(("speed", f"{1 / seconds:,.{0 if seconds < 0.1 else 2}f} steps/s for one copy"))
     return rows
+
+
+def _with_costs(config: Config, spec: "Spec", findings: "Findings", heavy: bool) -> Config:
+    """With what a run would measure at its start."""
+    from marl_ray.config.planning import with_step_cost
+
+    config = config.model_copy(update={"copy_cost": config.copy_cost or ("heavy" if heavy else "light")})
+    return with_step_cost(config, spec, lambda: findings.step_seconds)[0]
+
+
+def _defaults(config: Config, spec: "Spec", names: list[str]) -> list[tuple[str, str]]:
+    """A line for each recipe, with the algorithms that get it."""
+    from marl_ray.config.recipe import work_out
+
+    config = config.model_copy(update={"algorithm": {}})  # one algorithm's settings would not suit the others
+    getting: dict[str, list[str]] = {}
+    for name in names:
+        algorithm = find_algorithm(name)
+        sections, _ = work_out(config, algorithm, spec, remembers=config.rnn != "none")
+        batch, settings = sections["batch"], sections["algorithm"]
+        values = [f"{it} {settings[it]:g}" for it in (*SHOWN, *algorithm.learning_rates) if it in settings]
+        getting.setdefault(", ".join([f"{batch['envs']} envs x {batch['length']} rows", *values]), []).append(name)
+    return [("  defaults", f"{', '.join(algorithms)}: {text}") for text, algorithms in getting.items()]
 
 
 def _advice(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:

@@ -53,7 +53,7 @@ def make_plan(config: Config, time_step: Callable[[Plan], float | None] | None =
     built_in = algorithm.make_policy.__func__ is Algorithm.make_policy.__func__  # type: ignore[attr-defined]
     layouts = tuple(actor.layout for actor in policy.actors)
     draft = replace(draft, layouts=layouts, blueprints=policy.blueprints() if built_in else ())
-    config, timed = _with_step_cost(draft, time_step)
+    config, timed = with_step_cost(config, spec, lambda: time_step(draft) if time_step else None)
 
     filled, scale = recipe.work_out(config, algorithm, spec, remembers=any(layout.memory_size for layout in layouts))
     settings = algorithm.settings_type.parse(filled["algorithm"], "algorithm.")
@@ -61,10 +61,10 @@ def make_plan(config: Config, time_step: Callable[[Plan], float | None] | None =
     filled["algorithm"] = settings.model_dump(mode="json")
     _check_batch(spec, envs, length)
     if default_budget := all(getattr(config, name) is None for name in BUDGET):
-        steady = spec.cheap and config.env in BUILT_IN and issubclass(algorithm, OnPolicy)
+        steady = spec.batched and config.env in BUILT_IN and issubclass(algorithm, OnPolicy)
         filled |= NATIVE_BUDGET if steady else TIME_BUDGET
     if config.evaluation.episodes is None:
-        filled["evaluation"] = {"episodes": 256 if spec.cheap else 32}
+        filled["evaluation"] = {"episodes": 256 if spec.batched else 32}
     algorithm.check(config.algo, spec, settings, envs)
     replay = None
     if issubclass(algorithm, OffPolicy):
@@ -88,17 +88,17 @@ def with_time_to_grow(plan: Plan) -> Plan:
     return replace(plan, config=plan.config.model_copy(update={"seconds": GROWING_SECONDS}))
 
 
-def _with_step_cost(draft: Plan, time_step: Callable[[Plan], float | None] | None) -> tuple[Config, str]:
+def with_step_cost(config: Config, spec: Spec, time_step: Callable[[], float | None]) -> tuple[Config, str]:
     """The config with the class of its steps filled in, and a remark on how that was found."""
-    config, cost, remark = draft.config, "slow", ""
+    cost, remark = "slow", ""
     if config.step_cost or not recipe.follows_step_cost(config):
         return config, ""
-    if draft.spec.cheap and config.env in BUILT_IN:
+    if spec.batched and config.env in BUILT_IN:
         cost = "compiled"
     elif config.max_lag == 0:
         remark = "; steps are not timed at --max-lag 0, so set step_cost if they are quicker"
-    elif time_step and (seconds := time_step(draft)):
-        cost, remark = recipe.classify(seconds, draft.spec), f"; a step took {seconds * 1e3:.2g} ms"
+    elif seconds := time_step():
+        cost, remark = recipe.classify(seconds, spec), f"; a step took {seconds * 1e3:.2g} ms"
     else:
         remark = "; a step could not be timed, so set step_cost if it is quicker"
     return config.model_copy(update={"step_cost": cost}), remark

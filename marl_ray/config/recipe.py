@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from marl_ray.algorithms.base import Algorithm
+from marl_ray.config.defaults import Sections, defaults
 from marl_ray.config.layers import merge
 from marl_ray.config.plan import Scale
 from marl_ray.config.schema import Config, StepCost
@@ -44,12 +45,10 @@ PROXIMAL_DECAY = 0.889  # the average is 8 gradient steps old, as in Hilton et a
 DEFAULT_BATCH_BYTES = 128 * 2**20
 SHARED_BATCH_BYTES = 2**30  # a default batch may grow to this, to give each worker an env
 
-Sections = dict[str, Any]  # the `batch` and `algorithm` sections of a config
-
 
 def classify(seconds: float, spec: Spec) -> StepCost:
     """The class of a step that takes this long. Only a batched env without images can be `compiled`."""
-    return next(name for name, it in COSTS.items() if seconds < it.below and (spec.cheap or name != "compiled"))
+    return next(name for name, it in COSTS.items() if seconds < it.below and (spec.batched or name != "compiled"))
 
 
 def advise_batch(seconds: float, workers: int) -> tuple[dict[str, int], dict[str, int]]:
@@ -72,10 +71,10 @@ class _Family:
     relief: str
     learns = True  # whether the learner takes the gradients
 
-    def __init__(self, config: Config, algorithm: type[Algorithm], defaults: Sections, row_bytes: int) -> None:
+    def __init__(self, config: Config, algorithm: type[Algorithm], unscaled: Sections, row_bytes: int) -> None:
         self._config, self._algorithm = config, algorithm
         self._chosen = {"batch": config.batch.model_dump(exclude_none=True), "algorithm": config.algorithm}
-        given = merge(defaults, self._chosen)
+        given = merge(unscaled, self._chosen)
         settings = algorithm.settings_type.parse(given["algorithm"], "algorithm.")
         self._base = given | {"algorithm": settings.model_dump(mode="json")}
         self._row_bytes, batch = row_bytes, self._base["batch"]
@@ -288,4 +287,4 @@ def _rows(sections: Mapping[str, Any]) -> int:
 def work_out(config: Config, algorithm: type[Algorithm], spec: Spec, remembers: bool) -> tuple[Sections, Scale]:
     """The `batch` and `algorithm` sections in full. What the user has set stays as it is."""
     family = {"queue": _Queue, "replay": _Replay, "gradients": _Gradients}[algorithm.feed]
-    return family(config, algorithm, algorithm.defaults(spec, remembers), row_bytes(spec)).work_out(spec)
+    return family(config, algorithm, defaults(algorithm, spec, remembers), row_bytes(spec)).work_out(spec)

@@ -76,14 +76,16 @@ class Spec:
         return tuple(slice(start, start + len(group.agents)) for start, group in zip(starts, self.groups, strict=True))
 
     @property
-    def cheap(self) -> bool:
-        """Whether collecting costs little beside learning, so that batches should be large and seldom reused."""
+    def batched(self) -> bool:
+        """Whether copies step in one call and show no images, so that collecting costs little beside learning."""
         return self.native and not any(group.images for group in self.groups)
 
     @property
-    def brief(self) -> bool:
+    def short_horizon(self) -> bool:
         """Whether episodes are known to be so short that a lower discount, which learns faster, loses little."""
         return self.horizon is not None and self.horizon <= 50
+
+    cheap, brief = batched, short_horizon  # a user's algorithm may know them by these names
 
     def misfit(self, other: "Spec") -> str | None:
         """Why a policy trained on this spec cannot play `other`, or None if it can."""

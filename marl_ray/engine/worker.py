@@ -105,10 +105,10 @@ class Worker:
             steps += stepper.count - int(np.count_nonzero(stepper.ended))
             with timed("inference"):
                 choices = self._policy.act(row, self._memory, self._generator)
-            for did, memory, choice in zip(trajectory.decisions, self._memory, choices, strict=True):
-                did.actions[t], did.log_probs[t] = choice.actions, choice.log_probs
+            for decisions, memory, choice in zip(trajectory.decisions, self._memory, choices, strict=True):
+                decisions.actions[t], decisions.log_probs[t] = choice.actions, choice.log_probs
                 if t in remembered_rows:
-                    for stored, stored_row in zip(did.memory, remembered_rows, strict=False):
+                    for stored, stored_row in zip(decisions.memory, remembered_rows, strict=False):
                         if t == stored_row:
                             stored[:] = memory[..., : stored.shape[-1]]
             self._memory = [choice.memory for choice in choices]

@@ -4,20 +4,20 @@ import torch
 from torch import Tensor
 
 
-def masked_mean(values: Tensor, counts: Tensor) -> Tensor:
-    """The mean of `values` where `counts` is true, or 0 if it nowhere is. Both have the same shape."""
-    return torch.where(counts, values, 0.0).sum() / counts.sum().clamp(min=1)
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean of `values` where `mask` is true, or 0 if it nowhere is. Both have the same shape."""
+    return torch.where(mask, values, 0.0).sum() / mask.sum().clamp(min=1)
 
 
-def masked_means(terms: list[Tensor], counts: Tensor) -> Tensor:
+def masked_means(terms: list[Tensor], mask: Tensor) -> Tensor:
     """`masked_mean` of each term, in one pass."""
-    return torch.where(counts, torch.stack(terms), 0.0).flatten(1).sum(1) / counts.sum().clamp(min=1)
+    return torch.where(mask, torch.stack(terms), 0.0).flatten(1).sum(1) / mask.sum().clamp(min=1)
 
 
-def standardise(values: Tensor, counts: Tensor) -> Tensor:
+def standardise(values: Tensor, mask: Tensor) -> Tensor:
     """Shift and scale so that the entries that count have mean 0 and variance 1."""
-    centred = values - masked_mean(values, counts)
-    return centred / (masked_mean(centred.square(), counts).sqrt() + 1e-8)
+    centred = values - masked_mean(values, mask)
+    return centred / (masked_mean(centred.square(), mask).sqrt() + 1e-8)
 
 
 def optimistic_weights(q_tot: Tensor, targets: Tensor, alpha: float) -> Tensor:

@@ -89,7 +89,7 @@ class Actor(nn.Module):
         if self.normaliser is not None and not self.frozen:
             self.normaliser.update(step.observations[VECTOR], has_future(step.status).unsqueeze(-1))
 
-    def inputs(self, step: GroupStep, did: Decisions) -> Inputs:
+    def inputs(self, step: GroupStep, decisions: Decisions) -> Inputs:
         """For all T+1 rows."""
         x = step.observations[VECTOR]
         parts = [x if self.normaliser is None else self.normaliser.bounded(x)]
@@ -98,8 +98,8 @@ class Actor(nn.Module):
         if self.codes.shape[1]:
             parts.append(self.codes.expand(*x.shape[:-1], -1))
         if self._action_size:
-            last = [did.memory[0, ..., self.state_size : self.layout.memory_size]]
-            for actions, status in zip(did.actions, step.status, strict=False):
+            last = [decisions.memory[0, ..., self.state_size : self.layout.memory_size]]
+            for actions, status in zip(decisions.actions, step.status, strict=False):
                 last.append(carry(last[-1], self.encode(actions), status))
             parts.append(torch.stack(last))
         images = tuple(step.observations[name] for name in self.pixels)

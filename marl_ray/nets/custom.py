@@ -82,20 +82,21 @@ class UserModel(nn.Module):
         self, method: str, predictions: Mapping[str, Tensor], labels: Mapping[str, Tensor], status: Tensor
     ) -> dict[str, tuple[Tensor, Tensor]]:
         """The model's `losses` or `metrics`, each with where it counts. This is the only place that labels reach."""
-        counts = alive(status)
+        loss_mask = alive(status)
         for label in labels.values():
-            counts = counts & ~label.isnan().any(-1)
+            loss_mask = loss_mask & ~label.isnan().any(-1)
         given = {name: label.nan_to_num() for name, label in labels.items()}
         values: Mapping[str, Tensor] = getattr(self.model, method, lambda *_: {})(predictions, given)
         for name, value in values.items():
-            if value.shape != counts.shape:
+            if value.shape != loss_mask.shape:
                 raise InputError(
                     f"{type(self.model).__name__}.{method} gave {name!r} the shape {list(value.shape)}, but it should "
-                    f"have one entry for each agent and step: {list(counts.shape)}."
+                    f"have one entry for each agent and step: {list(loss_mask.shape)}."
                 )
         # A metric is NaN where it does not apply. A loss that is NaN must spoil the update, and so be noticed.
         return {
-            name: (it.float(), counts & ~it.isnan() if method == "metrics" else counts) for name, it in values.items()
+            name: (it.float(), loss_mask & ~it.isnan() if method == "metrics" else loss_mask)
+            for name, it in values.items()
         }
 
     def _call(self, inputs: ModelInputs) -> ModelOutputs:

@@ -1,6 +1,6 @@
 """From a team's utilities [..., agents] and the global state [..., state_size] to its values [..., values].
 
-`there` [..., agents] says which agents are in the episode. The utilities of the others mean nothing.
+`present` [..., agents] says which agents are in the episode. The utilities of the others mean nothing.
 """
 
 from collections.abc import Sequence
@@ -18,15 +18,15 @@ class Independent(nn.Module):
         super().__init__()
         self.after_leaving = nn.Parameter(torch.zeros(agents))
 
-    def forward(self, utilities: Tensor, there: Tensor, state: Tensor) -> Tensor:
-        return torch.where(there, utilities, self.after_leaving)
+    def forward(self, utilities: Tensor, present: Tensor, state: Tensor) -> Tensor:
+        return torch.where(present, utilities, self.after_leaving)
 
 
 class Additive(nn.Module):
     """VDN's (Sunehag et al. 2018)."""
 
-    def forward(self, utilities: Tensor, there: Tensor, state: Tensor) -> Tensor:
-        return (utilities * there).sum(-1, keepdim=True)
+    def forward(self, utilities: Tensor, present: Tensor, state: Tensor) -> Tensor:
+        return (utilities * present).sum(-1, keepdim=True)
 
 
 class Monotonic(nn.Module):
@@ -42,11 +42,11 @@ class Monotonic(nn.Module):
         self.hyper = Mlp(state_size, [hyper_width])
         self.head = Dense(hyper_width, sum(self._sizes), gain=0.3)
 
-    def forward(self, utilities: Tensor, there: Tensor, state: Tensor) -> Tensor:
+    def forward(self, utilities: Tensor, present: Tensor, state: Tensor) -> Tensor:
         features = self.hyper(state)
         w1, b1, w2, b2 = self.head(nn.functional.rms_norm(features, features.shape[-1:])).float().split(self._sizes, -1)
         w1 = w1.abs().unflatten(-1, (utilities.shape[-1], -1))
-        hidden = nn.functional.elu(((utilities * there).unsqueeze(-1) * w1).sum(-2) + b1)
+        hidden = nn.functional.elu(((utilities * present).unsqueeze(-1) * w1).sum(-2) + b1)
         return (hidden * w2.abs()).sum(-1, keepdim=True) + b2
 
 
@@ -58,5 +58,5 @@ class Unrestricted(nn.Module):
         self.body = Mlp(agents + state_size, widths)
         self.head = Dense(widths[-1], 1, gain=0.3)
 
-    def forward(self, utilities: Tensor, there: Tensor, state: Tensor) -> Tensor:
-        return self.head(self.body(torch.cat([utilities * there, state], -1))).float()
+    def forward(self, utilities: Tensor, present: Tensor, state: Tensor) -> Tensor:
+        return self.head(self.body(torch.cat([utilities * present, state], -1))).float()

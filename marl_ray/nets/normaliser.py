@@ -30,10 +30,10 @@ class Normaliser(nn.Module):
         self.register_buffer("scale", torch.ones(size))
 
     @torch.no_grad()
-    def update(self, x: Tensor, counts: Tensor) -> None:
-        """Take in x [..., size] where `counts` is true. That is [..., 1], or [..., size] if features count apart."""
+    def update(self, x: Tensor, mask: Tensor) -> None:
+        """Take in x [..., size] where `mask` is true. That is [..., 1], or [..., size] if features count apart."""
         rows = math.prod(x.shape[:-1])
-        x, weights = x.reshape(rows, -1), counts.reshape(rows, -1).float()
+        x, weights = x.reshape(rows, -1), mask.reshape(rows, -1).float()
         added = weights.sum(0)
         batch_mean = (x * weights).sum(0) / added.clamp(min=1)
         batch_squares = (x - batch_mean).square_().mul_(weights).sum(0)

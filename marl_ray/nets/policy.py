@@ -51,12 +51,12 @@ class Policy(nn.Module):
 
     def inputs(self, batch: Trajectory) -> list[Inputs]:
         groups = zip(self.actors, batch.steps.groups, batch.decisions, strict=True)
-        return [actor.inputs(step, did) for actor, step, did in groups]
+        return [actor.inputs(step, decisions) for actor, step, decisions in groups]
 
     def unroll(self, batch: Trajectory, inputs: Sequence[Inputs] | None = None) -> list[Unrolled]:
         """Each group over all T+1 rows, with its masks and from the memory that its worker had."""
         groups = zip(self.actors, inputs or self.inputs(batch), batch.steps.groups, batch.decisions, strict=True)
-        return [actor.unroll(x, step.masks, step.status, did.memory[0]) for actor, x, step, did in groups]
+        return [actor.unroll(x, step.masks, step.status, decisions.memory[0]) for actor, x, step, decisions in groups]
 
     def auxiliary(
         self, unrolled: Sequence[Unrolled], steps: Sequence[GroupStep]
@@ -68,8 +68,10 @@ class Policy(nn.Module):
             for method, prefix in (("losses", "auxiliary_loss"), ("metrics", "model")) if actor.custom else ():
                 assert actor.custom is not None
                 predictions = {name: it[: len(step.status)] for name, it in run.predictions.items()}
-                for name, (values, counts) in actor.custom.judge(method, predictions, step.labels, step.status).items():
-                    mean = masked_mean(values, counts)
+                for name, (values, loss_mask) in actor.custom.judge(
+                    method, predictions, step.labels, step.status
+                ).items():
+                    mean = masked_mean(values, loss_mask)
                     total = total + mean if method == "losses" else total
                     logged[f"{prefix}/{name}" + f"/{group}" * (len(self.actors) > 1)] = mean.detach()
         return total, logged

@@ -17,6 +17,11 @@ from marl_ray.data.stage import FIRST, Stage
 from marl_ray.errors import InputError, describe
 
 FORMAT = 2  # it adds settings, counters and the stage to format 1, which is read with the defaults for those
+RENAMED_SINCE_1 = {  # the starts of the learner's tensors' names
+    "appraiser.outlook.normaliser.": "estimator.critic_input.normaliser.",
+    "appraiser.value_normaliser.": "estimator.value_normaliser.",
+    "outlook.normaliser.": "critic_input.normaliser.",
+}
 MANIFEST, POLICY, LEARNER = "manifest.json", "policy.safetensors", "learner.safetensors"
 REPLAY = "replay.safetensors"
 LATEST, BEST, UNFINISHED = "step-", "best-", ".unfinished-"
@@ -122,6 +127,8 @@ def read_checkpoint(folder: Path, with_replay: bool = False) -> Checkpoint:
             if hashlib.sha256(data).hexdigest() != manifest["sha256"][name]:
                 raise DamagedCheckpointError(f"the checkpoint {folder} is damaged: {name} fails its checksum.")
             arrays[name] = load(data)
+        if manifest["format"] == 1:
+            arrays[LEARNER] = {_renamed_since_1(name): array for name, array in arrays[LEARNER].items()}
         counts = manifest["version"], manifest["env_steps"]
         snapshot = Snapshot(
             arrays[POLICY], arrays[LEARNER], *counts, arrays.get(REPLAY, {}), Stage(**manifest.get("stage", {}))
@@ -133,6 +140,13 @@ def read_checkpoint(folder: Path, with_replay: bool = False) -> Checkpoint:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedCheckpointError(f"the checkpoint {folder} is damaged: {describe(error)}.") from None
+
+
+def _renamed_since_1(name: str) -> str:
+    for old, new in RENAMED_SINCE_1.items():
+        if name.startswith(old):
+            return new + name.removeprefix(old)
+    return name
 
 
 def read_newest(

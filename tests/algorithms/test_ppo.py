@@ -200,7 +200,7 @@ def test_an_agent_that_dies_is_credited_with_its_teams_later_reward():
 def test_opponents_rewards_are_never_summed():
     algorithm, batch = fresh(env="mpe2.simple_tag_v4")
     predators, prey = (group.rewards.normal_().sum(-1) for group in batch.steps.groups)
-    torch.testing.assert_close(algorithm.appraiser.credit.rewards(batch.steps), torch.stack([predators, prey], -1))
+    torch.testing.assert_close(algorithm.estimator.sharing.rewards(batch.steps), torch.stack([predators, prey], -1))
 
 
 def test_the_target_critic_is_copied_every_so_many_updates():

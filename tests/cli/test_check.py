@@ -1,6 +1,11 @@
+import re
+
 import pytest
 
+from marl_ray import Config
+from marl_ray.algorithms.registry import ALGORITHMS
 from marl_ray.cli.main import main
+from marl_ray.config.planning import make_plan
 from tests.toys import toy
 
 
@@ -21,6 +26,21 @@ def test_it_describes_a_sound_env(capsys):
 def test_it_lists_only_the_algorithms_that_fit(capsys):
     assert main(["check", "tennis"]) == 0
     assert "algorithms  mappo, ippo, a3c, maddpg, iddpg, matd3\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("settings", [{}, {"rnn": "gru"}, {"workers": 64, "step_cost": "quick"}])
+def test_it_prints_the_defaults_that_each_algorithm_would_get(capsys, settings):
+    env, words = toy("tasks:Shifts"), [f"{name}={value}" for name, value in settings.items()]
+    assert main(["check", env, "--set", "seed=0", *words]) == 0
+    rows = re.findall(r"defaults +(.*): (.*)", capsys.readouterr().out)
+    shown = {name: text.split(", ") for names, text in rows for name in names.split(", ")}
+    assert shown.keys() == ALGORITHMS.keys()
+    for name, (batch, *values) in shown.items():
+        plan = make_plan(Config(env=env, algo=name, **settings))
+        assert batch == f"{plan.batch_envs} envs x {plan.batch_length} rows"
+        values = {key: float(value) for key, value in map(str.split, values)}
+        assert "gamma" in values
+        assert values == {key: plan.config.algorithm[key] for key in values}
 
 
 @pytest.mark.parametrize(

@@ -135,12 +135,12 @@ class Replay:
                 status[beyond & alive(status)] = Status.TRUNCATED
         acted = rows[:-1].clip(max=self._length - 1)
         decisions = tuple(
-            did._replace(
-                actions=_take(did.actions, slots, acted),
-                log_probs=_take(did.log_probs, slots, acted),
-                memory=did.memory[slots, memory][None],
+            decisions._replace(
+                actions=_take(decisions.actions, slots, acted),
+                log_probs=_take(decisions.log_probs, slots, acted),
+                memory=decisions.memory[slots, memory][None],
             )
-            for did in self._store.decisions
+            for decisions in self._store.decisions
         )
         return Trajectory(steps, decisions, self._store.version[slots].T)
 

@@ -12,7 +12,7 @@ from marl_ray.nets.actor import Actor, Inputs, Unrolled
 from marl_ray.nets.normaliser import Normaliser
 
 
-class Outlook(nn.Module):
+class CriticInput(nn.Module):
     """An agent's view is whether it is there, what it observes, and what its policy remembers.
 
     A value that ignored what the policies remember would bias the advantages. Pictures are seen through the policy's
@@ -56,11 +56,11 @@ class Outlook(nn.Module):
         return torch.cat(views, -1) if len(views) > 1 else views[0]
 
     def _view(self, group: int, status: Tensor, x: Inputs, run: Unrolled | None, sees: bool, turns: bool) -> Tensor:
-        there = has_future(status).unsqueeze(-1).float()
-        parts = [there] + [(status == Status.WAITING.value).unsqueeze(-1).float()] * turns
+        present = has_future(status).unsqueeze(-1).float()
+        parts = [present] + [(status == Status.WAITING.value).unsqueeze(-1).float()] * turns
         if sees:
             parts.append(x.vector[..., : self._observed[group]])
             parts += [run.percept] if run and run.percept is not None else []
         if run and self._remembered[group]:
             parts.append(run.features.detach())
-        return torch.cat(parts, -1).mul_(there)
+        return torch.cat(parts, -1).mul_(present)

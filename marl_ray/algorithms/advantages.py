@@ -6,16 +6,16 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from marl_ray.algorithms.base import LearningSettings
-from marl_ray.algorithms.credit import Credit
+from marl_ray.algorithms.reward_sharing import RewardSharing
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts, alive
 from marl_ray.data.trajectory import Step
 from marl_ray.maths.losses import masked_mean, standardise
 from marl_ray.maths.returns import generalised_advantages, lambda_returns
 from marl_ray.nets.actor import Actor, Inputs, Unrolled
+from marl_ray.nets.critic_input import CriticInput
 from marl_ray.nets.critics import Critic
 from marl_ray.nets.normaliser import Normaliser
-from marl_ray.nets.outlook import Outlook
 from marl_ray.settings import NonNegative, Share, Widths
 
 
@@ -32,14 +32,14 @@ class ActorCriticSettings(LearningSettings):
     """Let the critic predict targets that are shifted and scaled by the moments of recent returns."""
 
 
-class Appraisal(NamedTuple):
+class Estimates(NamedTuple):
     advantages: list[Tensor]  # each group's [T, B, N]
     targets: Tensor  # [T, B, V] in the critic's own, normalised units
-    counts: Tensor  # [T, B, V] where the value loss applies
+    loss_mask: Tensor  # [T, B, V] where the value loss applies
     metrics: dict[str, Tensor]
 
 
-class Appraiser(nn.Module):
+class AdvantageEstimator(nn.Module):
     """A central critic sees all, and has a value for each team. Otherwise each agent has one, of its own view."""
 
     def __init__(
@@ -47,32 +47,35 @@ class Appraiser(nn.Module):
     ) -> None:
         super().__init__()
         self._spec, self._central, self._settings = spec, central, settings
-        self.credit = Credit(spec, one_per_team=central)
-        self.outlook = Outlook(spec, actors, normalise=central and normalise)
-        self.value_normaliser = Normaliser(self.credit.size, keep=0.95)
-        own = [(size, 1, actor.copies) for size, actor in zip(self.outlook.own_sizes, actors, strict=True)]
-        self._shapes = [(self.outlook.joint_size, self.credit.size, 1)] if central else own
+        self.sharing = RewardSharing(spec, one_per_team=central)
+        self.critic_input = CriticInput(spec, actors, normalise=central and normalise)
+        self.value_normaliser = Normaliser(self.sharing.size, keep=0.95)
+        own = [(size, 1, actor.copies) for size, actor in zip(self.critic_input.own_sizes, actors, strict=True)]
+        self._shapes = [(self.critic_input.joint_size, self.sharing.size, 1)] if central else own
 
     def make_critic(self) -> Critic:
         return Critic(self._shapes, self._settings.critic_hidden)
 
     def critic_inputs(self, steps: Step, inputs: Sequence[Inputs], unrolled: Sequence[Unrolled | None]) -> list[Tensor]:
-        self.outlook.observe(steps)
+        self.critic_input.observe(steps)
         seen = (steps, inputs, unrolled)
-        return [self.outlook.joint(*seen)] if self._central else self.outlook.own(*seen)
+        return [self.critic_input.joint(*seen)] if self._central else self.critic_input.own(*seen)
 
-    def appraise(self, steps: Step, predicted: Tensor) -> Appraisal:
+    def estimate(self, steps: Step, predicted: Tensor) -> Estimates:
         """From the critic's outputs [T+1, B, V]. No gradient flows through the result."""
-        settings, status = self._settings, self.credit.status(steps)
-        values, rewards = self.value_normaliser.restore(predicted.detach()), self.credit.rewards(steps)
+        settings, status = self._settings, self.sharing.status(steps)
+        values, rewards = self.value_normaliser.restore(predicted.detach()), self.sharing.rewards(steps)
         advantages = generalised_advantages(rewards, values, status, settings.gamma, settings.gae_lambda)
-        targets, counts = advantages + values[:-1], alive(status[:-1])
+        targets, loss_mask = advantages + values[:-1], alive(status[:-1])
         if settings.normalise_values:
             # Not from the targets: those hold the critic's outputs times these moments, and the two can run away.
             typical = self.value_normaliser.shift.expand_as(rewards)
-            self.value_normaliser.update(lambda_returns(rewards, typical, status, settings.gamma, 1.0), counts)
-        by_group = [self.credit.to_agents(advantages)[..., where] for where in self._spec.slices]
+            self.value_normaliser.update(lambda_returns(rewards, typical, status, settings.gamma, 1.0), loss_mask)
+        by_group = [self.sharing.to_agents(advantages)[..., where] for where in self._spec.slices]
         if settings.normalise_advantages:
             by_group = [standardise(own, acts(it.status[:-1])) for own, it in zip(by_group, steps.groups, strict=True)]
-        metrics = {"mean_advantage": masked_mean(advantages, counts), "mean_value": masked_mean(values[:-1], counts)}
-        return Appraisal(by_group, self.value_normaliser(targets), counts, metrics)
+        metrics = {
+            "mean_advantage": masked_mean(advantages, loss_mask),
+            "mean_value": masked_mean(values[:-1], loss_mask),
+        }
+        return Estimates(by_group, self.value_normaliser(targets), loss_mask, metrics)

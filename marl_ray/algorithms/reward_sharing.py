@@ -7,14 +7,14 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import Step
 
 
-class Credit(nn.Module):
+class RewardSharing(nn.Module):
     """Maps agents to V values.
 
     An agent in no team has a value for its own reward, which ends when it does. A team's value is for its members'
     summed reward and follows the episode, so a member that dies is still credited with what the team earns later.
     """
 
-    paid: Tensor  # [agents, V] 1 where the agent's reward counts towards the value
+    shares: Tensor  # [agents, V] 1 where the agent's reward counts towards the value
     follows: Tensor  # [V] the agent whose status the value has, or one past the last agent for the episode's
     of_agent: Tensor  # [agents] the value that judges the agent's actions
 
@@ -27,17 +27,17 @@ class Credit(nn.Module):
         values = sorted(set(owners))
         self.size = len(values)
         self.members = [teams.get(owner, [owner]) for owner in values]  # whose rewards each value sums
-        paid = torch.zeros(len(slots), self.size)
+        shares = torch.zeros(len(slots), self.size)
         for value, members in enumerate(self.members):
-            paid[members, value] = 1
+            shares[members, value] = 1
         follows = [len(slots) if owner in teams else owner for owner in values]
-        self.register_buffer("paid", paid, persistent=False)
+        self.register_buffer("shares", shares, persistent=False)
         self.register_buffer("follows", torch.tensor(follows), persistent=False)
         self.register_buffer("of_agent", torch.tensor([values.index(owner) for owner in owners]), persistent=False)
 
     def rewards(self, steps: Step) -> Tensor:
         """[T+1, B, V]"""
-        return torch.cat([group.rewards for group in steps.groups], -1) @ self.paid
+        return torch.cat([group.rewards for group in steps.groups], -1) @ self.shares
 
     def status(self, steps: Step) -> Tensor:
         """[T+1, B, V]"""
