@@ -1,53 +1,84 @@
-"""How far the replay methods fall when a converged run is killed and resumed, or given a larger budget.
+"""How far the replay methods fall when a trained run is given four times the budget, and then killed and resumed.
 
-The fall is that of the lowest greedy score afterwards, as a share of the way from the run's score to random play.
+A fall is that of the lowest greedy score afterwards, as a share of the way from the run's score to random play. Beside
+them is the same figure of a run that had the larger budget from its start, and was never stopped.
 """
 
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.harness import scratch, verdict
 from tests.live import LiveRun
 from tests.making import lines, played_at_random
 from tests.toys import toy
 
-TASKS = {"matd3": "tasks:Aim", "maddpg": "tasks:Aim", "qmix": "tasks:Shifts"}
-STEPS, LARGER, KILLED_AT, STOPPED_AT = 16_000, 64_000, 30_000, 40_000
+
+class Task(NamedTuple):
+    env: str
+    algos: tuple[str, ...]
+    steps: int  # the first budget
+    killed_at: int
+    stopped_at: int
 
 
-def greedy(folder: Path, after: int, until: int) -> list[float]:
-    return [it["evaluation/score"] for it in lines(folder) if after < it.get("evaluation/env_steps", 0) <= until]
+TASKS = {
+    "spread": Task("simple_spread", ("matd3", "maddpg", "qmix"), 400_000, 1_000_000, 1_500_000),
+    "aim": Task(toy("tasks:Aim"), ("matd3", "maddpg"), 16_000, 30_000, 46_000),
+    "shifts": Task(toy("tasks:Shifts"), ("qmix",), 16_000, 30_000, 46_000),
+}
 
 
-def falls(folder: Path, algo: str, seed: int) -> tuple[float, float]:
-    """With a larger budget and the replay back, and then after a kill that also loses the replay."""
-    words = ["--local", "--resume", "--algo", algo, "--env", toy(TASKS[algo]), "--seed", seed]
-    words += ["--set", "evaluation.steps=1000", "checkpoint.steps=2000", "learner_threads=1"]
-    with LiveRun(folder, *words, "--steps", STEPS) as run:
+def greedy(folder: Path, after: int) -> list[float]:
+    return [it["evaluation/score"] for it in lines(folder) if it.get("evaluation/env_steps", 0) > after]
+
+
+def falls(folder: Path, name: str, algo: str, seed: int) -> float:
+    """The larger of the two falls."""
+    task, folder = TASKS[name], folder / f"{name}-{algo}-{seed}"
+    words = ["--local", "--resume", "--algo", algo, "--env", task.env, "--seed", seed, "--set", "learner_threads=1"]
+    words += [f"evaluation.steps={task.steps // 16}", f"checkpoint.steps={task.steps // 8}"]
+
+    def train_until(folder: Path, steps: int, blow: int) -> None:
+        with LiveRun(folder, *words, "--steps", 4 * task.steps) as run:
+            run.line(lambda line: line["env_steps"] >= steps)
+            run.end(blow)
+
+    with LiveRun(folder, *words, "--steps", task.steps) as run:
         assert run.end() == 0, run.output
-    before, first = run.summary["evaluation_score"], run.summary["env_steps"]
-    with LiveRun(folder, *words, "--steps", LARGER) as run:
-        run.line(lambda line: line["env_steps"] >= KILLED_AT)
-        run.end(signal.SIGKILL)
-    grown, killed = greedy(folder, first, LARGER), lines(folder)[-1]["env_steps"]
-    if seed:  # the first seed keeps it
-        (folder / "replay.safetensors").unlink()
-    with LiveRun(folder, *words) as run:
-        run.line(lambda line: line["env_steps"] >= STOPPED_AT + 6000 * bool(seed))
-        run.end(signal.SIGINT)
-    random = played_at_random(toy(TASKS[algo]), 100)[1].returns.sum(1).mean()
-    found = [(before - min(scores)) / (before - random) for scores in (grown, greedy(folder, killed, LARGER))]
-    print(f"{algo}, seed {seed}: from {before:.2f}, fell {found[0]:.1%} and {found[1]:.1%}", flush=True)
-    return found[0], found[1]
+    before = run.summary["evaluation_score"]
+    train_until(folder, task.killed_at, signal.SIGKILL)
+    grown, killed = greedy(folder, run.summary["env_steps"]), lines(folder)[-1]["env_steps"]
+    if seed:  # the first seed keeps it, if it was small enough to be saved
+        (folder / "replay.safetensors").unlink(missing_ok=True)
+    train_until(folder, task.stopped_at, signal.SIGINT)
+    resumed = greedy(folder, killed)
+    train_until(calm := folder.with_suffix(".calm"), task.stopped_at, signal.SIGINT)
+    calm_before, *calm_after = greedy(calm, task.steps - 1)
+    random = played_at_random(task.env, 300)[1].returns.sum(1).mean()
+
+    def fall(start: float, scores: list[float]) -> float:
+        return (start - min(scores)) / (start - random)
+
+    print(
+        f"{name}, {algo}, seed {seed}: from {before:.2f}, fell {fall(before, grown):.1%} with the larger budget and "
+        f"{fall(before, resumed):.1%} after the kill, to end at {resumed[-1]:.2f}; never stopped, it fell "
+        f"{fall(calm_before, calm_after):.1%}, to end at {calm_after[-1]:.2f}",
+        flush=True,
+    )
+    return fall(before, grown + resumed)
 
 
 def main() -> None:
+    checks = {}
     with scratch() as folder, ThreadPoolExecutor(2) as pool:
-        found = pool.map(lambda it: falls(folder / f"{it[0]}-{it[1]}", *it), product(TASKS, range(3)))
-        worst = max(map(max, found))
-    verdict({f"no run falls more than 10% of the way to random play ({worst:.1%})": worst <= 0.1})
+        for name in sys.argv[1:] or TASKS:
+            worst = max(pool.map(lambda it: falls(folder, *it), product([name], TASKS[name].algos, range(3))))
+            checks[f"on {name}, no run falls more than 10% of the way to random play ({worst:.1%})"] = worst <= 0.1
+    verdict(checks)
 
 
 if __name__ == "__main__":

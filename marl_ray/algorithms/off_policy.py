@@ -69,6 +69,7 @@ class Sample(NamedTuple):
 
 class OffPolicy(Algorithm):
     feed = "replay"
+    regained_lr = 0.25  # with no clip to hold it, a trained policy is shaken apart by the steps that first taught it
 
     @abstractmethod
     def observe(self, fresh: Trajectory, env_steps: int, progress: float) -> dict[str, Tensor]:

@@ -112,12 +112,13 @@ class Learner:
 
     def _eased(self, progress: float) -> float:
         """A larger budget would put a learning rate that had fallen to zero back near its first value at a stroke."""
-        if progress >= self._earlier_progress:
-            return progress
+        goal = max(progress, min(self._earlier_progress, 1 - self.algorithm.regained_lr))
+        if goal >= self._earlier_progress:
+            return goal
         if not self._has_learned:
             self._easing_from = progress
         eased = min(1.0, (progress - self._easing_from) / (EASING_SHARE * (1 - self._easing_from)))
-        return self._earlier_progress + eased * (progress - self._earlier_progress)
+        return self._earlier_progress + eased * (goal - self._earlier_progress)
 
     def _load(self, tensors: dict[str, Tensor]) -> None:
         for name, tensor in self._live.items():

@@ -90,6 +90,20 @@ def test_a_larger_budget_moves_schedules_back_little_by_little():
     assert found[-1] == pytest.approx(0.34)
 
 
+@pytest.mark.parametrize(("ended", "held"), [(1.0, 0.75), (0.5, 0.5)])
+def test_a_larger_budget_raises_a_replay_methods_rates_to_a_quarter_at_most(ended, held):
+    settings = {"env": toy("faulty:Endless"), "algo": "iql", "algorithm": {"replay_warmup": 1, "replay_ratio": 1}}
+    learner, worker = pair(**settings, steps=3840)
+    longer = Learner(plan(**settings, steps=3840), torch.device("cpu"), learner.snapshot(), ended)
+    found = []
+    for version in range(40):
+        worker.load(version, longer.weights())
+        found.append(learn(longer, collect(worker, version)).progress)
+    assert found[0] == ended
+    assert min(found) == found[15] == held
+    assert found[-1] == 39 / 40
+
+
 def test_where_the_schedules_stood_is_saved_and_format_1_has_it_from_its_budget(tmp_path):
     train(tmp_path, env=toy("faulty:Endless"), steps=960, evaluation={"episodes": 0})
     checkpoint = find_checkpoint(tmp_path)
