@@ -14,13 +14,13 @@ from marl_ray.data.status import Status
 from marl_ray.data.trajectory import GroupStep, blank_step
 from marl_ray.envs.observations import pick_action, read_observation
 from marl_ray.envs.seats import Seats
-from marl_ray.errors import InputError, suggest
 from marl_ray.nets.actor import MakeModel
 from marl_ray.nets.policy import Policy
 from marl_ray.nets.state import distinct_state, misfits
 from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.runs.folder import find_checkpoint
-from marl_ray.user_code import SCRIPT, blaming, find_member
+from marl_ray.support.errors import InputError, suggest
+from marl_ray.support.user_code import SCRIPT, blaming, find_member
 
 
 class TrainedPolicy:

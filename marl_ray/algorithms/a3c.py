@@ -15,7 +15,7 @@ from marl_ray.data.status import acts
 from marl_ray.data.trajectory import Trajectory, rows
 from marl_ray.maths.losses import masked_mean
 from marl_ray.nets.settings import ModelSettings, Rnn
-from marl_ray.settings import Count, NonNegative, Positive
+from marl_ray.support.settings import Count, NonNegative, Positive
 
 
 class A3cSettings(ActorCriticSettings):

@@ -16,7 +16,7 @@ from marl_ray.nets.actor import Actor, Inputs, Unrolled
 from marl_ray.nets.critic_input import CriticInput
 from marl_ray.nets.critics import Critic
 from marl_ray.nets.normaliser import Normaliser
-from marl_ray.settings import NonNegative, Share, Widths
+from marl_ray.support.settings import NonNegative, Share, Widths
 
 
 class ActorCriticSettings(LearningSettings):

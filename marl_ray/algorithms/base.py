@@ -14,8 +14,8 @@ from marl_ray.data.trajectory import Trajectory
 from marl_ray.nets.optimiser import Kind, Optimiser
 from marl_ray.nets.policy import Policy
 from marl_ray.nets.settings import HeadName, ModelSettings, Rnn
-from marl_ray.settings import Lowered, Positive, Settings, Share
-from marl_ray.user_code import find_member
+from marl_ray.support.settings import Lowered, Positive, Settings, Share
+from marl_ray.support.user_code import find_member
 
 
 class LearningSettings(Settings):

@@ -31,7 +31,7 @@ from marl_ray.nets.critics import Critic
 from marl_ray.nets.normaliser import ReturnScale
 from marl_ray.nets.pairing import both, branch
 from marl_ray.nets.settings import ModelSettings, Rnn
-from marl_ray.settings import Count, Lowered, NonNegative, Positive, Share, Widths
+from marl_ray.support.settings import Count, Lowered, NonNegative, Positive, Share, Widths
 
 HISTOGRAM_BINS = 10
 Context = tuple[tuple[Tensor, ...], ...]  # pieces of the critics' input, each with a [T, B, N, ...] for every group

@@ -12,7 +12,7 @@ from marl_ray.algorithms.base import Algorithm, LearningSettings
 from marl_ray.data.trajectory import Trajectory, rows
 from marl_ray.nets.actor import Inputs, Unrolled
 from marl_ray.nets.policy import Policy
-from marl_ray.settings import Count, Positive, Share, Whole
+from marl_ray.support.settings import Count, Positive, Share, Whole
 
 
 class ReplaySettings(LearningSettings):

@@ -20,12 +20,12 @@ from marl_ray.algorithms.base import OnPolicy, averaged, follow
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
 from marl_ray.data.trajectory import GroupStep, Trajectory, map_arrays, rows
-from marl_ray.errors import InputError
 from marl_ray.maths.losses import clipped_surrogate, masked_mean, masked_means
 from marl_ray.nets.actor import Inputs
 from marl_ray.nets.pairing import both
 from marl_ray.nets.settings import ModelSettings, Rnn
-from marl_ray.settings import Count, Positive, Share, Whole
+from marl_ray.support.errors import InputError
+from marl_ray.support.settings import Count, Positive, Share, Whole
 
 MAX_IMPORTANCE = 100.0
 

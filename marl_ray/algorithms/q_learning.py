@@ -20,7 +20,6 @@ from marl_ray.algorithms.reward_sharing import RewardSharing
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.status import acts, alive, has_future
 from marl_ray.data.trajectory import Trajectory, rows
-from marl_ray.errors import InputError
 from marl_ray.maths.losses import central_weights, masked_mean, optimistic_weights
 from marl_ray.maths.returns import lambda_returns, n_step_returns
 from marl_ray.nets import mixers
@@ -29,7 +28,8 @@ from marl_ray.nets.critic_input import CriticInput
 from marl_ray.nets.normaliser import ReturnScale
 from marl_ray.nets.policy import Policy
 from marl_ray.nets.settings import ModelSettings, Rnn
-from marl_ray.settings import Count, Positive, Share, Widths
+from marl_ray.support.errors import InputError
+from marl_ray.support.settings import Count, Positive, Share, Widths
 
 MAX_JOINT_CHOICES = 4096  # of one agent
 

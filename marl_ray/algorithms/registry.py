@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from marl_ray.errors import InputError
-from marl_ray.user_code import blaming, find_member
+from marl_ray.support.errors import InputError
+from marl_ray.support.user_code import blaming, find_member
 
 if TYPE_CHECKING:
     from marl_ray.algorithms.base import Algorithm

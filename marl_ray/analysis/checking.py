@@ -25,8 +25,8 @@ from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.observations import lossy_cast, split_mask
 from marl_ray.envs.scales import ImageWatch
 from marl_ray.envs.stepper import Stepper
-from marl_ray.errors import EnvBreachError, InputError
-from marl_ray.user_code import blaming
+from marl_ray.support.errors import EnvBreachError, InputError
+from marl_ray.support.user_code import blaming
 
 MAX_STEPS, MAX_SECONDS, COMPARED_STEPS = 10_000, 10.0, 50  # of each episode
 ROUNDING = 1e-4

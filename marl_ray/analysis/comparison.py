@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from marl_ray.config.layers import flatten, read_config
-from marl_ray.errors import InputError
 from marl_ray.runs.folder import SAVED_EVALUATIONS
+from marl_ray.support.errors import InputError
 
 FEW_SEEDS = 5
 KEYS = ("env_steps", "seconds", "score", "scheduled_steps")  # a curve's columns. The last is NaN if it has no schedule.

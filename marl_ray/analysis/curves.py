@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter
 
 from marl_ray.analysis.comparison import SCHEDULED, SCORE, SECONDS, STEPS, Run
 from marl_ray.analysis.statistics import interquartile_band
-from marl_ray.terminal import printable
+from marl_ray.support.terminal import printable
 
 MOST_POINTS = 200
 FEWEST_JOINED = 5  # fewer points than this say nothing of what lies between them

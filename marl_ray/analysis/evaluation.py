@@ -14,8 +14,8 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import Choice, GroupStep, blank_step, map_arrays, rows
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.stepper import Stepper
-from marl_ray.errors import InputError
 from marl_ray.nets.actor import Actor
+from marl_ray.support.errors import InputError
 
 MAX_EPISODE_STEPS = 100_000
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from marl_ray.errors import InputError
+from marl_ray.support.errors import InputError
 
 FRAMES_PER_SECOND = 10
 MAX_GIF_FRAMES = 3000  # a GIF is held in memory until it is written

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
 from marl_ray.cli.flags import add_set_flag, add_setting_flags, read_count, read_layers
 from marl_ray.config.schema import Config
-from marl_ray.errors import EnvBreachError, InputError, RunError
-from marl_ray.terminal import number, printable, some
+from marl_ray.support.errors import EnvBreachError, InputError, RunError
+from marl_ray.support.terminal import number, printable, some
 
 if TYPE_CHECKING:
     from marl_ray.analysis.checking import Findings

@@ -13,9 +13,9 @@ from marl_ray.cli.flags import add_run_arguments, add_setting_flags, read_count,
 from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config
 from marl_ray.data.stage import FIRST
-from marl_ray.errors import InputError, suggest
-from marl_ray.terminal import number, printable, some
-from marl_ray.user_code import blaming, file_of, portable
+from marl_ray.support.errors import InputError, suggest
+from marl_ray.support.terminal import number, printable, some
+from marl_ray.support.user_code import blaming, file_of, portable
 
 if TYPE_CHECKING:
     from marl_ray.analysis.players import Player

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from marl_ray.cli.flags import add_run_arguments
-from marl_ray.terminal import printable
+from marl_ray.support.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

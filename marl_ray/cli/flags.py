@@ -6,7 +6,7 @@ from typing import Any
 
 from marl_ray.config.layers import merge, overlay, read_assignment, read_config
 from marl_ray.config.schema import Config
-from marl_ray.errors import InputError
+from marl_ray.support.errors import InputError
 
 
 def add_setting_flags(parser: argparse._ActionsContainer, flags: Mapping[str, str], defaults: bool = True) -> None:

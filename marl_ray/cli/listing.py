@@ -7,8 +7,8 @@ from pathlib import Path
 from marl_ray.algorithms.registry import ALGORITHMS
 from marl_ray.config.layers import presets, read_config
 from marl_ray.envs.naming import BUILT_IN
-from marl_ray.errors import InputError
-from marl_ray.terminal import number, printable
+from marl_ray.support.errors import InputError
+from marl_ray.support.terminal import number, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

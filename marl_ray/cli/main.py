@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from marl_ray.cli import check, evaluate, export, listing, report, sweep, train
-from marl_ray.errors import InputError, RunError, suggest
-from marl_ray.terminal import printable
+from marl_ray.support.errors import InputError, RunError, suggest
+from marl_ray.support.terminal import printable
 
 COMMANDS = {
     "train": train,

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from marl_ray.errors import InputError
-from marl_ray.terminal import printable
+from marl_ray.support.errors import InputError
+from marl_ray.support.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from marl_ray.cli.flags import add_set_flag, add_setting_flags, read_layers
 from marl_ray.config.layers import overlay, read_config
 from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import read_yaml
-from marl_ray.errors import InputError, RunError
-from marl_ray.terminal import greedy, printable
+from marl_ray.support.errors import InputError, RunError
+from marl_ray.support.terminal import greedy, printable
 
 FLAGS = {name: it for name, it in train.FLAGS.items() if name not in ("run_dir", "name", "resume", "address")}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_ray.config.yaml_text import MAX_BYTES, read_value, read_yaml
-from marl_ray.errors import InputError, suggest
+from marl_ray.support.errors import InputError, suggest
 
 BUDGET = ("steps", "seconds", "episodes")
 TEXT = ("note", "env", "run_dir", "name", "address", "init_from")  # taken as typed, never read as YAML

@@ -13,10 +13,10 @@ from marl_ray.data.trajectory import Layout, Trajectory, blank_trajectory
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import pack_names
 from marl_ray.envs.numbering import Owner
-from marl_ray.errors import InputError
 from marl_ray.nets.numpy_actor import Blueprint
-from marl_ray.settings import Settings
-from marl_ray.user_code import Parcel, portable
+from marl_ray.support.errors import InputError
+from marl_ray.support.settings import Settings
+from marl_ray.support.user_code import Parcel, portable
 
 if TYPE_CHECKING:
     from marl_ray.algorithms.base import Algorithm

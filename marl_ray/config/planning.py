@@ -21,9 +21,9 @@ from marl_ray.data.trajectory import row_bytes
 from marl_ray.envs.grouping import check_teams
 from marl_ray.envs.naming import BUILT_IN
 from marl_ray.envs.weighing import weigh
-from marl_ray.errors import InputError
-from marl_ray.settings import Settings
-from marl_ray.user_code import absolute, blaming, find_member
+from marl_ray.support.errors import InputError
+from marl_ray.support.settings import Settings
+from marl_ray.support.user_code import absolute, blaming, find_member
 
 MAX_BATCH_BYTES = 4 * 2**30
 BYTES_PER_WEIGHT = 32  # with its gradient and momentum, and copies to undo an update, to save and to send

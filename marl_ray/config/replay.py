@@ -6,8 +6,8 @@ from marl_ray.algorithms.off_policy import ReplaySettings
 from marl_ray.config.plan import ReplayPlan
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import blank_trajectory, leaves
-from marl_ray.errors import InputError
 from marl_ray.nets.actor import Actor
+from marl_ray.support.errors import InputError
 
 DEFAULT_ROWS, DEFAULT_BYTES, DEFAULT_WARMUP = 500_000, 2**30, 2_000
 MAX_SAMPLE_BYTES = 4 * 2**30

@@ -7,8 +7,8 @@ from marl_ray.algorithms.registry import find_algorithm
 from marl_ray.config.layers import flatten, overlay
 from marl_ray.config.schema import Config
 from marl_ray.envs.naming import BUILT_IN
-from marl_ray.errors import InputError
-from marl_ray.user_code import SCRIPT, file_of, portable, split_name, with_file
+from marl_ray.support.errors import InputError
+from marl_ray.support.user_code import SCRIPT, file_of, portable, split_name, with_file
 
 # These say how one invocation runs, so a resumed run does not inherit them.
 PLACE = ("local", "address", "device", "profile")

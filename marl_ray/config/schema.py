@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
-from marl_ray.errors import suggest
-from marl_ray.limits import MAX_AGENTS
 from marl_ray.nets.settings import ModelSettings, Rnn
-from marl_ray.settings import Count, Lowered, Named, Positive, Settings, UnknownSettingError, Whole
+from marl_ray.support.errors import suggest
+from marl_ray.support.limits import MAX_AGENTS
+from marl_ray.support.settings import Count, Lowered, Named, Positive, Settings, UnknownSettingError, Whole
 
 RUN_NAME = r"\w[\w.=+-]{0,199}"
 

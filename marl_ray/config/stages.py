@@ -7,7 +7,7 @@ from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config
 from marl_ray.data.spec import Spec
 from marl_ray.data.stage import Stage
-from marl_ray.errors import InputError
+from marl_ray.support.errors import InputError
 
 
 def stage_at(config: Config, before: Stage | None, position: int, changes: Mapping[str, Any]) -> Stage:

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from marl_ray.errors import InputError
+from marl_ray.support.errors import InputError
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 50_000

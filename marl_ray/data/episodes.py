@@ -7,7 +7,7 @@ import numpy as np
 
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import map_arrays
-from marl_ray.errors import InputError, suggest
+from marl_ray.support.errors import InputError, suggest
 
 OVER_AGENTS = {"sum": np.sum, "mean": np.mean, "max": np.max}
 

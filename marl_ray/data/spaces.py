@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from marl_ray.errors import InputError
+from marl_ray.support.errors import InputError
 
 MIN_IMAGE_SIDE = 16  # smaller grids are learned faster as plain vectors
 UNBOUNDED = 1e30  # some envs write float32's largest number where they mean no bound

@@ -15,10 +15,10 @@ from marl_ray.data.stage import Stage
 from marl_ray.engine.curriculum import Curriculum
 from marl_ray.engine.feeds.registry import make_feed
 from marl_ray.engine.parts import Part
-from marl_ray.errors import InputError, RunError
 from marl_ray.nets.optimiser import Optimiser
 from marl_ray.nets.state import POLICY_PREFIX, distinct_state, misfits, policy_share
 from marl_ray.runs.checkpoints import Snapshot
+from marl_ray.support.errors import InputError, RunError
 
 MAX_REJECTED_IN_A_ROW = 10
 EASING_SHARE = 0.2  # of what is left of a larger budget, in which schedules move from the old one's to its own

@@ -11,7 +11,7 @@ from marl_ray.algorithms.base import Algorithm
 from marl_ray.algorithms.off_policy import Sample
 from marl_ray.config.plan import Plan
 from marl_ray.data.trajectory import blank_trajectory, leaves, map_arrays, row_bytes
-from marl_ray.errors import InputError
+from marl_ray.support.errors import InputError
 
 STATE_COPIES = 2  # beyond those that exist at the start: the next commit, and the check for NaN
 PEAK_FACTOR = 1.5  # a gradient step's peak, over what its graph keeps for the backward pass

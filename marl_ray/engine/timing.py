@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from marl_ray import stopwatch
 from marl_ray.config.plan import Plan
 from marl_ray.engine.worker import Worker
+from marl_ray.support import stopwatch
 
 SECONDS, MOST_ROWS, PATIENCE_SECONDS = 0.5, 200, 60.0
 BATCHED_ENVS = 64

@@ -16,9 +16,9 @@ from marl_ray.engine.parts import Part, Permit, Place
 from marl_ray.engine.remarks import Remarks
 from marl_ray.envs.naming import find_factory
 from marl_ray.envs.stepper import Stepper
-from marl_ray.errors import EnvBreachError
 from marl_ray.nets.numpy_actor import NumpyPolicy
-from marl_ray.stopwatch import timed
+from marl_ray.support.errors import EnvBreachError
+from marl_ray.support.stopwatch import timed
 
 Result = TypeVar("Result")
 

@@ -14,7 +14,7 @@ from marl_ray.data.status import Status, alive
 from marl_ray.data.trajectory import VECTOR, GroupStep, blank_step
 from marl_ray.envs.naming import BUILT_IN, find_factory
 from marl_ray.envs.observations import MASK
-from marl_ray.errors import InputError, suggest
+from marl_ray.support.errors import InputError, suggest
 
 
 def parallel_env(name: str, render_mode: str | None = None, **options: Any) -> ParallelEnv:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from gymnasium import spaces
 
 from marl_ray.data.spec import AgentId, Group, Teams
-from marl_ray.errors import InputError, suggest
+from marl_ray.support.errors import InputError, suggest
 
 
 def group_agents(

@@ -17,7 +17,6 @@ import numpy as np
 import psutil
 from gymnasium.vector import AsyncVectorEnv
 
-from marl_ray import heartbeat
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status, alive
@@ -25,8 +24,9 @@ from marl_ray.data.trajectory import Step, blank_step, leaves, map_arrays
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import pack_names
-from marl_ray.errors import InputError, RunError, describe, install_hint
-from marl_ray.user_code import Parcel
+from marl_ray.support import heartbeat
+from marl_ray.support.errors import InputError, RunError, describe, install_hint
+from marl_ray.support.user_code import Parcel
 
 MOST_CRASHES = 3  # of one copy, with no whole episode between them
 CLOSING_SECONDS, ORPHAN_SECONDS = 5.0, 1.0

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from marl_ray import heartbeat
 from marl_ray.data.spaces import parts
 from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.trajectory import blank_step
@@ -16,9 +15,10 @@ from marl_ray.envs.adapters.regrouped import Regrouped
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.naming import BATCHED, find_factory
 from marl_ray.envs.numbering import PARAMETER, EnvConfig, Owner, claim_index
-from marl_ray.errors import InputError, suggest
-from marl_ray.limits import MAX_ACTION_SIZE, MAX_IMAGE_SIZE, MAX_OBSERVATION_SIZE, check_agents
-from marl_ray.user_code import blaming, find_member, portable
+from marl_ray.support import heartbeat
+from marl_ray.support.errors import InputError, suggest
+from marl_ray.support.limits import MAX_ACTION_SIZE, MAX_IMAGE_SIZE, MAX_OBSERVATION_SIZE, check_agents
+from marl_ray.support.user_code import blaming, find_member, portable
 
 # Base classes by which the envs of libraries that step a whole batch are known, without importing those.
 VMAS_SCENARIO, VMAS_ENV = "vmas.BaseScenario", "vmas.Environment"

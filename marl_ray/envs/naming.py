@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from marl_ray.errors import InputError, suggest
-from marl_ray.user_code import SCRIPT, Parcel, find_member, find_module, held, make_parcel, split_name
+from marl_ray.support.errors import InputError, suggest
+from marl_ray.support.user_code import SCRIPT, Parcel, find_member, find_module, held, make_parcel, split_name
 
 _PARTICLES = ("adversary", "crypto", "push", "reference", "speaker_listener", "spread", "tag", "world_comm")
 BUILT_IN = {

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from marl_ray import heartbeat
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.status import Status, acts, alive
 from marl_ray.data.trajectory import Step
 from marl_ray.envs.loading import EnvRecipe
-from marl_ray.errors import EnvBreachError
+from marl_ray.support import heartbeat
+from marl_ray.support.errors import EnvBreachError
 
 
 class Stepper:

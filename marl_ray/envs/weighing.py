@@ -8,7 +8,7 @@ import psutil
 
 from marl_ray.data.spec import Spec
 from marl_ray.envs.loading import EnvRecipe, inspect_env
-from marl_ray.errors import InputError
+from marl_ray.support.errors import InputError
 
 CopyCost = Literal["light", "heavy"]
 HEAVY_SECONDS, HEAVY_BYTES = 1.0, 100 * 2**20

@@ -19,8 +19,8 @@ from marl_ray.config.plan import Plan
 from marl_ray.data.spec import Group as AgentGroup
 from marl_ray.envs.scales import unbounded_actions
 from marl_ray.monitoring.meter import bottleneck
-from marl_ray.terminal import greedy, number, printable, some
-from marl_ray.user_code import SCRIPT, portable
+from marl_ray.support.terminal import greedy, number, printable, some
+from marl_ray.support.user_code import SCRIPT, portable
 
 PLAIN_SECONDS = 5.0
 

@@ -14,13 +14,13 @@ from marl_ray.config.plan import Plan
 from marl_ray.config.stages import is_last
 from marl_ray.config.yaml_text import write_yaml
 from marl_ray.data.episodes import Episodes, episode_metrics, scores
-from marl_ray.errors import RunError
 from marl_ray.monitoring.display import Display
 from marl_ray.monitoring.goal import Goal
 from marl_ray.monitoring.meter import Clock, Meter, Updated, bottleneck
 from marl_ray.runs.checkpoints import BEST, LATEST, REPLAY, Checkpoint, Snapshot
 from marl_ray.runs.folder import ERRORS, RunFolder
 from marl_ray.runs.metrics import SET_ASIDE, MetricsLog
+from marl_ray.support.errors import RunError
 
 Listener = Callable[[dict[str, Any]], None]
 

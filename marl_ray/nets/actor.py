@@ -12,7 +12,6 @@ from marl_ray.data.spaces import with_bounds
 from marl_ray.data.spec import Group
 from marl_ray.data.status import Status, alive, has_future
 from marl_ray.data.trajectory import VECTOR, Choice, Decisions, GroupStep, Layout, map_arrays
-from marl_ray.errors import InputError
 from marl_ray.nets.custom import ModelShapes, UserModel
 from marl_ray.nets.heads import Head
 from marl_ray.nets.layers import Mlp, agent_codes
@@ -20,6 +19,7 @@ from marl_ray.nets.memory import Recurrent, carry
 from marl_ray.nets.normaliser import Normaliser
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.nets.vision import Cnn, Pixels
+from marl_ray.support.errors import InputError
 
 MakeModel = Callable[..., nn.Module]
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from marl_ray.data.status import alive, has_future
 from marl_ray.data.trajectory import map_arrays, rows
-from marl_ray.errors import InputError
 from marl_ray.nets.memory import carry
+from marl_ray.support.errors import InputError
 
 
 class ModelShapes(NamedTuple):

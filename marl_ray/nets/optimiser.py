@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
-from marl_ray import heartbeat
 from marl_ray.nets.layers import Dense
-from marl_ray.stopwatch import timed
+from marl_ray.support import heartbeat
+from marl_ray.support.stopwatch import timed
 
 Kind = Literal["muon", "adam", "rmsprop"]
 MIN_HIDDEN_ROWS = 16  # a narrower layer in a user's model is most likely an output, which Muon serves badly

@@ -8,13 +8,13 @@ from torch import Tensor, nn
 
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import Choice, GroupStep, Step, Trajectory
-from marl_ray.errors import InputError, suggest
 from marl_ray.maths.losses import masked_mean
 from marl_ray.nets.actor import Actor, Inputs, MakeModel, Unrolled
 from marl_ray.nets.heads import HEADS
 from marl_ray.nets.numpy_actor import Blueprint
 from marl_ray.nets.settings import HeadName, ModelSettings, Rnn
 from marl_ray.nets.state import distinct_state, load_arrays
+from marl_ray.support.errors import InputError, suggest
 
 
 class Policy(nn.Module):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from marl_ray.settings import Bounds, Count, Named, Names, Settings, Widths
+from marl_ray.support.settings import Bounds, Count, Named, Names, Settings, Widths
 
 Rnn = Literal["none", "gru", "lstm"]
 HeadName = Literal["stochastic", "value", "deterministic"]

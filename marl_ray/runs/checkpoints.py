@@ -14,7 +14,7 @@ from safetensors.numpy import load, save
 
 from marl_ray.data.spec import Spec
 from marl_ray.data.stage import FIRST, Stage
-from marl_ray.errors import InputError, describe
+from marl_ray.support.errors import InputError, describe
 
 FORMAT = 2  # it adds settings, counters and the stage to format 1, which is read with the defaults for those
 RENAMED_SINCE_1 = {  # the starts of the learner's tensors' names

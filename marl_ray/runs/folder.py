@@ -18,12 +18,12 @@ from filelock import FileLock, Timeout
 from marl_ray.config.layers import read_config
 from marl_ray.config.schema import RUN_NAME, Config
 from marl_ray.config.yaml_text import write_yaml
-from marl_ray.errors import InputError
 from marl_ray.runs import checkpoints
 from marl_ray.runs.checkpoints import BEST, LATEST, MANIFEST, UNFINISHED, Checkpoint, write_file
 from marl_ray.runs.provenance import PROVENANCE, provenance
 from marl_ray.runs.remote import Mirror, is_remote
-from marl_ray.user_code import in_job_folder, portable
+from marl_ray.support.errors import InputError
+from marl_ray.support.user_code import in_job_folder, portable
 
 CONFIG, SUMMARY, CHECKPOINTS, ERRORS = "config.yaml", "summary.json", "checkpoints", "errors.log"
 LOCK, SAVED_EVALUATIONS = ".lock", "evaluations.jsonl"

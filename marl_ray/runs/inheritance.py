@@ -3,11 +3,11 @@
 import numpy as np
 
 from marl_ray.config.plan import Plan
-from marl_ray.errors import InputError
 from marl_ray.nets.heads import EXPLORATION
 from marl_ray.nets.state import distinct_state, misfits
 from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.runs.folder import find_checkpoint
+from marl_ray.support.errors import InputError
 
 
 def inherit(plan: Plan) -> tuple[dict[str, np.ndarray], str]:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
-from marl_ray.errors import InputError, RunError
 from marl_ray.runs.checkpoints import MANIFEST
+from marl_ray.support.errors import InputError, RunError
 
 LEASE = "lease"
 LEASE_RENEWAL = 2.0  # seconds; a lease that stands still for three times this has lost its run

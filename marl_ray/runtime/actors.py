@@ -10,10 +10,10 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError
 from ray.experimental import internal_kv
 
-from marl_ray import heartbeat
 from marl_ray.runtime.base import PeerLostError, RoleName
 from marl_ray.runtime.host import Host
 from marl_ray.runtime.shipping import UserCode
+from marl_ray.support import heartbeat
 
 ASIDE, PUSHES = "aside", "pushes"  # the learner's concurrency groups
 HEARTBEATS = "marl_ray"  # a namespace in the head's key-value store

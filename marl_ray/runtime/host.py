@@ -4,9 +4,9 @@ import traceback
 from collections.abc import Callable, Generator
 from typing import Any
 
-from marl_ray.errors import InputError, RunError, describe
 from marl_ray.runtime.base import Cause, Failure, PeerLostError, RoleName, Wire
-from marl_ray.user_code import find_member
+from marl_ray.support.errors import InputError, RunError, describe
+from marl_ray.support.user_code import find_member
 
 # A role is imported once the supervisor starts it, so that its actor answers as soon as it is placed.
 ROLES: dict[RoleName, str] = {

@@ -12,12 +12,12 @@ import psutil
 import torch
 from threadpoolctl import threadpool_limits
 
-from marl_ray import heartbeat
 from marl_ray.config.plan import Plan
-from marl_ray.errors import InputError
 from marl_ray.runtime.base import PeerLostError, RoleName, Runtime
 from marl_ray.runtime.capacity import Node, plan_capacity
 from marl_ray.runtime.host import UNFINISHED, Host
+from marl_ray.support import heartbeat
+from marl_ray.support.errors import InputError
 
 
 class _LocalHost(Host):

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from marl_ray.errors import InputError, RunError
 from marl_ray.runtime.base import BEATS_PER_HANG, Cause, Failure, RoleName, Runtime
+from marl_ray.support.errors import InputError, RunError
 
 PING_SECONDS = 1.0
 START_SECONDS = 45.0  # the least patience before a first reply: an actor has no heartbeat while it loads a library

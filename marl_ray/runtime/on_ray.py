@@ -14,7 +14,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from marl_ray.config.plan import Plan
 from marl_ray.envs.naming import remember_rllib_ids
-from marl_ray.errors import InputError, RunError, describe
 from marl_ray.monitoring.prometheus import Gauges
 from marl_ray.runtime.actors import ACTORS, ASIDE, PUSHES
 from marl_ray.runtime.base import BEATS_PER_HANG, Cause, Failure, RoleName, Runtime
@@ -22,6 +21,7 @@ from marl_ray.runtime.capacity import WORKER_BYTES, Node, plan_capacity
 from marl_ray.runtime.health import Health
 from marl_ray.runtime.shipping import gather_code
 from marl_ray.runtime.signals import ignoring_hangups
+from marl_ray.support.errors import InputError, RunError, describe
 
 SPARE_THREADS = 2
 

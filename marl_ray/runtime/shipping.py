@@ -20,8 +20,8 @@ from typing import Any
 import ray
 
 from marl_ray.config.schema import Config
-from marl_ray.errors import InputError
-from marl_ray.user_code import SCRIPT, Parcel, file_of, relocate, split_name
+from marl_ray.support.errors import InputError
+from marl_ray.support.user_code import SCRIPT, Parcel, file_of, relocate, split_name
 
 MAX_DATA_FILE_BYTES = 10 * 2**20
 MAX_BYTES = 100 * 2**20

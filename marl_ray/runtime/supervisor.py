@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from marl_ray.config.plan import Plan
-from marl_ray.errors import RunError
 from marl_ray.monitoring.meter import why_nothing_was_learned
 from marl_ray.monitoring.record import CHECKPOINT_SHARE, Record
 from marl_ray.runs.checkpoints import Snapshot
@@ -17,6 +16,7 @@ from marl_ray.runtime.evaluations import Evaluations
 from marl_ray.runtime.manager import Actor, ActorManager, RestartBudget, failed_for_good
 from marl_ray.runtime.pool import Pool
 from marl_ray.runtime.roles.learner import Report, Spent, Start, Started
+from marl_ray.support.errors import RunError
 
 POLL_SECONDS = 0.125
 HURRIED_SNAPSHOT_SECONDS = 1.5  # `ray job stop` kills the driver 3 s after its SIGTERM

@@ -13,7 +13,6 @@ from marl_ray.config.schema import Config
 from marl_ray.config.stages import check_fits, stage_at
 from marl_ray.data.stage import Stage
 from marl_ray.engine.timing import time_step
-from marl_ray.errors import InputError
 from marl_ray.monitoring.display import Display, Placement
 from marl_ray.monitoring.record import Listener, Record
 from marl_ray.runs.checkpoints import Checkpoint
@@ -22,6 +21,7 @@ from marl_ray.runs.inheritance import inherit
 from marl_ray.runtime.base import Runtime
 from marl_ray.runtime.signals import catching_signals
 from marl_ray.runtime.supervisor import Supervisor
+from marl_ray.support.errors import InputError
 
 
 class Trainer:

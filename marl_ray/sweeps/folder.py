@@ -14,9 +14,9 @@ from marl_ray.config.recipe import follows_step_cost
 from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import write_yaml
 from marl_ray.engine.timing import time_step
-from marl_ray.errors import InputError, RunError
 from marl_ray.runs.checkpoints import write_file
 from marl_ray.runs.folder import SUMMARY
+from marl_ray.support.errors import InputError, RunError
 from marl_ray.sweeps.search import Sweep
 
 DEFINITION, OUTCOMES, STEP_COSTS = "sweep.yaml", "outcomes.json", "step_costs.json"

@@ -11,8 +11,8 @@ from pydantic import Field, JsonValue
 
 from marl_ray.config.layers import nested, overlay
 from marl_ray.config.schema import Config
-from marl_ray.errors import InputError
-from marl_ray.settings import Count, Settings
+from marl_ray.support.errors import InputError
+from marl_ray.support.settings import Count, Settings
 
 MAX_TRIALS = 10_000
 Values = Annotated[list[JsonValue], Field(min_length=1)]

@@ -20,14 +20,14 @@ from ray.tune.schedulers import ASHAScheduler
 from marl_ray.config.layers import read_config
 from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import write_yaml
-from marl_ray.errors import InputError, RunError
 from marl_ray.runs.checkpoints import write_file
 from marl_ray.runs.folder import CONFIG, find_checkpoint
 from marl_ray.runtime.on_ray import connect
 from marl_ray.runtime.shipping import UserCode, gather_code
 from marl_ray.runtime.trainer import Trainer
+from marl_ray.support.errors import InputError, RunError
+from marl_ray.support.user_code import make_parcel
 from marl_ray.sweeps.folder import DONE, SweepFolder
-from marl_ray.user_code import make_parcel
 
 PROGRESS = {"steps": "env_steps", "seconds": "seconds", "episodes": "episodes"}  # each budget's key in a metrics line
 

@@ -9,8 +9,8 @@ import torch
 from marl_ray.data.trajectory import VECTOR
 from marl_ray.engine.learner import Learner
 from marl_ray.engine.worker import Worker
-from marl_ray.errors import RunError
 from marl_ray.nets import pairing
+from marl_ray.support.errors import RunError
 from tests.making import collect, learn, pair, plan
 from tests.toys import toy
 

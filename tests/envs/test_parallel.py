@@ -6,7 +6,7 @@ import pytest
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR
 from marl_ray.envs.loading import EnvRecipe
-from marl_ray.errors import RunError
+from marl_ray.support.errors import RunError
 from tests.envs.test_conformance import play
 from tests.making import collect, pair, played_at_random
 from tests.toys import toy

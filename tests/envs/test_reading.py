@@ -8,7 +8,7 @@ from marl_ray.cli.main import main
 from marl_ray.data.status import Status
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import find_factory
-from marl_ray.errors import EnvBreachError
+from marl_ray.support.errors import EnvBreachError
 from tests.envs.test_conformance import play
 from tests.making import EXAMPLES, plan, played_at_random, said_in_training, train
 from tests.toys import toy

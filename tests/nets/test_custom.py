@@ -11,7 +11,7 @@ import torch
 from marl_ray import Config, InputError, RunError, load_policy
 from marl_ray.data.status import Status
 from marl_ray.runs.folder import find_checkpoint
-from marl_ray.user_code import find_member
+from marl_ray.support.user_code import find_member
 from tests.making import EXAMPLES, lines, pair, tensors, train
 from tests.toys import toy
 

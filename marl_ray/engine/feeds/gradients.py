@@ -14,10 +14,10 @@ from marl_ray.config.plan import Plan
 from marl_ray.data.trajectory import Trajectory, map_arrays
 from marl_ray.engine.feeds.base import Learned, Sender, Turn
 from marl_ray.engine.parts import Part, Permit
-from marl_ray.errors import RunError
 from marl_ray.nets.normaliser import Normaliser
 from marl_ray.nets.state import distinct_state, load_arrays, policy_share
-from marl_ray.stopwatch import timed
+from marl_ray.support.errors import RunError
+from marl_ray.support.stopwatch import timed
 
 MAX_NON_FINITE_IN_A_ROW = 50
 

@@ -8,7 +8,7 @@ import numpy as np
 from marl_ray.algorithms.registry import FeedName
 from marl_ray.config.plan import Plan
 from marl_ray.engine.feeds.base import Feed, Sender
-from marl_ray.user_code import find_member
+from marl_ray.support.user_code import find_member
 
 FEEDS: dict[FeedName, str] = {
     "queue": "marl_ray.engine.feeds.queue:QueueFeed",

@@ -21,7 +21,7 @@ from marl_ray.engine.feeds.base import Learned
 from marl_ray.engine.feeds.queue import QueueFeed
 from marl_ray.engine.feeds.replay_buffer import Replay
 from marl_ray.engine.parts import Part
-from marl_ray.stopwatch import timed
+from marl_ray.support.stopwatch import timed
 
 SMALL_BYTES = 64 * 2**20
 REFILL_SHARE = 0.25  # of what is left of the budget

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from marl_ray.data.spec import AgentId
 from marl_ray.envs.adapters.shim import NOTES, Shim
 from marl_ray.envs.observations import MASK
-from marl_ray.errors import InputError
+from marl_ray.support.errors import InputError
 
 AS_ONE = (
     "the env has Tuple spaces of {count} entries and one reward, so it is read as ONE agent that sees and controls all "

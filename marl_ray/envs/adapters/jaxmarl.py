@@ -17,7 +17,7 @@ from marl_ray.data.trajectory import VECTOR, Step
 from marl_ray.envs.adapters.swapping import swapped
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import group_agents, particle_teams
-from marl_ray.errors import InputError, suggest
+from marl_ray.support.errors import InputError, suggest
 
 STATE, ALL = "world_state", "__all__"
 

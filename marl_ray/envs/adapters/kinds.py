@@ -11,7 +11,7 @@ from marl_ray.envs.adapters.gym import GymShim
 from marl_ray.envs.adapters.rllib import RllibShim
 from marl_ray.envs.adapters.smac import SmacShim
 from marl_ray.envs.adapters.turns import TurnsShim
-from marl_ray.errors import InputError
+from marl_ray.support.errors import InputError
 
 
 def as_parallel(env: Any, name: str, wrap: Callable[[Any], Any], split_tuples: bool | None) -> Any:

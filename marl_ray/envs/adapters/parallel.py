@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from marl_ray import heartbeat
 from marl_ray.data.spaces import parts
 from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.status import Status
@@ -27,8 +26,9 @@ from marl_ray.envs.observations import (
     read_observation,
     split_mask,
 )
-from marl_ray.errors import EnvBreachError, InputError
-from marl_ray.limits import MAX_OBSERVATION_SIZE, check_agents
+from marl_ray.support import heartbeat
+from marl_ray.support.errors import EnvBreachError, InputError
+from marl_ray.support.limits import MAX_OBSERVATION_SIZE, check_agents
 
 CHECKED_CASTS = 200  # the first observations
 FRESH_IDS = "If agents come with fresh ids, set max_agents."

@@ -10,7 +10,7 @@ from marl_ray.data.spec import AgentId, Group
 from marl_ray.data.trajectory import Step, blank_step, map_arrays
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import check_teams
-from marl_ray.errors import InputError
+from marl_ray.support.errors import InputError
 
 
 class Regrouped(BatchedEnv):

@@ -10,7 +10,7 @@ from marl_ray.envs.adapters.shim import NOTES, Shim, has_state
 from marl_ray.envs.grouping import group_agents
 from marl_ray.envs.observations import MASK, observed_space
 from marl_ray.envs.seats import Seats, kind_of
-from marl_ray.errors import EnvBreachError, InputError
+from marl_ray.support.errors import EnvBreachError, InputError
 
 FEW_SPARE = 8
 

@@ -13,7 +13,7 @@ from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR, Step
 from marl_ray.envs.adapters.jaxmarl import quietly
 from marl_ray.envs.base import BatchedEnv
-from marl_ray.errors import InputError, suggest
+from marl_ray.support.errors import InputError, suggest
 
 with quietly():
     from jaxmarl.environments.smax import HeuristicEnemySMAX

@@ -17,7 +17,7 @@ from marl_ray.data.trajectory import VECTOR, Step, leaves
 from marl_ray.envs.adapters.swapping import swapped
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import group_agents
-from marl_ray.errors import InputError, suggest
+from marl_ray.support.errors import InputError, suggest
 
 
 class Vmas(BatchedEnv):

@@ -16,7 +16,7 @@ from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.native import camera_world as world
 from marl_ray.envs.native.camera_world import CAMERAS, HEIGHT, PITCH, REACH, STILL, WIDTH, YAW, ZOOM
 from marl_ray.envs.native.canvas import Canvas
-from marl_ray.settings import Count, Settings, Whole
+from marl_ray.support.settings import Count, Settings, Whole
 
 COLOURS = [(70, 110, 215), (230, 150, 30), (60, 170, 90), (150, 80, 190)]
 

@@ -12,7 +12,7 @@ from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR, Step
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import group_agents
-from marl_ray.settings import Settings
+from marl_ray.support.settings import Settings
 
 
 def _check_table(payoff: list[Any]) -> list[Any]:

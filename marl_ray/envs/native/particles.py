@@ -17,8 +17,8 @@ from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import group_agents, particle_teams
 from marl_ray.envs.native.canvas import Canvas, Colour
 from marl_ray.envs.native.streams import between, uniform
-from marl_ray.errors import InputError
-from marl_ray.settings import Count, Settings, UnknownSettingError
+from marl_ray.support.errors import InputError
+from marl_ray.support.settings import Count, Settings, UnknownSettingError
 
 DT, DAMPING, CONTACT_FORCE, CONTACT_MARGIN = 0.1, 0.25, 100.0, 1e-3
 LEVERS = 5  # rest, left, right, down, up

@@ -18,7 +18,7 @@ from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR, Step
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.native.streams import uniform
-from marl_ray.settings import Count, NonNegative, Settings
+from marl_ray.support.settings import Count, NonNegative, Settings
 
 MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])  # actions 0 to 3: right, down, left, up
 STAY, CATCH = 4, 5

@@ -6,7 +6,7 @@ from pydantic import Field
 from marl_ray.envs.native import scenario_rules as rules
 from marl_ray.envs.native.canvas import Colour
 from marl_ray.envs.native.particles import BLUE, GREEN, GREY, RED, Body, ParticleOptions, Particles
-from marl_ray.settings import Count, Share, Whole
+from marl_ray.support.settings import Count, Share, Whole
 
 THRUST, MOST = 5.0, 256
 MARKS = (RED, GREEN, BLUE)

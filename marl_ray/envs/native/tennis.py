@@ -18,7 +18,7 @@ from marl_ray.data.trajectory import VECTOR, Step
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.native.canvas import INK, Canvas
 from marl_ray.envs.native.streams import between, uniform
-from marl_ray.settings import Count, Settings
+from marl_ray.support.settings import Count, Settings
 
 HALF, NET_HEIGHT, GRAVITY = 10.0, 1.5, 9.81
 SPAN, STAND, LEAN, BOUNCE = 2.0, 0.8, math.radians(35), 0.9  # the racket's length, height, tilt and restitution

@@ -11,14 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from marl_ray import heartbeat, stopwatch
 from marl_ray.config.plan import Plan
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.engine.learner import Committed, Learner
 from marl_ray.engine.memory import available_bytes, check_memory
 from marl_ray.engine.parts import Part, Place, Weights
 from marl_ray.engine.permits import Permits, Roster
-from marl_ray.errors import InputError
 from marl_ray.monitoring.meter import Collected, Updated
 from marl_ray.nets import pairing
 from marl_ray.runs.checkpoints import Snapshot
@@ -26,7 +24,9 @@ from marl_ray.runs.replay_file import read_replay, write_replay
 from marl_ray.runtime.base import Role
 from marl_ray.runtime.roles.messages import Push, Reply, Underway
 from marl_ray.runtime.roles.process import reuse_freed_memory
-from marl_ray.user_code import blaming
+from marl_ray.support import heartbeat, stopwatch
+from marl_ray.support.errors import InputError
+from marl_ray.support.user_code import blaming
 
 PERMIT_WAIT_SECONDS = 10.0  # then the worker asks again, so that a dead one does not hold a thread for ever
 BATCH_WAIT_SECONDS = 0.5  # then expired permits are looked for

@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from marl_ray import stopwatch
 from marl_ray.config.plan import Plan
 from marl_ray.engine.parts import Permit, Place
 from marl_ray.engine.worker import Worker
-from marl_ray.errors import RunError
 from marl_ray.runtime.base import Failure, Role
 from marl_ray.runtime.roles.messages import Push, Underway
 from marl_ray.runtime.roles.process import reuse_freed_memory
+from marl_ray.support import stopwatch
+from marl_ray.support.errors import RunError
 
 YIELDING_NICENESS = 10
 TURN_SECONDS, WORKERS_PER_TURN = 1.0, 8  # the learner hears this many reports of progress a second at most

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from marl_ray.errors import InputError, suggest
-from marl_ray.user_code import name_of
+from marl_ray.support.errors import InputError, suggest
+from marl_ray.support.user_code import name_of
 
 
 def _no_bool(value: Any) -> Any:

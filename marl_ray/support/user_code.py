@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from marl_ray.errors import InputError, RunError, describe, install_hint, suggest
+from marl_ray.support.errors import InputError, RunError, describe, install_hint, suggest
 
 SCRIPT = "__main__:"  # how the name of something that was defined in a script or a notebook starts
 
@@ -137,7 +137,7 @@ def blaming(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [it for it in frames if not it.filename.startswith((str(Path(__file__).parent), "<"))]
+        theirs = [it for it in frames if not it.filename.startswith((str(Path(__file__).parents[1]), "<"))]
         last = [it for it in theirs if "site-packages" not in it.filename][-1:] or theirs[-1:]
         place = "".join(f" ({it.filename}, line {it.lineno})" for it in last if not isinstance(error, SyntaxError))
         raise InputError(f"{what}: {describe(error)}{install_hint(error) or place}") from error

@@ -1,6 +1,6 @@
 """The largest envs that are accepted. docs/envs.md states these."""
 
-from marl_ray.errors import InputError
+from marl_ray.support.errors import InputError
 
 MAX_AGENTS = 1024
 MAX_OBSERVATION_SIZE = 65_536  # numbers outside images. A larger global state is left unused.
