@@ -13,6 +13,7 @@ from threading import Barrier
 from typing import NamedTuple
 
 import ray
+from threadpoolctl import threadpool_limits
 
 from benchmarks import wire
 from benchmarks.harness import (
@@ -45,6 +46,7 @@ class Model(NamedTuple):
 
 def _rollout_seconds(plan: Plan, together: Barrier) -> float:
     """Processor seconds for a step."""
+    threadpool_limits(1)  # as Ray does for a worker
     worker, permit = Worker(plan, (0,)), Permit(0, 0, plan.part_envs(plan.config.workers))
     worker.collect(permit)
     together.wait()

@@ -9,6 +9,7 @@ from itertools import product
 from statistics import fmean
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from marl_ray import Config
 from marl_ray.analysis.evaluation import Evaluation
@@ -25,6 +26,7 @@ STEPS, EPISODES = 2_000_000, 2000
 
 def final_return(lag: int, decay: float, seed: int) -> float:
     torch.set_num_threads(1)
+    threadpool_limits(1)
     plan = make_plan(Config(max_lag=lag, seed=seed, steps=STEPS, algorithm={"proximal_decay": decay}))
     learner, worker = Learner(plan, torch.device("cpu"), None), Worker(plan, (0,))
     published = deque([(0, learner.weights())], maxlen=lag + 1)

@@ -49,9 +49,9 @@ def falls(folder: Path, name: str, algo: str, seed: int) -> float:
 
     with LiveRun(folder, *words, "--steps", task.steps) as run:
         assert run.end() == 0, run.output
-    before = run.summary["evaluation_score"]
+    before, first = run.summary["evaluation_score"], run.summary["env_steps"]
     train_until(folder, task.killed_at, signal.SIGKILL)
-    grown, killed = greedy(folder, run.summary["env_steps"]), lines(folder)[-1]["env_steps"]
+    grown, killed = greedy(folder, first), lines(folder)[-1]["env_steps"]
     if seed:  # the first seed keeps it, if it was small enough to be saved
         (folder / "replay.safetensors").unlink(missing_ok=True)
     train_until(folder, task.stopped_at, signal.SIGINT)

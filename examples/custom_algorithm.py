@@ -29,9 +29,8 @@ class Reinforce(OnPolicy):
                 goes_on = step.status[t] <= Status.WAITING
                 returns[t] = goes_on * (step.rewards[t + 1] + self.settings.gamma * returns[t + 1])
             acted = step.status[:-1] == Status.ACTIVE
-            log_probs = run.distribution.log_prob(
-                torch.cat([decisions.actions, decisions.actions[-1:]])
-            )  # row T has no action
+            actions = torch.cat([decisions.actions, decisions.actions[-1:]])  # row T has no action
+            log_probs = run.distribution.log_prob(actions)
             returns, log_probs = returns[:-1][acted], log_probs[:-1][acted]
             loss = loss - (log_probs * (returns - returns.mean())).mean()
         return {"loss": loss.detach(), "grad_norm": self.optimiser.step(loss, self.settings.lr * (1 - progress))}

@@ -55,9 +55,8 @@ class A3c(GradientPush):
 
         terms = []
         for run, group, decisions, own in zip(unrolled, steps.groups, batch.decisions, advantages, strict=True):
-            log_probs = run.distribution.log_prob(torch.cat([decisions.actions, decisions.actions[:1]]))[
-                :-1
-            ]  # row T has no action
+            actions = torch.cat([decisions.actions, decisions.actions[:1]])  # row T has no action
+            log_probs = run.distribution.log_prob(actions)[:-1]
             per_row = (-log_probs * own, run.distribution.entropy()[:-1])
             terms.append(torch.stack([masked_mean(term, acts(group.status[:-1])) for term in per_row]))
         policy_loss, entropy = torch.stack(terms).mean(0)
