@@ -23,10 +23,11 @@ class Task(NamedTuple):
     steps: int  # the first budget
     killed_at: int
     stopped_at: int
+    control: bool = True  # whether a run that is never stopped is trained too
 
 
 TASKS = {
-    "spread": Task("simple_spread", ("matd3", "maddpg", "qmix"), 400_000, 1_000_000, 1_500_000),
+    "spread": Task("simple_spread", ("matd3", "maddpg", "qmix"), 1_200_000, 2_100_000, 2_700_000, control=False),
     "aim": Task(toy("tasks:Aim"), ("matd3", "maddpg"), 16_000, 30_000, 46_000),
     "shifts": Task(toy("tasks:Shifts"), ("qmix",), 16_000, 30_000, 46_000),
 }
@@ -56,19 +57,18 @@ def falls(folder: Path, name: str, algo: str, seed: int) -> float:
         (folder / "replay.safetensors").unlink(missing_ok=True)
     train_until(folder, task.stopped_at, signal.SIGINT)
     resumed = greedy(folder, killed)
-    train_until(calm := folder.with_suffix(".calm"), task.stopped_at, signal.SIGINT)
-    calm_before, *calm_after = greedy(calm, task.steps - 1)
     random = played_at_random(task.env, 300)[1].returns.sum(1).mean()
 
     def fall(start: float, scores: list[float]) -> float:
         return (start - min(scores)) / (start - random)
 
-    print(
-        f"{name}, {algo}, seed {seed}: from {before:.2f}, fell {fall(before, grown):.1%} with the larger budget and "
-        f"{fall(before, resumed):.1%} after the kill, to end at {resumed[-1]:.2f}; never stopped, it fell "
-        f"{fall(calm_before, calm_after):.1%}, to end at {calm_after[-1]:.2f}",
-        flush=True,
-    )
+    said = f"{name}, {algo}, seed {seed}: from {before:.2f}, fell {fall(before, grown):.1%} with the larger budget and "
+    said += f"{fall(before, resumed):.1%} after the kill, to end at {resumed[-1]:.2f}"
+    if task.control:
+        train_until(calm := folder.with_suffix(".calm"), task.stopped_at, signal.SIGINT)
+        start, *later = greedy(calm, task.steps - 1)
+        said += f"; never stopped, it fell {fall(start, later):.1%}, to end at {later[-1]:.2f}"
+    print(said, flush=True)
     return fall(before, grown + resumed)
 
 

@@ -68,9 +68,8 @@ class Policy(nn.Module):
             for method, prefix in (("losses", "auxiliary_loss"), ("metrics", "model")) if actor.custom else ():
                 assert actor.custom is not None
                 predictions = {name: it[: len(step.status)] for name, it in run.predictions.items()}
-                for name, (values, loss_mask) in actor.custom.judge(
-                    method, predictions, step.labels, step.status
-                ).items():
+                judged = actor.custom.judge(method, predictions, step.labels, step.status)
+                for name, (values, loss_mask) in judged.items():
                     mean = masked_mean(values, loss_mask)
                     total = total + mean if method == "losses" else total
                     logged[f"{prefix}/{name}" + f"/{group}" * (len(self.actors) > 1)] = mean.detach()

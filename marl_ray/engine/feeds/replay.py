@@ -24,7 +24,7 @@ from marl_ray.engine.parts import Part
 from marl_ray.support.stopwatch import timed
 
 SMALL_BYTES = 64 * 2**20
-REFILL_SHARE = 0.25  # of what is left of the budget
+REFILL_ROWS, REFILL_SHARE = 50_000, 0.25  # at most: rows, and of what is left of the budget
 
 
 class ReplayFeed(QueueFeed):
@@ -36,13 +36,13 @@ class ReplayFeed(QueueFeed):
         if saved:
             self.replay.restore(saved)
         # A trained critic forgets within a few steps what a thin replay does not show it.
-        had = min(plan.replay.rows, version * plan.batch_envs * plan.batch_length)
-        self._refill_rows = had if self.replay.rows < had // 2 else 0
+        enough = min(plan.replay.rows, version * plan.batch_envs * plan.batch_length, REFILL_ROWS)
+        self._refill_rows = enough if self.replay.rows < enough // 2 else 0
         self._refill_ends: tuple[float, float] | None = None  # in steps and by the clock
         if self._refill_rows:
             self.notice = (
                 f"the replay is not back whole (algorithm.save_replay), so the current policy fills it to "
-                f"{max(had, plan.replay.warmup):,} rows, or for a quarter of the budget, before learning goes on."
+                f"{max(enough, plan.replay.warmup):,} rows, or for a quarter of the budget, before learning goes on."
             )
         elif self.replay.rows:
             self.notice = f"the replay is back, with {self.replay.rows:,} rows."
