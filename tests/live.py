@@ -15,6 +15,9 @@ from ray._private.state import actors
 
 from tests.making import lines
 
+# A run keeps ignoring SIGHUP if it inherits that, as it would from tests that were started by nohup.
+TRAIN = ["env", "--default-signal", sys.executable, "-m", "marl_ray.train"]
+
 
 @contextmanager
 def local_ray(**resources):
@@ -43,7 +46,7 @@ def until(condition, seconds=120, what="the condition"):
 class LiveRun:
     def __init__(self, folder, *words, **popen):
         self.folder, self._log = Path(folder), Path(f"{folder}.log")
-        command = [sys.executable, "-m", "marl_ray.train", "--run-dir", *map(str, (folder, *words))]
+        command = [*TRAIN, "--run-dir", *map(str, (folder, *words))]
         with self._log.open("a") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True, **popen)
 

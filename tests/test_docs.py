@@ -26,7 +26,7 @@ def run(line):
     return main(words[1:] + {"train": SMALL, "evaluate": ["--episodes", "2"]}.get(words[1], []))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/envs.md"])
+@pytest.mark.parametrize("page", ["README.md", pytest.param("docs/envs.md", marks=pytest.mark.slow)])
 def test_every_command_and_snippet_runs(tmp_path, monkeypatch, page):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

@@ -5,7 +5,6 @@ import pty
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 
@@ -14,7 +13,7 @@ import pytest
 
 from marl_ray import Config, Trainer
 from marl_ray.runs.folder import RunFolder, find_checkpoint
-from tests.live import LiveRun, until
+from tests.live import TRAIN, LiveRun, until
 from tests.making import SMALL, lines, train
 from tests.toys import toy
 
@@ -30,7 +29,7 @@ def saved_all(folder, status="interrupted"):
 
 
 def command(folder, env):
-    return [sys.executable, "-m", "marl_ray.train", "--local", "--env", toy(env), "--run-dir", str(folder), *RARELY]
+    return [*TRAIN, "--local", "--env", toy(env), "--run-dir", str(folder), *RARELY]
 
 
 def test_a_closed_pipe_does_not_stop_training(tmp_path):
