@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import ray
 from ray._private.state import actors
 
@@ -30,9 +31,12 @@ def local_ray(**resources):
             ray.shutdown()
 
 
-def free_ports():
-    """The first of some hundred ports that no other test uses. They lie below those that Ray and the kernel pick."""
-    return 2000 + 400 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+def free_ports(count=400):
+    """The first of `count` ports that no other test or program uses, below those that Ray and the kernel pick."""
+    taken = {it.laddr.port for it in psutil.net_connections("tcp") if it.status == psutil.CONN_LISTEN}
+    worker, workers = int(os.getenv("PYTEST_XDIST_WORKER", "gw0")[2:]), int(os.getenv("PYTEST_XDIST_WORKER_COUNT", "1"))
+    starts = range(2000 + count * worker, 10_000 - count, count * workers)
+    return next(start for start in starts if taken.isdisjoint(range(start, start + count)))
 
 
 def until(condition, seconds=120, what="the condition"):
