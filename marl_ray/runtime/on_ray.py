@@ -108,7 +108,8 @@ class RayRuntime(Runtime):
         elif reserve:
             options |= {"num_cpus": self._config.worker_cpus, "memory": 0 if self._group else WORKER_BYTES}
         else:  # the driver's node is the one that is not taken away
-            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(self._node, soft=True)
+            # Not softly: Ray then puts an actor that reserves nothing on a node at random.
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(self._node, soft=False)
         # Names must be unique among live actors, and a killed one can take a moment to give its name up.
         unique = f"{self._run_name}/{name}#{secrets.token_hex(2)}"
         beat_seconds = self._config.hang_seconds / BEATS_PER_HANG

@@ -164,6 +164,9 @@ def test_users_env_trains_across_hosts_and_outlives_one(cluster):
         assert not (host.home / "marl-ray" / ".venv").exists()
         host.run(f"test ! -e {HOME}/envs && test ! -e {envs} && test ! -e {ROOT}/tests")
 
+    for title in ("ray::learn", "ray::evaluat"):
+        assert [host for host in (head, *others) if title in " ".join(host.processes()).lower()] == [head]
+
     survivor, victim = sorted(others, key=stepping)
     lost, before = stepping(victim), metrics(run)[-1]
     assert lost == 2
