@@ -73,7 +73,11 @@ class _Family:
 
     def __init__(self, config: Config, algorithm: type[Algorithm], unscaled: Sections, row_bytes: int) -> None:
         self._config, self._algorithm = config, algorithm
-        self._chosen = {"batch": config.batch.model_dump(exclude_none=True), "algorithm": config.algorithm}
+        typed = algorithm.settings_type.parse(config.algorithm, "algorithm.")  # a number may have come as text
+        self._chosen = {
+            "batch": config.batch.model_dump(exclude_none=True),
+            "algorithm": typed.model_dump(mode="json", exclude_unset=True),
+        }
         given = merge(unscaled, self._chosen)
         settings = algorithm.settings_type.parse(given["algorithm"], "algorithm.")
         self._base = given | {"algorithm": settings.model_dump(mode="json")}

@@ -126,3 +126,10 @@ def test_the_decoupled_loss_is_the_default_for_one_epoch_of_stale_or_wide_batche
 
 def test_only_a_default_budget_is_lengthened_for_a_cluster_to_grow():
     assert [with_time_to_grow(recipe(**it)).config.seconds for it in ({}, {"seconds": 60})] == [1800, 60]
+
+
+@pytest.mark.parametrize(("algo", "name"), [("mappo", "epochs"), ("qmix", "replay_ratio"), ("a3c", "average")])
+def test_a_quoted_number_gives_the_same_recipe(algo, name):
+    configs = [Config(algo=algo, workers=64, step_cost="quick", algorithm={name: value}) for value in (2, "2")]
+    plain, quoted = map(make_plan, configs)
+    assert (quoted.saved(), quoted.scale) == (plain.saved(), plain.scale)
