@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from marl_ray.algorithms.advantages import ActorCriticSettings, AdvantageEstimator
 from marl_ray.algorithms.base import GradientPush
+from marl_ray.algorithms.defaults import Sections, a3c_defaults
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
 from marl_ray.data.trajectory import Trajectory, rows
@@ -42,6 +43,10 @@ class A3c(GradientPush):
         self.estimator = AdvantageEstimator(spec, self.policy.actors, central, model.normalise_observations, settings)
         self.critic = self.estimator.make_critic()
         self.optimiser = settings.make_optimiser(nn.ModuleList([self.policy, self.critic]), settings.max_grad_norm)
+
+    @classmethod
+    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
+        return a3c_defaults(spec, remembers)
 
     def loss(self, batch: Trajectory) -> tuple[Tensor, dict[str, Tensor]]:
         settings, steps = self.settings, batch.steps

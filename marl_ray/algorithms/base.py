@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from marl_ray.algorithms.defaults import usual_batch
 from marl_ray.algorithms.registry import FeedName
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.trajectory import Trajectory
@@ -79,7 +80,7 @@ class Algorithm(nn.Module, ABC):
     @classmethod
     def defaults(cls, spec: Spec, remembers: bool) -> dict[str, Any]:
         """The `batch` and `algorithm` sections that suit this env, and a policy with or without memory."""
-        return {"batch": {"envs": 64, "length": 32 if remembers else 16}, "algorithm": {}}
+        return {"batch": usual_batch(remembers), "algorithm": {}}
 
     @classmethod
     def teams(cls, spec: Spec) -> Teams:

@@ -18,6 +18,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from marl_ray.algorithms.defaults import Sections, ddpg_defaults, matd3_defaults
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
 from marl_ray.algorithms.reward_sharing import RewardSharing
 from marl_ray.data.spec import Spec
@@ -103,6 +104,10 @@ class Ddpg(OffPolicy):
         self.register_buffer("of_others", others, persistent=False)
         self._critic_steps = 0
         self._set_noise()
+
+    @classmethod
+    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
+        return ddpg_defaults(spec, remembers)
 
     def restored(self) -> None:
         self._critic_steps = int(self.critic_optimiser.steps.tensors()[0])
@@ -264,3 +269,7 @@ class Iddpg(Ddpg):
 
 class Matd3(Ddpg):
     """Its defaults turn on `twin_critics`, `actor_delay` and `target_noise`."""
+
+    @classmethod
+    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
+        return matd3_defaults(spec, remembers)

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from marl_ray.algorithms.advantages import ActorCriticSettings, AdvantageEstimator
 from marl_ray.algorithms.base import OnPolicy, averaged, follow
+from marl_ray.algorithms.defaults import Sections, ppo_defaults
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
 from marl_ray.data.trajectory import GroupStep, Trajectory, map_arrays, rows
@@ -86,6 +87,10 @@ class Ppo(OnPolicy):
         self.critic_optimiser = settings.make_optimiser(self.critic, settings.critic_max_grad_norm)
         self.updates: Tensor
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
+
+    @classmethod
+    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
+        return ppo_defaults(spec, remembers)
 
     @classmethod
     def check(cls, name: str, spec: Spec, settings: PpoSettings, batch_envs: int) -> None:

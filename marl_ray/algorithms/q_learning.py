@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from marl_ray.algorithms.defaults import Sections, q_learning_defaults
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
 from marl_ray.algorithms.reward_sharing import RewardSharing
 from marl_ray.data.spec import Spec, Teams
@@ -130,6 +131,10 @@ class QLearning(OffPolicy):
 
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
         return [(self.q_target, self.q_star or self.q_tot)]
+
+    @classmethod
+    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
+        return q_learning_defaults(spec, remembers)
 
     @classmethod
     def teams(cls, spec: Spec) -> Teams:

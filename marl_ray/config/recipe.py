@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from marl_ray.algorithms.base import Algorithm
-from marl_ray.config.defaults import Sections, defaults
+from marl_ray.algorithms.defaults import Sections, usual_batch
 from marl_ray.config.layers import merge
 from marl_ray.config.plan import Scale
 from marl_ray.config.schema import Config, StepCost
@@ -53,7 +53,7 @@ def classify(seconds: float, spec: Spec) -> StepCost:
 
 def advise_batch(seconds: float, workers: int) -> tuple[dict[str, int], dict[str, int]]:
     """The usual batch of a Python env, and one that is not waited for long, where steps come `seconds` apart."""
-    usual = Algorithm.defaults(Spec(()), remembers=False)["batch"]
+    usual = usual_batch(recurrent=False)
     envs = usual["envs"]
     while envs * usual["length"] * seconds > PATIENT_SECONDS and envs // 2 >= max(FEWEST_ENVS, workers):
         envs //= 2
@@ -291,4 +291,4 @@ def _rows(sections: Mapping[str, Any]) -> int:
 def work_out(config: Config, algorithm: type[Algorithm], spec: Spec, remembers: bool) -> tuple[Sections, Scale]:
     """The `batch` and `algorithm` sections in full. What the user has set stays as it is."""
     family = {"queue": _Queue, "replay": _Replay, "gradients": _Gradients}[algorithm.feed]
-    return family(config, algorithm, defaults(algorithm, spec, remembers), row_bytes(spec)).work_out(spec)
+    return family(config, algorithm, algorithm.defaults(spec, remembers), row_bytes(spec)).work_out(spec)

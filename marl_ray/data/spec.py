@@ -76,9 +76,13 @@ class Spec:
         return tuple(slice(start, start + len(group.agents)) for start, group in zip(starts, self.groups, strict=True))
 
     @property
+    def has_images(self) -> bool:
+        return any(group.images for group in self.groups)
+
+    @property
     def batched(self) -> bool:
         """Whether copies step in one call and show no images, so that collecting costs little beside learning."""
-        return self.native and not any(group.images for group in self.groups)
+        return self.native and not self.has_images
 
     @property
     def short_horizon(self) -> bool:

@@ -5,9 +5,11 @@ from itertools import pairwise
 import pytest
 
 from marl_ray import Config
+from marl_ray.algorithms.registry import find_algorithm
 from marl_ray.cli.main import main
-from marl_ray.config.layers import read_config
+from marl_ray.config.layers import merge, read_config
 from marl_ray.config.planning import make_plan, with_time_to_grow
+from marl_ray.config.recipe import work_out
 from marl_ray.engine.timing import time_step
 from marl_ray.runtime.capacity import Node, plan_capacity
 from tests.toys import toy
@@ -133,3 +135,13 @@ def test_a_quoted_number_gives_the_same_recipe(algo, name):
     configs = [Config(algo=algo, workers=64, step_cost="quick", algorithm={name: value}) for value in (2, "2")]
     plain, quoted = map(make_plan, configs)
     assert (quoted.saved(), quoted.scale) == (plain.saved(), plain.scale)
+
+
+def test_a_subclass_of_a_built_in_algorithm_builds_on_its_defaults():
+    class Patient(find_algorithm("mappo")):
+        @classmethod
+        def defaults(cls, spec, remembers):
+            return merge(super().defaults(spec, remembers), {"algorithm": {"gamma": 0.5}})
+
+    sections, _ = work_out(Config(), Patient, make_plan(Config()).spec, remembers=False)
+    assert (sections["algorithm"]["gamma"], sections["batch"]["envs"]) == (0.5, 256)
