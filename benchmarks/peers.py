@@ -1,5 +1,7 @@
 """Runs one peer at the matched settings, in the peers' own venv: python peers.py NAME SECONDS FILE
 
+For BenchMARL, DEVICE ENVS SCENARIO may follow.
+
 It appends a JSON line to FILE after each of the peer's iterations. It imports nothing of this package.
 """
 
@@ -45,7 +47,7 @@ def rllib(kind, report):
         ray.shutdown()
 
 
-def benchmarl(kind, report):
+def benchmarl(kind, report, device="cpu", envs=BATCH // 25, scenario="simple_spread"):
     from benchmarl.algorithms import algorithm_config_registry
     from benchmarl.environments import VmasTask
     from benchmarl.experiment import Experiment, ExperimentConfig
@@ -66,21 +68,23 @@ def benchmarl(kind, report):
         def on_train_end(self, training_td, group):
             report(self.steps, self.score)
 
+    batch = 25 * int(envs)
     config, algorithm = ExperimentConfig.get_from_yaml(), algorithm_config_registry[kind].get_from_yaml()
     settings = {
+        **dict.fromkeys(["sampling_device", "train_device", "buffer_device"], device),
         "lr": LR,
         "gamma": GAMMA,
         "prefer_continuous_actions": False,
-        "max_n_frames": 12_800 * 10**5,
+        "max_n_frames": batch * 10**5,
         "evaluation": False,
         "loggers": [],
         "create_json": False,
         "save_folder": tempfile.mkdtemp(),
-        "evaluation_interval": BATCH,
-        "on_policy_collected_frames_per_batch": BATCH,
-        "on_policy_n_envs_per_worker": BATCH // 25,
+        "evaluation_interval": batch,
+        "on_policy_collected_frames_per_batch": batch,
+        "on_policy_n_envs_per_worker": int(envs),
         "on_policy_n_minibatch_iters": EPOCHS,
-        "on_policy_minibatch_size": BATCH // MINIBATCHES,
+        "on_policy_minibatch_size": batch // MINIBATCHES,
         "off_policy_collected_frames_per_batch": OFF_POLICY_BATCH,
         "off_policy_n_envs_per_worker": OFF_POLICY_BATCH // 25,
         "off_policy_train_batch_size": SAMPLE_ROWS.get(kind, 1),
@@ -91,14 +95,15 @@ def benchmarl(kind, report):
         setattr(config, name, value)
     if kind == "mappo":
         algorithm.entropy_coef, algorithm.lmbda = ENTROPY, LAMBDA
-    task = VmasTask.SIMPLE_SPREAD.get_from_yaml()
-    task.config["max_steps"] = 25
+    task = VmasTask[scenario.upper()].get_from_yaml()
+    if scenario == "simple_spread":
+        task.config["max_steps"] = 25
     model = MlpConfig(num_cells=WIDTHS, layer_class=nn.Linear, activation_class=nn.ReLU)
     Experiment(task, algorithm, model, 0, config, model, [Reporter()]).run()
 
 
 def main():
-    name, seconds, file = sys.argv[1:]
+    name, seconds, file, *more = sys.argv[1:]
     times = []
 
     def report(steps, score):
@@ -111,7 +116,7 @@ def main():
             sys.exit(0)
 
     library, _, kind = name.partition("-")
-    {"rllib": rllib, "benchmarl": benchmarl}[library](kind, report)
+    {"rllib": rllib, "benchmarl": benchmarl}[library](kind, report, *more)
 
 
 if __name__ == "__main__":
