@@ -64,8 +64,7 @@ def replayed(batches=1, **settings):
     learner.algorithm.observe(batch, 0, 0.0)
     shake(learner.algorithm)
     rows, envs = batch.steps.status.shape
-    status = tuple(group.status for group in batch.steps.groups)
-    return learner.algorithm, Sample(batch, 0, rows - 1, torch.ones(envs), status)
+    return learner.algorithm, Sample(batch, 0, rows - 1, torch.ones(envs))
 
 
 def train(folder, quiet=True, **settings):

@@ -15,6 +15,8 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
 from marl_ray.data.trajectory import Trajectory, rows
 from marl_ray.maths.losses import masked_mean
+from marl_ray.nets.acceleration import capturable
+from marl_ray.nets.optimiser import Scalar
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.support.settings import Count, NonNegative, Positive
 
@@ -71,5 +73,6 @@ class A3c(GradientPush):
         logged |= {"loss": loss, "policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         return loss, metrics | logged
 
-    def descend(self, gradient: Tensor, progress: float) -> dict[str, Tensor]:
+    @capturable
+    def descend(self, gradient: Tensor, progress: Scalar) -> dict[str, Tensor]:
         return {"grad_norm": self.optimiser.descend(gradient, self.settings.annealed(self.settings.lr, progress))}

@@ -12,7 +12,8 @@ from marl_ray.algorithms.defaults import usual_batch
 from marl_ray.algorithms.registry import FeedName
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.trajectory import Trajectory
-from marl_ray.nets.optimiser import Kind, Optimiser
+from marl_ray.nets.custom import UserModel
+from marl_ray.nets.optimiser import Kind, Optimiser, Scalar
 from marl_ray.nets.policy import Policy
 from marl_ray.nets.settings import HeadName, ModelSettings, Rnn
 from marl_ray.support.settings import Lowered, Positive, Settings, Share
@@ -36,24 +37,37 @@ class LearningSettings(Settings):
     def make_optimiser(self, network: nn.Module, max_grad_norm: float, without: nn.Module | None = None) -> Optimiser:
         return Optimiser(network, self.optimiser, max_grad_norm, self.muon_lr_scale, without)
 
-    def annealed(self, lr: float, progress: float) -> float:
+    def annealed(self, lr: float, progress: Scalar) -> Scalar:
         return lr * (1 - progress) if self.anneal_lr else lr
 
     def precision(self, device: torch.device) -> AbstractContextManager[Any]:
-        return torch.autocast(device.type, torch.bfloat16) if self.bf16 else nullcontext()
+        return torch.autocast(device.type, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext()
 
 
 def averaged(steps: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     """Each scalar's mean over the gradient steps that logged it."""
     names = dict.fromkeys(name for step in steps for name in step)
+    if steps and all(len(step) == len(names) for step in steps):  # in one pass, which a GPU prefers
+        table = torch.stack([step[name] for step in steps for name in names]).view(len(steps), -1)
+        return dict(zip(names, table.mean(0), strict=True))
     return {name: torch.stack([step[name] for step in steps if name in step]).mean() for name in names}
 
 
 @torch.no_grad()
-def follow(target: nn.Module, online: nn.Module, share: Any) -> None:
+def follow(target: nn.Module, online: nn.Module, share: Scalar) -> None:
     """Move the target's parameters that share of the way to the online network's."""
-    for theirs, ours in zip(target.parameters(), online.parameters(), strict=True):
-        theirs.lerp_(ours, share)
+    theirs, ours = _followed(target), _followed(online)
+    if isinstance(share, Tensor):
+        torch._foreach_lerp_(theirs, ours, [share] * len(ours))
+    else:
+        torch._foreach_lerp_(theirs, ours, share)
+
+
+def _followed(network: nn.Module) -> list[Tensor]:
+    """Its parameters, and any statistics that a user's model keeps, such as BatchNorm's."""
+    states = [it.state_dict(keep_vars=True) for it in network.modules() if isinstance(it, UserModel)]
+    buffers = [it for state in states for it in state.values() if not isinstance(it, nn.Parameter)]
+    return [*network.parameters(), *filter(torch.is_floating_point, buffers)]
 
 
 class Algorithm(nn.Module, ABC):
@@ -98,7 +112,7 @@ class Algorithm(nn.Module, ABC):
         """Each target network, with the online one that it follows."""
         return ()
 
-    def move_targets(self, share: Any) -> None:
+    def move_targets(self, share: Scalar) -> None:
         """Move each target network that share, a number or a scalar tensor, of the way to its online one."""
         for target, online in self.targets():
             follow(target, online, share)

@@ -5,13 +5,11 @@
     actor loss  = -Q_i(s, mu_i(o_i), the other agents' replayed actions)
 
 IDDPG's critics see only their own agent's observation and action. MATD3 has two critics and takes the lower target,
-adds noise to the target's actions, and moves actors and targets less often. Both losses' gradients are taken before
-either network moves, so that they can be taken at once.
+adds noise to the target's actions, and moves actors and targets less often.
 """
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from functools import partial
 from typing import Annotated, ClassVar, Literal
 
 import torch
@@ -26,11 +24,12 @@ from marl_ray.data.status import acts, alive, has_future
 from marl_ray.data.trajectory import Step, Trajectory, map_arrays, rows
 from marl_ray.maths.losses import masked_mean
 from marl_ray.maths.returns import n_step_returns
+from marl_ray.nets.acceleration import capturable, compilable
 from marl_ray.nets.actor import Inputs, Unrolled
 from marl_ray.nets.critic_input import CriticInput
 from marl_ray.nets.critics import Critic
 from marl_ray.nets.normaliser import ReturnScale
-from marl_ray.nets.pairing import both, branch
+from marl_ray.nets.optimiser import Scalar
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.support.settings import Count, Lowered, NonNegative, Positive, Share, Widths
 
@@ -115,54 +114,51 @@ class Ddpg(OffPolicy):
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
         return [(self.target_policy, self.policy), (self.target_critics, self.critics)]
 
-    @torch.no_grad()
     def observe(self, fresh: Trajectory, env_steps: int, progress: float) -> dict[str, Tensor]:
+        return self.take_in(fresh, min(1.0, 2.0 * progress))
+
+    @capturable
+    @torch.no_grad()
+    def take_in(self, fresh: Trajectory, explored: Scalar) -> dict[str, Tensor]:
         steps = fresh.steps
         self.policy.observe(steps)
         self.critic_input.observe(steps)
         if self.settings.scale_rewards:
             self.return_scale.update(self.sharing.rewards(steps), self.sharing.status(steps), self.settings.gamma)
-        self.explored.clamp_(min=min(1.0, 2 * progress))
+        self.explored.copy_(self.explored.clamp(min=explored))
         return {"noise": self._set_noise()} | self._histograms(fresh)
 
     def learn(self, sample: Sample, progress: float) -> tuple[dict[str, Tensor], Tensor]:
-        """Two stages, each of two jobs that take about as long as each other."""
+        self._critic_steps += 1
+        return self.step(sample, self._critic_steps % self.settings.actor_delay == 0, progress)
+
+    @capturable
+    @compilable
+    def step(self, sample: Sample, actors_due: bool, progress: Scalar) -> tuple[dict[str, Tensor], Tensor]:
+        """The critics' step and then, if it is due, the actors' and the targets'."""
         settings, learned = self.settings, slice(sample.burn_in, sample.burn_in + sample.length)
         inputs, steps = self.policy.inputs(sample.batch), rows(sample.batch.steps, learned)
-        device = sample.weights.device
         groups = zip(self.policy.actors, sample.batch.decisions, strict=True)
         replayed = _as_run(steps, [actor.encode(decisions.actions[learned]) for actor, decisions in groups])
-        self._critic_steps += 1
-        actors_due, generator = self._critic_steps % settings.actor_delay == 0, branch(sample.generator)
 
-        def judge_actors() -> tuple[Context, Tensor | None, dict[str, Tensor]]:
-            with settings.precision(device):
-                intents = sample.unroll(self.policy, inputs, stop=sample.length)
-                context = self._context(steps, rows(tuple(inputs), learned), intents, replayed)
-                loss, logged = self.actor_loss(steps, context, intents, generator) if actors_due else (None, {})
-            return context, loss, logged
+        with settings.precision(sample.weights.device):
+            targets = self.critic_targets(sample, inputs)
+            unrolled: Sequence[Unrolled | None] = [None] * len(inputs)
+            if self.critic_input.needs_unroll:
+                unrolled = sample.unroll(self.policy, inputs, stop=sample.length)
+            context = self._context(steps, rows(tuple(inputs), learned), unrolled, replayed)
+            critic_loss, metrics, errors = self.critic_loss(steps, context, replayed, targets, sample.weights)
+        critic_lr = settings.annealed(settings.critic_lr, progress)
+        metrics["critic_grad_norm"] = self.critic_optimiser.step(critic_loss, critic_lr)
+        if not actors_due:
+            return metrics, errors
 
-        def look_ahead() -> Tensor:
-            with settings.precision(device):
-                return self.critic_targets(sample, inputs)
-
-        judged, targets = both(judge_actors, look_ahead)
-        context, actor_loss, logged = judged
-
-        def of_critics() -> tuple[Tensor, dict[str, Tensor], Tensor]:
-            with settings.precision(device):
-                loss, metrics, errors = self.critic_loss(steps, context, replayed, targets, sample.weights)
-            return self.critic_optimiser.gradient(loss), metrics, errors
-
-        actor_lr, critic_lr = (settings.annealed(lr, progress) for lr in (settings.actor_lr, settings.critic_lr))
-        if actor_loss is None:
-            gradient, metrics, errors = of_critics()
-        else:
-            step_actors = partial(self.actor_optimiser.step, actor_loss, actor_lr)
-            (gradient, metrics, errors), logged["actor_grad_norm"] = both(of_critics, step_actors)
-        metrics["critic_grad_norm"] = self.critic_optimiser.descend(gradient, critic_lr)
-        if actors_due:
-            self.move_targets(settings.target_tau)
+        with settings.precision(sample.weights.device):
+            intents = sample.unroll(self.policy, inputs, stop=sample.length)
+            actor_loss, logged = self.actor_loss(steps, context, intents, sample.generator)
+        actor_lr = settings.annealed(settings.actor_lr, progress)
+        logged["actor_grad_norm"] = self.actor_optimiser.step(actor_loss, actor_lr)
+        self.move_targets(settings.target_tau)
         return metrics | logged, errors
 
     @torch.no_grad()
@@ -215,7 +211,7 @@ class Ddpg(OffPolicy):
         return total, metrics
 
     def _context(
-        self, steps: Step, inputs: Sequence[Inputs], intents: Sequence[Unrolled], actions: Sequence[Tensor]
+        self, steps: Step, inputs: Sequence[Inputs], intents: Sequence[Unrolled | None], actions: Sequence[Tensor]
     ) -> Context:
         """All that the critics see but their own agent's action."""
         views = tuple(self.critic_input.own(steps, inputs, intents))

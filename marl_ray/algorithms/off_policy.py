@@ -47,7 +47,6 @@ class Sample(NamedTuple):
     burn_in: int
     length: int
     weights: Tensor  # [B] importance weights, at most 1
-    host_status: tuple[Tensor, ...]  # each group's, on the CPU, so that reading it does not wait for a GPU
     generator: torch.Generator | None = None  # for a loss that draws noise. A GPU uses its own.
 
     def unroll(
@@ -56,14 +55,13 @@ class Sample(NamedTuple):
         """Each group over rows `start` to `stop` after the burn-in. The stored memory is the acting network's."""
         found, batch = [], self.batch
         early, wanted = slice(self.burn_in + start), slice(self.burn_in + start, stop and self.burn_in + stop)
-        groups = zip(policy.actors, inputs, batch.steps.groups, batch.decisions, self.host_status, strict=True)
-        for actor, x, step, decisions, on_host in groups:
+        for actor, x, step, decisions in zip(policy.actors, inputs, batch.steps.groups, batch.decisions, strict=True):
             memory = decisions.memory[0] if stored else torch.zeros_like(decisions.memory[0])
             if early.stop and actor.state_size:
                 with torch.no_grad():
-                    memory = actor.unroll(rows(x, early), None, step.status[early], memory, on_host[early]).memory
+                    memory = actor.unroll(rows(x, early), None, step.status[early], memory).memory
             x, masks, status = rows((x, step.masks, step.status), wanted)
-            found.append(actor.unroll(x, masks, status, memory, on_host[wanted]))
+            found.append(actor.unroll(x, masks, status, memory))
         return found
 
 

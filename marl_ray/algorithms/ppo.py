@@ -8,7 +8,6 @@ average of its own weights, and the policy that acted enters only as an importan
 
 from collections.abc import Iterable
 from copy import deepcopy
-from functools import partial
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
@@ -22,8 +21,9 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
 from marl_ray.data.trajectory import GroupStep, Trajectory, map_arrays, rows
 from marl_ray.maths.losses import clipped_surrogate, masked_mean, masked_means
+from marl_ray.nets.acceleration import capturable, compilable
 from marl_ray.nets.actor import Inputs
-from marl_ray.nets.pairing import both
+from marl_ray.nets.optimiser import Scalar
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.support.errors import InputError
 from marl_ray.support.settings import Count, Positive, Share, Whole
@@ -105,35 +105,45 @@ class Ppo(OnPolicy):
         return [(target, online) for target, online in pairs if target is not None]
 
     def update(self, batch: Trajectory, progress: float, generator: torch.Generator) -> dict[str, Tensor]:
+        orders = [torch.randperm(batch.version.shape[1], generator=generator) for _ in range(self.settings.epochs)]
+        return self.epochs(batch, torch.stack(orders).to(batch.version.device, non_blocking=True), progress)
+
+    @capturable
+    def epochs(self, batch: Trajectory, orders: Tensor, progress: Scalar) -> dict[str, Tensor]:
+        """`orders` [epochs, B] is the order in which each epoch takes the envs."""
         settings = self.settings
         actor_rows, critic_rows, metrics = self.prepare(batch)
-        orders = [torch.randperm(batch.version.shape[1], generator=generator) for _ in range(settings.epochs)]
-        actor_lr, critic_lr = (settings.annealed(lr, progress) for lr in (settings.actor_lr, settings.critic_lr))
-        logged: list[dict[str, Tensor]] = []
-        for order in torch.stack(orders).to(batch.version.device):
+        logged = []
+        for order in orders:
             for envs in order.tensor_split(settings.minibatches):
-                logged += both(
-                    partial(self._actor_step, actor_rows, envs, actor_lr),
-                    partial(self._critic_step, critic_rows, envs, critic_lr),
-                )
+                logged.append(self.step(actor_rows, critic_rows, envs, progress))
         self.updates += 1
         if self.target_critic is not None:
             follow(self.target_critic, self.critic, (self.updates % settings.target_critic_interval == 0).float())
         return metrics | averaged(logged)
 
-    def _actor_step(self, given: tuple[ActorRows, ...], envs: Tensor, lr: float) -> dict[str, Tensor]:
-        with self.settings.precision(envs.device):
-            loss, metrics = self.actor_loss(self.decouple(_select(given, envs)))
-        metrics["actor_grad_norm"] = self.actor_optimiser.step(loss, lr)
+    @compilable
+    def step(
+        self, actor_rows: tuple[ActorRows, ...], critic_rows: CriticRows, envs: Tensor, progress: Scalar
+    ) -> dict[str, Tensor]:
+        """One gradient step of the policy and one of the critic, on the minibatch of these envs."""
+        settings = self.settings
+        with settings.precision(envs.device):
+            actor_loss, metrics = self.actor_loss(self.decouple(_select(actor_rows, envs)))
+        actor_norm = self.actor_optimiser.step(actor_loss, settings.annealed(settings.actor_lr, progress))
         if self.proximal is not None:
-            follow(self.proximal, self.policy, 1 - self.settings.proximal_decay)
-        return metrics
+            follow(self.proximal, self.policy, 1 - settings.proximal_decay)
 
-    def _critic_step(self, given: CriticRows, envs: Tensor, lr: float) -> dict[str, Tensor]:
-        with self.settings.precision(envs.device):
-            loss = self.value_loss(_select(given, envs))
-        return {"value_loss": loss.detach(), "critic_grad_norm": self.critic_optimiser.step(loss, lr)}
+        with settings.precision(envs.device):
+            value_loss = self.value_loss(_select(critic_rows, envs))
+        critic_norm = self.critic_optimiser.step(value_loss, settings.annealed(settings.critic_lr, progress))
+        return metrics | {
+            "actor_grad_norm": actor_norm,
+            "value_loss": value_loss.detach(),
+            "critic_grad_norm": critic_norm,
+        }
 
+    @compilable
     @torch.no_grad()
     def prepare(self, batch: Trajectory) -> tuple[tuple[ActorRows, ...], CriticRows, dict[str, Tensor]]:
         """Everything that stays fixed over an update's epochs: network inputs, advantages and value targets."""
@@ -167,23 +177,23 @@ class Ppo(OnPolicy):
 
     def actor_loss(self, groups: tuple[ActorRows, ...]) -> tuple[Tensor, dict[str, Tensor]]:
         """Minus the clipped objective and the entropy bonus, averaged over each group's actions, then over groups."""
-        terms, unrolled = [], []
+        settings, losses, measures, unrolled = self.settings, [], [], []
         for actor, given in zip(self.policy.actors, groups, strict=True):
             unrolled.append(actor.unroll(given.inputs, given.step.masks, given.step.status, given.memory[0]))
             distribution, acted = unrolled[-1].distribution, acts(given.step.status)
             # The bound only keeps exp() finite; a ratio near it is far outside the clip range anyway.
             log_ratio = (distribution.log_prob(given.actions) - given.acting_log_probs).clamp(max=20)
             ratio = log_ratio.exp()
-            objective = clipped_surrogate(ratio, given.advantages, self.settings.clip)
-            moved = ratio.detach() - 1
-            per_row = [objective, distribution.entropy(), moved - log_ratio.detach(), moved.abs() > self.settings.clip]
-            terms.append(masked_means(per_row, acted))
-        objective, entropy, kl, clipped = torch.stack(terms).mean(0)
+            policy_loss, entropy = -clipped_surrogate(ratio, given.advantages, settings.clip), distribution.entropy()
+            losses.append(masked_mean(policy_loss - settings.entropy * entropy, acted))
+            with torch.no_grad():
+                moved = ratio - 1
+                measures.append(
+                    masked_means([policy_loss, entropy, moved - log_ratio, moved.abs() > settings.clip], acted)
+                )
         auxiliary, metrics = self.policy.auxiliary(unrolled, [given.step for given in groups])
-        metrics |= {"policy_loss": -objective, "entropy": entropy, "approx_kl": kl, "clip_fraction": clipped}
-        return -objective - self.settings.entropy * entropy + auxiliary, {
-            name: it.detach() for name, it in metrics.items()
-        }
+        metrics |= zip(("policy_loss", "entropy", "approx_kl", "clip_fraction"), _mean(measures), strict=True)
+        return _mean(losses) + auxiliary, metrics
 
     def value_loss(self, given: CriticRows) -> Tensor:
         return 0.5 * masked_mean((self.critic(given.inputs) - given.targets).square(), given.loss_mask)
@@ -195,6 +205,10 @@ class Mappo(Ppo):
 
 class Ippo(Ppo):
     central = False
+
+
+def _mean(terms: list[Tensor]) -> Tensor:
+    return torch.stack(terms).mean(0) if len(terms) > 1 else terms[0]
 
 
 def _select(tree: Any, envs: Tensor) -> Any:

@@ -20,13 +20,15 @@ from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
 from marl_ray.algorithms.reward_sharing import RewardSharing
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.status import acts, alive, has_future
-from marl_ray.data.trajectory import Trajectory, rows
-from marl_ray.maths.losses import central_weights, masked_mean, optimistic_weights
+from marl_ray.data.trajectory import Step, Trajectory, rows
+from marl_ray.maths.losses import central_weights, masked_mean, masked_means, optimistic_weights
 from marl_ray.maths.returns import lambda_returns, n_step_returns
 from marl_ray.nets import mixers
+from marl_ray.nets.acceleration import capturable, compilable
 from marl_ray.nets.actor import Unrolled
 from marl_ray.nets.critic_input import CriticInput
 from marl_ray.nets.normaliser import ReturnScale
+from marl_ray.nets.optimiser import Scalar
 from marl_ray.nets.policy import Policy
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.support.errors import InputError
@@ -159,19 +161,24 @@ class QLearning(OffPolicy):
                 "--set algorithm.mixer_per_team=true."
             )
 
-    @torch.no_grad()
     def observe(self, fresh: Trajectory, env_steps: int, progress: float) -> dict[str, Tensor]:
-        settings, steps = self.settings, fresh.steps
+        settings = self.settings
+        explored = env_steps / settings.epsilon_steps if settings.epsilon_steps else 10.0 * progress
+        return self.take_in(fresh.steps, min(1.0, explored))
+
+    @capturable
+    @torch.no_grad()
+    def take_in(self, steps: Step, explored: Scalar) -> dict[str, Tensor]:
         self.policy.observe(steps)
         self.critic_input.observe(steps)
-        if settings.scale_rewards:
-            self.return_scale.update(self.sharing.rewards(steps), self.sharing.status(steps), settings.gamma)
-        self.explored.clamp_(
-            min=min(1.0, env_steps / settings.epsilon_steps if settings.epsilon_steps else 10 * progress)
-        )
+        if self.settings.scale_rewards:
+            self.return_scale.update(self.sharing.rewards(steps), self.sharing.status(steps), self.settings.gamma)
+        self.explored.copy_(self.explored.clamp(min=explored))
         return {"epsilon": self._set_epsilon()}
 
-    def learn(self, sample: Sample, progress: float) -> tuple[dict[str, Tensor], Tensor]:
+    @capturable
+    @compilable
+    def learn(self, sample: Sample, progress: Scalar) -> tuple[dict[str, Tensor], Tensor]:
         settings, device = self.settings, sample.weights.device
         with settings.precision(device):
             loss, metrics, errors = self.loss(sample)
@@ -219,9 +226,10 @@ class QLearning(OffPolicy):
         auxiliary, metrics = self.policy.auxiliary(utilities, rows(steps.groups, slice(length)))
         loss = masked_mean(sample.weights.unsqueeze(-1) * squares, loss_mask) + auxiliary
 
-        errors, scale = (q_tot.detach() - targets).abs() * loss_mask, self.return_scale.scale
-        logged = {"td_error": errors * scale, "mean_q": q_tot.detach() * scale, "mean_target": targets * scale}
-        metrics |= {name: masked_mean(it, loss_mask) for name, it in (logged | {"mean_weight": weights}).items()}
+        with torch.no_grad():
+            errors, scale = (q_tot - targets).abs() * loss_mask, self.return_scale.scale
+            means = masked_means([errors * scale, q_tot * scale, targets * scale, weights], loss_mask)
+        metrics |= zip(("td_error", "mean_q", "mean_target", "mean_weight"), means, strict=True)
         return loss, metrics | {"loss": loss.detach()}, errors.sum((0, 2)) / loss_mask.sum((0, 2)).clamp(min=1)
 
     def _set_epsilon(self) -> Tensor:

@@ -68,9 +68,8 @@ def _learn_once(trial: Any, plan: Plan, batch: Any) -> None:
     if plan.replay is None:
         trial.update(batch, 0.0, torch.Generator())
         return
-    status = tuple(group.status for group in batch.steps.groups)
     for _ in range(getattr(trial.settings, "actor_delay", 1)):
-        trial.learn(Sample(batch, 0, plan.replay.sample_length, torch.ones(1), status), 0.0)
+        trial.learn(Sample(batch, 0, plan.replay.sample_length, torch.ones(1)), 0.0)
 
 
 class _GraphSize:

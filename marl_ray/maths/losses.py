@@ -3,21 +3,31 @@
 import torch
 from torch import Tensor
 
+from marl_ray.maths import across
+
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of `values` where `mask` is true, or 0 if it nowhere is. Both have the same shape."""
-    return torch.where(mask, values, 0.0).sum() / mask.sum().clamp(min=1)
+    """The mean of `values` where `mask` is true, or 0 if it nowhere is. Both have the same shape.
+
+    With several learners, each divides by their mean count. The mean of their results, and of their gradients, is then
+    that of the whole batch, however unevenly the rows that count are spread.
+    """
+    return torch.where(mask, values, 0.0).sum() / _count(mask)
 
 
 def masked_means(terms: list[Tensor], mask: Tensor) -> Tensor:
     """`masked_mean` of each term, in one pass."""
-    return torch.where(mask, torch.stack(terms), 0.0).flatten(1).sum(1) / mask.sum().clamp(min=1)
+    return torch.where(mask, torch.stack(terms), 0.0).flatten(1).sum(1) / _count(mask)
+
+
+def _count(mask: Tensor) -> Tensor:
+    return across.mean(mask.sum()).clamp(min=1 / across.learners())
 
 
 def standardise(values: Tensor, mask: Tensor) -> Tensor:
-    """Shift and scale so that the entries that count have mean 0 and variance 1."""
-    centred = values - masked_mean(values, mask)
-    return centred / (masked_mean(centred.square(), mask).sqrt() + 1e-8)
+    """Shift and scale so that the entries that count have mean 0 and variance 1, over all learners."""
+    centred = values - across.mean(masked_mean(values, mask))
+    return centred / (across.mean(masked_mean(centred.square(), mask)).sqrt() + 1e-8)
 
 
 def optimistic_weights(q_tot: Tensor, targets: Tensor, alpha: float) -> Tensor:

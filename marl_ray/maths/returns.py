@@ -16,11 +16,21 @@ def generalised_advantages(rewards: Tensor, values: Tensor, status: Tensor, gamm
     """
     v_t, v_next = values[:-1], torch.where(has_future(status[1:]), values[1:], 0.0)
     alive_t = alive(status[:-1])
-    advantages = torch.where(alive_t, rewards[1:] + gamma * v_next - v_t, 0.0)
-    decay_t = gamma * lam * alive_t
-    for t in reversed(range(len(advantages) - 1)):
-        advantages[t].addcmul_(decay_t[t], advantages[t + 1])
-    return advantages
+    delta_t = torch.where(alive_t, rewards[1:] + gamma * v_next - v_t, 0.0)
+    return discounted_sums(delta_t, gamma * lam * alive_t)
+
+
+def discounted_sums(x: Tensor, decay: Tensor) -> Tensor:
+    """y_t = x_t + decay_t * y_{t+1}, along the first axis.
+
+    Each round doubles the span of rows that every sum covers, so T rows take log T rounds (Hillis and Steele 1986).
+    """
+    span, decay = 1, decay[:-1]
+    while span < len(x):
+        x = torch.cat([torch.addcmul(x[:-span], decay, x[span:]), x[-span:]])
+        decay = decay[:-span] * decay[span:]
+        span *= 2
+    return x
 
 
 def lambda_returns(rewards: Tensor, values: Tensor, status: Tensor, gamma: float, lam: float) -> Tensor:

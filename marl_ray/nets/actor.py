@@ -105,9 +105,7 @@ class Actor(nn.Module):
         images = tuple(step.observations[name] for name in self.pixels)
         return Inputs(torch.cat(parts, -1) if len(parts) > 1 else parts[0], images)
 
-    def unroll(
-        self, inputs: Inputs, masks: Tensor | None, status: Tensor, memory: Tensor, host_status: Tensor | None = None
-    ) -> Unrolled:
+    def unroll(self, inputs: Inputs, masks: Tensor | None, status: Tensor, memory: Tensor) -> Unrolled:
         """Run over rows [T, B, N, ...] from the memory that entered the first."""
         images = tuple(pixels(image) for pixels, image in zip(self.pixels.values(), inputs.images, strict=True))
         own, core_memory = memory[..., : self._custom_size], memory[..., self._custom_size : self.state_size]
@@ -121,7 +119,7 @@ class Actor(nn.Module):
         else:
             features = self.encoder(inputs.vector)
         if self.core is not None:
-            remembered, core_memory = self.core(features, status, core_memory, host_status)
+            remembered, core_memory = self.core(features, status, core_memory)
             features = features + remembered
         memory = torch.cat([own, core_memory], -1) if self._custom_size else core_memory
         distribution = self.head(features if outputs is None else outputs, masks)
@@ -139,7 +137,7 @@ class Actor(nn.Module):
         distribution, _, _, after, predictions = self.unroll(inputs, row.masks, row.status, memory)
         noise, status = memory[None, ..., self.layout.memory_size :], row.status[0]
         if generator is None:
-            actions, log_probs = distribution.mode(), torch.zeros(row.status.shape)
+            actions, log_probs = distribution.mode(), torch.zeros_like(row.status, dtype=torch.float32)
         else:
             actions, log_probs, noise = self.head.draw(distribution, noise, generator)
         if self._action_size:

@@ -1,15 +1,17 @@
 """A user's `torch.nn.Module` as an actor's encoder or whole policy. docs/models.md is its contract."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from marl_ray.data.status import alive, has_future
 from marl_ray.data.trajectory import map_arrays, rows
-from marl_ray.nets.memory import carry
+from marl_ray.nets.memory import carry, keep_float32
 from marl_ray.support.errors import InputError
+
+FROZEN = "frozen_by_marl_ray"  # an attribute of the parts that `model.frozen` names
 
 
 class ModelShapes(NamedTuple):
@@ -50,8 +52,12 @@ class UserModel(nn.Module):
         leading = (2, shapes.agents)
         images = tuple(torch.zeros(*leading, *shape) for shape in shapes.images)
         vector, memory = (torch.zeros(*leading, size) for size in (shapes.vector, self.memory_size))
+        self._learning = False  # whether the model is in training mode
+        for part in model.eval().modules():
+            if isinstance(part, nn.RNNBase):
+                keep_float32(part)
         with torch.no_grad():
-            trial = self.eval()._call(ModelInputs(vector, images, torch.ones(leading, dtype=torch.bool), memory))
+            trial = self._call(ModelInputs(vector, images, torch.ones(leading, dtype=torch.bool), memory))
         self.width, self.whole = trial.features.shape[-1], trial.outputs is not None
         wanted = {"features": self.width, "outputs": shapes.outputs * self.whole, "memory": self.memory_size}
         for name, size in wanted.items():
@@ -62,8 +68,14 @@ class UserModel(nn.Module):
                     f"where [2, {shapes.agents}, {size}] belongs{' (see its memory_size)' * (name == 'memory')}."
                 )
 
+    def train(self, mode: bool = True) -> Self:
+        """The model's own mode is set as it is called."""
+        self.training = mode
+        return self
+
     def forward(self, vector: Tensor, images: tuple[Tensor, ...], status: Tensor, memory: Tensor) -> ModelOutputs:
         """Outputs for rows [T, B, N, ...], with the memory that enters row T."""
+        self._set_mode(learning=self.training and torch.is_grad_enabled())
         present = has_future(status)
         inputs = (vector * present.unsqueeze(-1), images, present)
         if not self.memory_size:
@@ -98,6 +110,19 @@ class UserModel(nn.Module):
             name: (it.float(), loss_mask & ~it.isnan() if method == "metrics" else loss_mask)
             for name, it in values.items()
         }
+
+    def _set_mode(self, learning: bool) -> None:
+        """Dropout and BatchNorm are on wherever a gradient is taken, and off in acting and in targets."""
+        if learning == self._learning:
+            return
+        self._learning = learning
+        self.model.train(learning)
+        for part in self.model.modules():
+            if getattr(part, FROZEN, False):
+                part.eval()
+        for part in self.model.modules():
+            if isinstance(part, nn.RNNBase):  # cuDNN passes no gradient through one that is in eval mode
+                part.train(learning)
 
     def _call(self, inputs: ModelInputs) -> ModelOutputs:
         result = self.model(inputs)

@@ -29,7 +29,7 @@ class Categorical:
     def sample(self, generator: torch.Generator) -> Tensor:
         cumulative = self._log_probs.exp().cumsum_(0)
         # A point in (0, total] cannot fall on a choice of zero width, so rounding never picks an illegal action.
-        point = (1 - torch.rand(cumulative.shape[1:], generator=generator)) * cumulative[-1]
+        point = (1 - torch.rand(cumulative.shape[1:], generator=generator, device=cumulative.device)) * cumulative[-1]
         return (cumulative < point).sum(0)
 
     def mode(self) -> Tensor:
@@ -47,7 +47,8 @@ class Gaussian:
         self._mean, self._log_std = mean, log_std
 
     def sample(self, generator: torch.Generator) -> Tensor:
-        return self._mean + self._log_std.exp() * torch.randn(self._mean.shape, generator=generator)
+        noise = torch.randn(self._mean.shape, generator=generator, device=self._mean.device)
+        return self._mean + self._log_std.exp() * noise
 
     def mode(self) -> Tensor:
         return self._mean

@@ -139,12 +139,12 @@ class DeterministicHead(Head):
 
     def draw(self, distribution: Intent, noise: Tensor, generator: torch.Generator) -> Drawn:
         theta = self.noise_theta
-        shock = self.noise_scale * (theta * (2 - theta)).sqrt() * torch.randn(noise.shape, generator=generator)
-        noise = (1 - theta) * noise + shock
+        shock = torch.randn(noise.shape, generator=generator, device=noise.device)
+        noise = (1 - theta) * noise + self.noise_scale * (theta * (2 - theta)).sqrt() * shock
         actions = (distribution.reals + noise).clamp(-1, 1)  # the critic must learn from the action that the env ran
         if self.actions.choices:
             actions = self.actions.join(Categorical(distribution.logits, None).sample(generator), actions)
-        return Drawn(actions, torch.zeros(noise.shape[:-1]), noise)
+        return Drawn(actions, noise.new_zeros(noise.shape[:-1]), noise)
 
 
 HEADS: dict[str, type[Head]] = {"stochastic": StochasticHead, "value": ValueHead, "deterministic": DeterministicHead}

@@ -17,7 +17,7 @@ AVAILABLE = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 def suits(parts: Sequence[Tensor]) -> bool:
     x = parts[0]
     plain = x.is_cpu and all(it.dtype == torch.float32 for it in parts) and not torch.is_autocast_enabled("cpu")
-    if not (AVAILABLE and plain) or torch.compiler.is_exporting():
+    if not (AVAILABLE and plain) or torch.compiler.is_compiling():
         return False
     return x.shape[:-1].numel() >= FEWEST_ROWS and any(it.shape[-1] for it in parts)
 

@@ -47,15 +47,17 @@ def through(layers: Iterable[Any], parts: Sequence[Tensor], relu: bool, fixed: b
     if copies == 1 and kernels.suits(parts):
         return kernels.Stack.apply(relu, len(parts), *parts, *tensors).unflatten(0, parts[0].shape[:-1])
     x = torch.cat(list(parts), -1) if len(parts) > 1 else parts[0]
+    leading = x.shape[:-1]
+    x = x.flatten(0, -2) if copies == 1 else x
     for at in range(0, len(tensors), 2):
         weight, bias = tensors[at : at + 2]
         if copies == 1:
-            x = nn.functional.linear(x.flatten(0, -2), weight.squeeze(0), bias).unflatten(0, x.shape[:-1])
+            x = nn.functional.linear(x, weight.squeeze(0), bias)
         else:
             x = torch.einsum("...ni,noi->...no", x, weight) + bias.view(copies, -1)
         if relu or at < len(tensors) - 2:
             x = x.relu_()
-    return x
+    return x.unflatten(0, leading) if copies == 1 else x
 
 
 def agent_codes(agents: int) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.data.status import alive
+from marl_ray.maths import across
 from marl_ray.maths.returns import lambda_returns
 from marl_ray.nets.settings import INPUT_LIMIT
 
@@ -34,9 +35,9 @@ class Normaliser(nn.Module):
         """Take in x [..., size] where `mask` is true. That is [..., 1], or [..., size] if features count apart."""
         rows = math.prod(x.shape[:-1])
         x, weights = x.reshape(rows, -1), mask.reshape(rows, -1).float()
-        added = weights.sum(0)
-        batch_mean = (x * weights).sum(0) / added.clamp(min=1)
-        batch_squares = (x - batch_mean).square_().mul_(weights).sum(0)
+        added = across.total(weights.sum(0))
+        batch_mean = across.total((x * weights).sum(0)) / added.clamp(min=1)
+        batch_squares = across.total((x - batch_mean).square_().mul_(weights).sum(0))
         moments = torch.stack([added.expand_as(batch_mean), batch_mean, batch_squares])
         if self.deferred is None:
             self.merge(moments)
@@ -87,7 +88,7 @@ class ReturnScale(nn.Module):
         """Take in rows [T+1, B, size]."""
         returns = lambda_returns(rewards, torch.zeros_like(rewards), status, gamma, 1.0)
         self.returns.update(returns, alive(status[:-1]))
-        self.largest.clamp_(min=rewards.abs().amax((0, 1)))
+        self.largest.clamp_(min=across.largest(rewards.abs().amax((0, 1))))
         # Where rewards are rare, the mean square alone would make the first of them enormous.
         size = torch.maximum((self.returns.variance + self.returns.mean.square()).sqrt().float(), self.largest / 4)
         self.scale.copy_(torch.where(size > 0, size, 1.0))

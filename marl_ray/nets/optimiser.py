@@ -1,20 +1,25 @@
 """Gradient clipping, then Muon on hidden weight matrices and Adam on everything else, or Adam or RMSprop on all."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
-from torch.optim.rmsprop import rmsprop
 
+from marl_ray.maths import across
 from marl_ray.nets.layers import Dense
 from marl_ray.support import heartbeat
 from marl_ray.support.stopwatch import timed
 
+Scalar = float | Tensor
 Kind = Literal["muon", "adam", "rmsprop"]
 MIN_HIDDEN_ROWS = 16  # a narrower layer in a user's model is most likely an output, which Muon serves badly
-RMSPROP: dict[str, Any] = {"alpha": 0.99, "eps": 1e-5, "weight_decay": 0.0, "momentum": 0.0, "centered": False}
+RMSPROP_DECAY, RMSPROP_EPS = 0.99, 1e-5
+PADDED_SIDE = {"cpu": 64, "cuda": 256}  # up to this size, padding a matrix costs less than a call of its own
 MUON_MOMENTUM = 0.95
 ADAM: dict[str, Any] = {
     "beta1": 0.9,
@@ -39,6 +44,27 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         gram = torch.bmm(x, x.mT)
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
     return x.mT if tall else x
+
+
+def orthogonalise_all(stacks: Sequence[Tensor]) -> list[Tensor]:
+    """`orthogonalise` of each, in few calls. Small ones are padded to one shape, as zeros change no singular value."""
+    batches = defaultdict(list)
+    for index, stack in enumerate(stacks):
+        small = max(stack.shape[1:]) <= PADDED_SIDE.get(stack.device.type, 0)
+        batches[() if small else tuple(stack.shape[1:])].append(index)
+    found = list(stacks)
+    for indices in batches.values():
+        rows, columns = (max([stacks[index].shape[axis] for index in indices]) for axis in (1, 2))
+        padded = [_padded(stacks[index], rows, columns) for index in indices]
+        results = orthogonalise(torch.cat(padded) if len(padded) > 1 else padded[0])
+        for index, result in zip(indices, results.split([len(it) for it in padded]), strict=True):
+            found[index] = result[:, : stacks[index].shape[1], : stacks[index].shape[2]]
+    return found
+
+
+def _padded(stack: Tensor, rows: int, columns: int) -> Tensor:
+    lacking = (0, columns - stack.shape[2], 0, rows - stack.shape[1])
+    return nn.functional.pad(stack, lacking) if any(lacking) else stack
 
 
 class Optimiser(nn.Module):
@@ -70,44 +96,75 @@ class Optimiser(nn.Module):
         self.second = _Buffers([torch.zeros_like(parameter) for parameter in self._others])
         self.steps = _Buffers([torch.zeros(()) for _ in self._others])
 
-    def step(self, loss: Tensor, lr: float) -> Tensor:
-        """Descend `loss`. Returns the gradient's norm before clipping."""
+    def moved(self) -> list[nn.Parameter]:
+        return self._matrices + self._others
+
+    def step(self, loss: Tensor, lr: Scalar) -> Tensor:
+        """Descend `loss`, or its mean over several learners. Returns the gradient's norm before clipping."""
         return self.descend(self.gradient(loss), lr)
 
-    @timed("backward")
     def gradient(self, loss: Tensor) -> Tensor:
         """The gradient of `loss` for all its parameters, as one vector."""
-        heartbeat.beat()
-        gradients = torch.autograd.grad(loss, self._matrices + self._others, materialize_grads=True)
-        return torch.cat([gradient.reshape(-1) for gradient in gradients])
+        with _section("backward"):
+            gradients = torch.autograd.grad(loss, self.moved(), materialize_grads=True)
+            return across.mean(torch.cat([gradient.reshape(-1) for gradient in gradients]))
 
-    @timed("optimiser")
     @torch.no_grad()
-    def descend(self, gradient: Tensor, lr: float) -> Tensor:
+    def descend(self, gradient: Tensor, lr: Scalar) -> Tensor:
         """Clip `gradient` and take a step against it. Returns its norm before clipping."""
-        norm = torch.linalg.vector_norm(gradient)
-        clipped = gradient * (self._max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
-        parameters = self._matrices + self._others
-        pieces = clipped.split([parameter.numel() for parameter in parameters])
-        gradients = [piece.view_as(parameter) for piece, parameter in zip(pieces, parameters, strict=True)]
-        self._muon(gradients[: len(self._matrices)], lr * self._muon_lr_scale)
-        self._adaptive(gradients[len(self._matrices) :], lr)
-        return norm
+        with _section("optimiser"):
+            norm = torch.linalg.vector_norm(gradient)
+            clipped = gradient / (norm / self._max_grad_norm).clamp(min=1.0)
+            pieces = clipped.split([parameter.numel() for parameter in self.moved()])
+            gradients = [_shaped(piece, it.shape) for piece, it in zip(pieces, self.moved(), strict=True)]
+            if self._matrices:
+                self._muon(gradients[: len(self._matrices)], lr)
+            if self._others:
+                adaptive = self._rmsprop if self._kind == "rmsprop" else self._adam
+                adaptive(gradients[len(self._matrices) :], lr)
+            return norm
 
-    def _muon(self, gradients: list[Tensor], lr: float) -> None:
-        matrices = zip(self._matrices, self._shapes, gradients, self.momentum.tensors(), strict=True)
-        for weight, (copies, rows, columns), gradient, momentum in matrices:
-            momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
-            direction = orthogonalise(gradient.lerp(momentum, MUON_MOMENTUM).view(copies, rows, columns))
-            weight.sub_(direction.reshape(weight.shape), alpha=lr * math.sqrt(max(1, rows / columns)))
+    def _muon(self, gradients: list[Tensor], lr: Scalar) -> None:
+        momenta = self.momentum.tensors()
+        torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
+        ahead = torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM)  # Nesterov's
+        directions = orthogonalise_all([_shaped(it, shape) for it, shape in zip(ahead, self._shapes, strict=True)])
+        gains = [self._muon_lr_scale * math.sqrt(max(1, rows / columns)) for _, rows, columns in self._shapes]
+        steps = torch._foreach_mul(directions, gains)
+        self._subtract(self._matrices, steps, lr)
 
-    def _adaptive(self, gradients: list[Tensor], lr: float) -> None:
-        # The functions rather than the classes, which spend seconds importing torch's compiler.
+    def _adam(self, gradients: list[Tensor], lr: Scalar) -> None:
+        # The function rather than the class, which spends seconds importing torch's compiler.
         first, second, steps = (part.tensors() for part in (self.first, self.second, self.steps))
-        if self._kind == "rmsprop":
-            rmsprop(list(self._others), gradients, second, [], [], steps, foreach=False, lr=lr, **RMSPROP)
-        else:
-            adam(list(self._others), gradients, first, second, [], steps, fused=True, lr=lr, **ADAM)
+        how: dict[str, Any] = (
+            {"foreach": True, "capturable": True} if torch.compiler.is_compiling() else {"fused": True}
+        )
+        adam(list(self._others), gradients, first, second, [], steps, lr=lr, **how, **ADAM)
+
+    def _rmsprop(self, gradients: list[Tensor], lr: Scalar) -> None:
+        """Torch's own counts its steps on the host, which makes a GPU wait."""
+        squares = self.second.tensors()
+        torch._foreach_add_(self.steps.tensors(), 1)
+        torch._foreach_lerp_(squares, torch._foreach_mul(gradients, gradients), 1 - RMSPROP_DECAY)
+        deviations = torch._foreach_add(torch._foreach_sqrt(squares), RMSPROP_EPS)
+        self._subtract(self._others, torch._foreach_div(gradients, deviations), lr)
+
+    @staticmethod
+    def _subtract(parameters: list[Any], steps: Sequence[Tensor], lr: Scalar) -> None:
+        shaped = [_shaped(step, parameter.shape) for step, parameter in zip(steps, parameters, strict=True)]
+        torch._foreach_sub_(parameters, torch._foreach_mul(shaped, lr))
+
+
+def _shaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    return tensor if tensor.shape == shape else tensor.reshape(shape)
+
+
+def _section(name: str) -> AbstractContextManager[None]:
+    """Timed, and counted as progress. A compiled step can do neither."""
+    if torch.compiler.is_compiling():
+        return nullcontext()
+    heartbeat.beat()
+    return timed(name)
 
 
 def _as_matrices(owner: nn.Module, parameter: Tensor) -> tuple[int, int, int] | None:

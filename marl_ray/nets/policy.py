@@ -10,6 +10,7 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import Choice, GroupStep, Step, Trajectory
 from marl_ray.maths.losses import masked_mean
 from marl_ray.nets.actor import Actor, Inputs, MakeModel, Unrolled
+from marl_ray.nets.custom import FROZEN
 from marl_ray.nets.heads import HEADS
 from marl_ray.nets.numpy_actor import Blueprint
 from marl_ray.nets.settings import HeadName, ModelSettings, Rnn
@@ -35,7 +36,8 @@ class Policy(nn.Module):
         for name in names:
             if name not in known:
                 raise InputError(f"model.frozen names {name!r}, which is not a group. {suggest(name, known)}")
-            known[name].requires_grad_(False)
+            for part in known[name].requires_grad_(False).modules():
+                setattr(part, FROZEN, True)
         for group, actor in zip(self._names, self.actors, strict=True):
             actor.frozen = group in names
         if not any(parameter.requires_grad for parameter in self.parameters()):

@@ -64,7 +64,6 @@ class Capacity:
     why: str
     learner_threads: int
     cpus: int  # in the whole cluster
-    helper: bool = False  # whether a second thread of the learner takes the time that its node's workers leave
 
 
 class Runtime(ABC):

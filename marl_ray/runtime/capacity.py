@@ -53,13 +53,11 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
         elif scale.scaled:
             why += f"; the recipe is for {wanted}, so --workers {max(fit, 1)} would learn sooner here"
 
-    threads, helper = 1, False
+    threads = 1
     if scale.learner_limits and not plan.spec.native:
         threads = int(nodes[0].cpus) - (0 if config.local else fit)  # workers may fill its node first
     elif scale.learner_limits:
         threads = int(nodes[0].cpus) - (0 if config.local else fit if len(nodes) == 1 else 0)
-        # A user's model may draw from torch's global generator, and a profile times one thing at a time.
-        helper = threads < 2 <= nodes[0].cpus and not (config.learner_threads or config.model.custom or config.profile)
     threads = config.learner_threads or min(max(threads, 1), MAX_LEARNER_THREADS)
     cpus = int(sum(node.cpus for node in nodes))
-    return Capacity(wanted if can_grow else max(fit, 1), fit, why, threads, cpus, helper)
+    return Capacity(wanted if can_grow else max(fit, 1), fit, why, threads, cpus)

@@ -88,7 +88,7 @@ class Pool:
         waiting = [slot for slot in placed if slot.state is State.WAITING]
         for slot in waiting[: max(0, self._capacity.cpus + 1 + running // 3 - starting)]:
             slot.state = State.STARTING
-            given = (self._plan, self._place(slot), self._plan.part_envs(self._peak), self._capacity.helper)
+            given = (self._plan, self._place(slot), self._plan.part_envs(self._peak))
             self._manager.call(slot.actor, "start", *given, then=partial(self._started, slot))
         if placed:
             self._last_placed = now

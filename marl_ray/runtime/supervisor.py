@@ -114,7 +114,7 @@ class Supervisor:
         record, capacity = self._record, self._runtime.capacity
         snapshot = record.latest.snapshot if record.latest else None
         start = Start(snapshot, record.meter.progress, self._inherited, record.replay_file)
-        given = (self._plan, capacity.learner_threads, capacity.helper, start)
+        given = (self._plan, capacity.learner_threads, start)
         self._manager.call(self._learner, "start", *given, then=self._learner_started)
 
     def _learner_started(self, started: Started) -> None:

@@ -100,7 +100,6 @@ def test_one_update_equals_a_slow_transcription(algo, settings):
     for part, term in [(slow.it.critics, slow.critic_term), (slow.it.policy, slow.actor_term)]:
         slow.mean_by_group(term).backward(inputs=list(part.parameters()))
         norms.append(torch.nn.utils.clip_grad_norm_(part.parameters(), 1).item())
-    for part in (slow.it.critics, slow.it.policy):
         torch.optim.Adam(part.parameters(), lr=LR, eps=1e-5).step()
     with torch.no_grad():
         for target, online in [(slow.it.target_policy, slow.it.policy), (slow.it.target_critics, slow.it.critics)]:

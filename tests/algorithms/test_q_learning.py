@@ -201,7 +201,7 @@ def test_the_target_rnn_sees_the_first_observation(algo):
 def test_rows_without_a_step_do_not_count_in_the_mean():
     algorithm, sample = replayed(algo="qmix", max_episode_steps=5, algorithm=PLAIN)
     cut = sample.batch._replace(steps=map_arrays(lambda array: array[:6], sample.batch.steps))
-    alone = algorithm.loss(sample._replace(batch=cut, length=5, host_status=(cut.steps.groups[0].status,)))[0]
+    alone = algorithm.loss(sample._replace(batch=cut, length=5))[0]
     sample.batch.steps.status[6:], sample.batch.steps.groups[0].status[6:] = TERMINATED, ABSENT
     assert algorithm.loss(sample)[0].item() == pytest.approx(alone.item(), rel=1e-5)
 

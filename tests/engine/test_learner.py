@@ -1,7 +1,3 @@
-import threading
-import time
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -9,10 +5,8 @@ import torch
 from marl_ray.data.trajectory import VECTOR
 from marl_ray.engine.learner import Learner
 from marl_ray.engine.worker import Worker
-from marl_ray.nets import pairing
 from marl_ray.support.errors import RunError
 from tests.making import collect, learn, pair, plan
-from tests.toys import toy
 
 
 def step(learner, worker, spoil=False):
@@ -39,42 +33,6 @@ def test_a_restored_learner_goes_on_exactly_as_the_first_does(settings):
     restored = Learner(plan(**settings), torch.device("cpu"), learner.snapshot())
     learn(restored, step(learner, worker)[0])
     np.testing.assert_equal(vars(restored.snapshot()), vars(learner.snapshot()))
-
-
-EAGER = {"replay_warmup": 1, "sample_size": 300, "sample_length": 1, "replay_ratio": 8}
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"rnn": "gru"},
-        {"env": "simple_reference", "algorithm": {"bf16": True}},
-        {"algo": "maddpg", "env": toy("spaces:Spot"), "algorithm": EAGER},
-        {"algo": "matd3", "env": toy("spaces:Console"), "algorithm": EAGER},
-    ],
-)
-def test_a_second_thread_changes_no_bit_of_what_is_learned(settings, request):
-    request.addfinalizer(lambda: pairing.use_helper(False))
-    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    torch.set_num_threads(1)
-    found = []
-    for helper in (False, True):
-        pairing.use_helper(helper)
-        learner, worker = pair(**settings)
-        metrics = [step(learner, worker)[1].metrics for _ in range(3)]
-        assert "actor_grad_norm" in metrics[-1]
-        found.append((metrics, vars(learner.snapshot())))
-    np.testing.assert_equal(*found)
-
-
-def test_paired_jobs_run_at_once_and_a_failure_waits_for_the_other(request):
-    request.addfinalizer(lambda: pairing.use_helper(False))
-    pairing.use_helper(True)
-    meeting, done = threading.Barrier(2, timeout=30), []
-    assert sorted(pairing.both(meeting.wait, meeting.wait)) == [0, 1]
-    with pytest.raises(ZeroDivisionError):
-        pairing.both(lambda: 1 / 0, lambda: done.append(time.sleep(0.05)))
-    assert done
 
 
 def test_a_non_finite_update_leaves_no_trace_and_many_stop_the_run():

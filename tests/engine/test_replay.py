@@ -92,7 +92,7 @@ def test_stored_memory_with_burn_in_gives_the_values_that_the_worker_acted_on(en
         replay.insert(part.payload, part.origin)
     drawn = replay.draw(evenly(24), 0.0)
     batch = tensors(drawn.batch)
-    sample = Sample(batch, drawn.burn_in, 12, torch.ones(24), tuple(group.status for group in batch.steps.groups))
+    sample = Sample(batch, drawn.burn_in, 12, torch.ones(24))
     assert drawn.burn_in == 3
     utilities = [run.distribution for run in sample.unroll(algorithm.policy, algorithm.policy.inputs(batch))]
     for values, group, did in zip(utilities, batch.steps.groups, batch.decisions, strict=True):

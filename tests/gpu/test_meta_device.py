@@ -41,9 +41,8 @@ def test_an_update_has_no_stray_cpu_tensor_and_never_waits_for_the_device(settin
     monkeypatch.setattr(optimiser, "adam", lambda *lists, **_: torch.cat([it.flatten() for it in tree_leaves(lists)]))
     with OneDevice():
         if algorithm.feed == "replay":
-            status = tuple(group.status for group in on_host.steps.groups)
             metrics = algorithm.observe(batch, 0, 0.0)
-            metrics |= algorithm.learn(Sample(batch, 0, 12, torch.ones(8, device="meta"), status), 0.0)[0]
+            metrics |= algorithm.learn(Sample(batch, 0, 12, torch.ones(8, device="meta")), 0.0)[0]
         else:
             metrics = algorithm.update(batch, 0.0, torch.Generator())
     assert {value.device.type for value in metrics.values()} == {"meta"}

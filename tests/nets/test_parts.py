@@ -1,4 +1,5 @@
 import math
+from copy import deepcopy
 from itertools import pairwise
 
 import numpy as np
@@ -17,7 +18,8 @@ from marl_ray.nets.kernels import FEWEST_ROWS
 from marl_ray.nets.layers import Dense, through
 from marl_ray.nets.memory import Recurrent
 from marl_ray.nets.normaliser import Normaliser
-from marl_ray.nets.optimiser import Optimiser
+from marl_ray.nets.optimiser import Optimiser, orthogonalise, orthogonalise_all
+from tests.making import shake
 
 ACTIVE, WAITING, TRUNCATED, TERMINATED, ABSENT = Status
 
@@ -84,6 +86,44 @@ def test_one_pass_over_time_equals_row_by_row(kind, copies, statuses):
         there = status[t] != ABSENT
         torch.testing.assert_close(output[0][there], outputs[t][there])
     torch.testing.assert_close(memory, last)
+
+
+@given(
+    st.sampled_from(["gru", "lstm"]),
+    st.sampled_from([1, 2]),
+    st.lists(st.sampled_from([ACTIVE] * 4 + [*Status]), min_size=28, max_size=28),
+)
+def test_the_fused_call_of_a_gpu_has_the_values_and_gradients_of_one_row_at_a_time(kind, copies, statuses):
+    core, status = Recurrent(kind, 4, copies), torch.tensor(statuses).view(7, 2, 2)
+    shake(core)
+    x, first = torch.randn(7, 2, 2, 4, requires_grad=True), torch.randn(2, 2, core.memory_size, requires_grad=True)
+    memory, by_row = first, []
+    for t in range(7):
+        output, memory = core(x[t : t + 1], status[t : t + 1], memory)
+        by_row.append(output)
+    found = []
+    for outputs, last in [core.all_at_once(x, status, first), (torch.cat(by_row), memory)]:
+        gradients = torch.autograd.grad(outputs.sin().sum() + last.cos().sum(), [x, first, *core.parameters()])
+        found.append((outputs, last, gradients))
+    torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
+
+
+def test_matrices_that_are_orthogonalised_together_get_what_each_would_alone():
+    stacks = [torch.randn(shape) for shape in [(1, 64, 18), (3, 20, 64), (1, 192, 64), (2, 192, 64), (1, 64, 64)]]
+    torch.testing.assert_close(orthogonalise_all(stacks), list(map(orthogonalise, stacks)), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("lr", [0.01, torch.tensor(0.01)])
+def test_rmsprop_steps_as_torchs_does(lr):
+    x, ours = torch.randn(50, 4), nn.Linear(4, 3)
+    theirs = deepcopy(ours)
+    optimiser, torchs = Optimiser(ours, "rmsprop", 1e9), torch.optim.RMSprop(theirs.parameters(), 0.01, eps=1e-5)
+    for _ in range(4):
+        optimiser.step(ours(x).square().mean(), lr)
+        theirs.zero_grad()
+        theirs(x).square().mean().backward()
+        torchs.step()
+    torch.testing.assert_close(list(ours.parameters()), list(theirs.parameters()))
 
 
 def test_the_normaliser_has_the_moments_of_all_rows_that_counted():

@@ -156,19 +156,19 @@ def test_the_number_of_workers_follows_cpus_memory_and_the_batch(settings, nodes
 
 
 @pytest.mark.parametrize(
-    ("settings", "cpus", "threads", "helper"),
+    ("settings", "cpus", "threads"),
     [
-        ({}, 2, 1, True),
-        ({}, 1, 1, False),
-        ({}, 8, 6, False),
-        ({"local": True}, 2, 2, False),
-        ({"learner_threads": 1}, 2, 1, False),
-        ({"env": toy("tasks:Echo")}, 2, 1, False),
+        ({}, 2, 1),
+        ({}, 1, 1),
+        ({}, 8, 6),
+        ({"local": True}, 2, 2),
+        ({"learner_threads": 1}, 8, 1),
+        ({"env": toy("tasks:Echo")}, 2, 1),
     ],
 )
-def test_the_learner_takes_the_time_that_workers_leave(settings, cpus, threads, helper):
+def test_the_learner_takes_the_time_that_workers_leave(settings, cpus, threads):
     capacity = plan_capacity(plan(**{"env": "simple_spread"} | settings), [Node(cpus, 2**35)], cpus, False)
-    assert (capacity.learner_threads, capacity.helper) == (threads, helper)
+    assert capacity.learner_threads == threads
 
 
 @pytest.mark.parametrize(

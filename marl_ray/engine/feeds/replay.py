@@ -65,10 +65,9 @@ class ReplayFeed(QueueFeed):
             with timed("sampling"):
                 batch, burn_in, weights, sequences = self.replay.draw(uniform.numpy(), progress)
             self._sampled += int(alive(batch.steps.status[burn_in : burn_in + settings.sample_length]).sum())
-            on_host = tuple(torch.from_numpy(group.status) for group in batch.steps.groups)
             batch, weights = self._stager.stage((batch, weights))
             noise = generator if weights.is_cpu else None
-            sample = Sample(batch, burn_in, settings.sample_length, weights, on_host, noise)
+            sample = Sample(batch, burn_in, settings.sample_length, weights, noise)
             metrics, errors = algorithm.learn(sample, progress)
             if settings.priority_exponent:
                 self.replay.prioritise(sequences, errors.cpu().numpy())

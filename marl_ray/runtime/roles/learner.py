@@ -18,7 +18,6 @@ from marl_ray.engine.memory import available_bytes, check_memory
 from marl_ray.engine.parts import Part, Place, Weights
 from marl_ray.engine.permits import Permits, Roster
 from marl_ray.monitoring.meter import Collected, Updated
-from marl_ray.nets import pairing
 from marl_ray.runs.checkpoints import Snapshot
 from marl_ray.runs.replay_file import read_replay, write_replay
 from marl_ray.runtime.base import Role
@@ -70,7 +69,7 @@ class Report(NamedTuple):
 class LearnerRole(Role):
     _over = False
 
-    def start(self, plan: Plan, threads: int, helper: bool, start: Start) -> Started:
+    def start(self, plan: Plan, threads: int, start: Start) -> Started:
         self._config, self._threads, self._evaluation_steps = plan.config, threads, plan.evaluation_steps
         cuda = plan.config.device != "cpu" and torch.cuda.is_available()
         if plan.config.device == "cuda" and not cuda:
@@ -78,7 +77,6 @@ class LearnerRole(Role):
         plan.check_fits(available_bytes(), "the learner's machine")
         reuse_freed_memory()
         torch.set_num_threads(1)  # so that the first weights do not depend on the machine
-        pairing.use_helper(helper and not cuda)
         stopwatch.settle[:] = [torch.cuda.synchronize] * (cuda and plan.config.profile)
         snapshot = start.snapshot
         if snapshot and snapshot.version and not snapshot.replay and start.replay_file and self._wire.at_home:
@@ -94,8 +92,7 @@ class LearnerRole(Role):
         self._lock = threading.Lock()  # over what the next report will hold
         self._collected, self._updated, self._committed = list[Collected](), list[Updated](), learner.committed
         self._underway, self._scheduled = dict[Place, Underway](), list[tuple[int, Committed]]()
-        busy = threads + helper
-        device = torch.cuda.get_device_name() if cuda else f"CPU, {busy} thread{'s' * (busy > 1)}"
+        device = torch.cuda.get_device_name() if cuda else f"CPU, {threads} thread{'s' * (threads > 1)}"
         return Started(learner.snapshot(), device, learner.feed.notice, learner.feed.counters)
 
     def learn(self, spent: Spent) -> Iterator[None]:

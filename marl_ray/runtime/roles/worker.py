@@ -1,6 +1,5 @@
 """A rollout worker's loop: collect a part, push it to the learner, and take the next permit from the reply."""
 
-import os
 import sys
 import time
 from collections import Counter
@@ -16,7 +15,6 @@ from marl_ray.runtime.roles.process import reuse_freed_memory
 from marl_ray.support import stopwatch
 from marl_ray.support.errors import RunError
 
-YIELDING_NICENESS = 10
 TURN_SECONDS, WORKERS_PER_TURN = 1.0, 8  # the learner hears this many reports of progress a second at most
 
 
@@ -24,14 +22,11 @@ class WorkerRole(Role):
     _worker: Worker | None = None
     _has_score = False
 
-    def start(self, plan: Plan, place: Place, envs: int, yielding: bool) -> None:
-        """If `yielding`, the learner's two threads go first: a rollout has a whole update's time in which to finish."""
+    def start(self, plan: Plan, place: Place, envs: int) -> None:
         reuse_freed_memory()
         self._worker, self._place = Worker(plan, place), place
         self._turn_seconds = TURN_SECONDS * max(1, (plan.config.workers or 1) / WORKERS_PER_TURN)
         self._worker.prepare(envs)
-        if yielding:
-            os.nice(YIELDING_NICENESS)
 
     def collect(self, learner: Any) -> Iterator[None]:
         """Goes on until training is over or the learner is lost."""
