@@ -1,7 +1,15 @@
-"""The learner alone, in steps a second, on the CPU and on a GPU if there is one. It needs no Ray."""
+"""The learner alone, in steps a second: on the CPU and on a GPU if there is one, eager and compiled. It needs no Ray.
 
+Each timed update takes in a batch from the host, learns, checks and commits its state, and copies out its weights.
+"""
+
+import argparse
+import multiprocessing
+import os
 import time
-from itertools import product
+from concurrent.futures import ProcessPoolExecutor
+from statistics import median
+from typing import Any
 
 import torch
 
@@ -10,36 +18,85 @@ from marl_ray.config.planning import make_plan
 from marl_ray.engine.learner import Learner
 from marl_ray.engine.parts import Permit
 from marl_ray.engine.worker import Worker
-from tests.making import learn
+from marl_ray.runtime.capacity import MAX_LEARNER_THREADS
+from marl_ray.runtime.roles.process import reuse_freed_memory
 
-SECONDS = 4
-WORKLOADS = {
-    "mappo": {},
-    "mappo, gru": {"rnn": "gru"},
-    "mappo, 512 wide": {"model": {"hidden": [512, 512]}, "algorithm": {"critic_hidden": [512, 512]}},
-    "qmix": {"algo": "qmix"},
+SECONDS, REPEATS, WARM_UPDATES = 0.4, 3, 4
+WIDE = {"model": {"hidden": [512, 512]}, "algorithm": {"critic_hidden": [512, 512]}}
+WORKLOADS: dict[str, dict[str, Any]] = {
+    "MAPPO": {},
+    "MAPPO, 1,024 envs": {"batch": {"envs": 1024}},
+    "MAPPO, 4,096 envs": {"batch": {"envs": 4096}},
+    "MAPPO, 512 wide": WIDE,
+    "MAPPO, GRU": {"rnn": "gru"},
+    "QMIX": {"algo": "qmix"},
+    "MADDPG": {"algo": "maddpg"},
 }
+LAUNCHES = {"cpu": ("off", "torch"), "cuda": ("off", "graphs", "torch")}
 
 
-def rate(settings: dict, device: str, bf16: bool) -> float:
-    """Staging is timed too, though in a run it overlaps the update before."""
-    plan = make_plan(Config.parse(settings | {"algorithm": settings.get("algorithm", {}) | {"bf16": bf16}}))
-    learner = Learner(plan, torch.device(device), None)
-    part = Worker(plan, (0,)).collect(Permit(0, 0, plan.batch_envs))
-    marks: list[float] = []
-    while len(marks) < 3 or marks[-1] - marks[0] < SECONDS:  # the first update warms up
-        permit = Permit(learner.version, 0, plan.batch_envs)
-        learn(learner, part._replace(permit=permit, version=learner.version), progress=0.5)
-        marks.append(time.perf_counter())
-    return (len(marks) - 1) * part.env_steps / (marks[-1] - marks[0])
+class Timed:
+    def __init__(self, settings: dict[str, Any], device: str) -> None:
+        plan, began = make_plan(Config.parse(settings)), time.perf_counter()
+        self._learner, worker = Learner(plan, torch.device(device), None), Worker(plan, (0,))
+        worker.load(0, self._learner.weights())
+        self._part = worker.collect(Permit(0, 0, plan.batch_envs))
+        for _ in range(WARM_UPDATES):
+            self._update()
+        self.starting_seconds = time.perf_counter() - began
+
+    def _update(self) -> None:
+        assert self._learner.update([self._learner.feed.stage(self._part)], 0.5).learned
+        self._learner.weights()
+
+    def rate(self) -> float:
+        began, updates = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - began) < SECONDS:
+            self._update()
+            updates += 1
+        return updates * self._part.env_steps / seconds
+
+
+def _measure(name: str, device: str, threads: int, ready: Any, turn: Any) -> dict[str, dict[str, float]]:
+    reuse_freed_memory()
+    torch.set_num_threads(threads if device == "cpu" else 1)
+    try:
+        made = {launch: Timed(WORKLOADS[name] | {"compile": launch}, device) for launch in LAUNCHES[device]}
+    finally:
+        ready.wait()
+    with turn:
+        return {
+            f"{device} {launch}": {"rate": median(it.rate() for _ in range(REPEATS)), "start": it.starting_seconds}
+            for launch, it in made.items()
+        }
+
+
+def measure(names: list[str], devices: list[str], threads: int) -> dict[str, dict[str, dict[str, float]]]:
+    """All start and compile side by side, and are then timed one at a time."""
+    jobs, context = [(name, device) for name in names for device in devices], multiprocessing.get_context("spawn")
+    found: dict[str, dict[str, dict[str, float]]] = {name: {} for name in names}
+    with context.Manager() as manager, ProcessPoolExecutor(len(jobs), context) as pool:
+        shared = manager.Barrier(len(jobs)), manager.Lock()
+        for (name, device), future in [(job, pool.submit(_measure, *job, threads, *shared)) for job in jobs]:
+            if failure := future.exception():
+                print(f"{name} on {device} failed: {failure.__cause__ or failure}"[-1500:], flush=True)
+                continue
+            found[name] |= future.result()
+            for way, it in future.result().items():
+                print(f"{name:<18} {way:<12} {it['rate']:>11,.0f} steps/s after {it['start']:.0f} s", flush=True)
+    return found
+
+
+def usual_threads() -> int:
+    return min(max(1, (os.cpu_count() or 1) // 2), MAX_LEARNER_THREADS)
 
 
 def main() -> None:
-    gpu = torch.cuda.is_available()
-    print(f"{torch.get_num_threads()} CPU threads; {torch.cuda.get_device_name() if gpu else 'no GPU'}")
-    for (name, settings), device in product(WORKLOADS.items(), ["cpu"] + ["cuda"] * gpu):
-        plain, half = (rate(settings, device, bf16) for bf16 in (False, True))
-        print(f"{name:<16} {device:<5} {plain:>10,.0f} steps/s, {half:>10,.0f} with bf16", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("--devices", nargs="+", default=["cpu", "cuda"][: 1 + torch.cuda.is_available()])
+    given = parser.parse_args()
+    measure(given.workloads, given.devices, usual_threads())
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 import numpy as np
+import torch
 
 from benchmarks.harness import describe_machine, scratch, train, verdict
 from marl_ray import Config
@@ -12,7 +13,7 @@ from marl_ray.config.planning import make_plan
 from marl_ray.engine.feeds.replay_buffer import Replay
 from marl_ray.engine.parts import Permit
 from marl_ray.engine.worker import Worker
-from tests.making import lines
+from tests.making import lines, tensors
 
 STEPS, RATIO = 600_000, 2.0
 # So that the figures do not move with the defaults.
@@ -25,9 +26,9 @@ def sampling_seconds(rows: int, exponent: float) -> float:
     plan = make_plan(Config(algo="qmix", algorithm={"replay_size": rows, "priority_exponent": exponent}))
     replay, part = Replay(plan), Worker(plan, (0,)).collect(Permit(0, 0, plan.batch_envs))
     while replay.rows < rows:
-        replay.insert(part.payload, part.origin)
+        replay.insert(tensors(part.payload), part.origin)
     times = []
-    for uniform in np.random.default_rng(0).random((3000, 32)):
+    for uniform in torch.from_numpy(np.random.default_rng(0).random((3000, 32))):
         began = time.perf_counter()
         replay.prioritise(replay.draw(uniform, 0.0).sequences, uniform)
         times.append(time.perf_counter() - began)

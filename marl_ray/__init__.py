@@ -12,6 +12,7 @@ _HOMES = {
     "InputError": "marl_ray.support.errors",
     "RunError": "marl_ray.support.errors",
     "BatchedEnv": "marl_ray.envs.base",
+    "TensorEnv": "marl_ray.envs.base",
     "Spec": "marl_ray.data.spec",
     "Group": "marl_ray.data.spec",
     "Status": "marl_ray.data.status",

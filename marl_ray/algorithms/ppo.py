@@ -96,8 +96,8 @@ class Ppo(OnPolicy):
     def check(cls, name: str, spec: Spec, settings: PpoSettings, batch_envs: int) -> None:
         if settings.minibatches > batch_envs:
             raise InputError(
-                f"algorithm.minibatches is {settings.minibatches}, but a batch has only {batch_envs} envs to share "
-                f"among them. Lower it to {batch_envs}, or raise batch.envs."
+                f"algorithm.minibatches is {settings.minibatches}, but a learner's batch has only {batch_envs} envs to "
+                f"share among them. Lower it to {batch_envs}, or raise batch.envs."
             )
 
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:

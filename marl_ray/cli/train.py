@@ -21,6 +21,7 @@ FLAGS = {
     "worker_cpus": "X",
     "max_lag": "K",
     "device": "DEVICE",
+    "learners": "N",
     "address": "ADDR",
     "local": "",
     "run_dir": "DIR",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from marl_ray.algorithms.registry import FeedName, find_algorithm
 from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config
+from marl_ray.data.image_coding import Codings
 from marl_ray.data.spec import Spec
 from marl_ray.data.stage import FIRST, Stage
 from marl_ray.data.trajectory import Layout, Trajectory, blank_trajectory
@@ -27,15 +28,19 @@ EVALUATIONS, EVALUATION_SECONDS, MOST_EVALUATORS = 20, 10.0, 8
 
 @dataclass(frozen=True)
 class ReplayPlan:
+    """Of one learner's shard."""
+
     slots: int  # each holds one env's share of one batch
     rows: int
     bytes: int
     warmup: int
     sample_length: int
     burn_in: int
+    sample_size: int
+    codings: Codings
+    frames: tuple[dict[str, int], ...]  # how many there is room for, of each group's stacked images
     # The rest are as in ReplaySettings.
     replay_ratio: float
-    sample_size: int
     n_step: int | None
     priority_exponent: float
     importance_exponent: float
@@ -52,6 +57,7 @@ class Scale:
     why_no_more: str = ""
     learner_limits: bool = False  # whether the learner is expected to be the slower side
     relief: str = ""  # what would help if it is
+    relief_on_gpu: str = ""
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ class Plan:
     default_budget: bool = False
     stage: Stage = FIRST  # at the start of this invocation
     worker_slots: int = 1
+    gpu: bool = False  # whether the learner gets one
 
     @property
     def algorithm(self) -> "type[Algorithm]":
@@ -99,6 +106,15 @@ class Plan:
     @property
     def driver_owner(self) -> Owner:
         return self.evaluator_owner(MOST_EVALUATORS)
+
+    @property
+    def learner_envs(self) -> int:
+        """Each learner's share of a batch."""
+        return -(-self.batch_envs // self.config.learners)
+
+    @property
+    def has_workers(self) -> bool:
+        return self.config.rollouts != "learner"
 
     @property
     def burn_in(self) -> int:
@@ -131,11 +147,14 @@ class Plan:
         return max(math.ceil(2 * workers / self.average), self.config.sync_interval - 1)
 
     def part_envs(self, workers: int) -> int:
-        """A gradient is of a whole batch. Other batches are cut into the widest equal parts, one for each worker."""
+        """A gradient is of a whole batch. Other batches are cut into the widest equal parts, one for each worker.
+
+        `workers` are those of one learner.
+        """
         if self.feed == "gradients":
             return self.batch_envs
-        widest = max(1, self.batch_envs // workers)
-        return next(width for width in range(widest, 0, -1) if self.batch_envs % width == 0)
+        widest = max(1, self.learner_envs // workers)
+        return next(width for width in range(widest, 0, -1) if self.learner_envs % width == 0)
 
     def blank_trajectory(self, envs: int) -> Trajectory:
         return blank_trajectory(self.spec, self.batch_length, envs, self.layouts, 2 if self.burn_in else 1)
@@ -143,7 +162,7 @@ class Plan:
     def check_fits(self, available: float, where: str) -> None:
         """Refuse a learner that needs more than the `available` bytes."""
         if (replay := self.replay) and replay.bytes > available:
-            most = available * replay.rows // replay.bytes
+            most = available * replay.rows // replay.bytes * self.config.learners
             raise InputError(
                 f"a replay of {replay.rows:,} rows needs {replay.bytes / 2**30:,.2f} GiB, but {where} has "
                 f"{available / 2**30:,.2f} GiB. Lower algorithm.replay_size below {most:,.0f}."
@@ -152,12 +171,16 @@ class Plan:
     def describe(self, workers: int) -> list[tuple[str, str]]:
         """Start-up lines about what an update learns from."""
         each = " for each gradient" if self.feed == "gradients" else ""
-        lines = [
-            ("batch", f"{self.batch_envs} envs x {self.batch_length} rows{each}, lag at most {self.max_lag(workers)}")
-        ]
+        learners, lag = self.config.learners, f", lag at most {self.max_lag(workers)}" * self.has_workers
+        lines = [("batch", f"{self.learner_envs * learners} envs x {self.batch_length} rows{each}{lag}")]
+        if learners > 1:
+            lines.append(("learners", f"{learners}, each with {self.learner_envs} of those envs"))
         if replay := self.replay:
-            size = f"{replay.rows:,} rows in {replay.bytes / 2**20:,.0f} MiB"
-            lines.append(("replay", f"{size}, each sampled {replay.replay_ratio:g} times"))
+            size = f"{replay.rows * learners:,} rows in {replay.bytes * learners / 2**20:,.0f} MiB"
+            codings = [it for group in replay.codings for it in group.values()]
+            size += ", images as bytes" * any(it.grid for it in codings)
+            size += ", each frame of a stack once" * any(it.depth > 1 for it in codings)
+            lines.append(("replay", f"{size}, each row sampled {replay.replay_ratio:g} times"))
         return [*lines, ("recipe", self.scale.said)]
 
     def parcel(self) -> Parcel:

@@ -16,6 +16,7 @@ from marl_ray.config.replay import plan_replay
 from marl_ray.config.schema import Config
 from marl_ray.config.stages import check_fits, stage_at
 from marl_ray.data.episodes import join_episodes, scores
+from marl_ray.data.image_coding import Codings
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.trajectory import row_bytes
 from marl_ray.envs.grouping import check_teams
@@ -33,8 +34,16 @@ NATIVE_BUDGET, TIME_BUDGET = {"steps": 6_000_000}, {"seconds": 60.0}
 GROWING_SECONDS = 1800.0  # a cloud node takes 5 to 15 minutes to boot and install the package
 
 
-def make_plan(config: Config, time_step: Callable[[Plan], float | None] | None = None) -> Plan:
-    """`time_step` gives the seconds that a step takes. It is called only if the recipe depends on that."""
+def make_plan(
+    config: Config,
+    time_step: Callable[[Plan], float | None] | None = None,
+    watch_images: Callable[[Plan], Codings | None] | None = None,
+    gpu: bool = False,
+) -> Plan:
+    """`time_step` and `watch_images` make trial runs. Each is called only if the plan depends on what it finds.
+
+    `gpu` is whether the learner gets one. It changes nothing unless the env is on tensors.
+    """
     config = _with_full_names(config)
     algorithm = find_algorithm(config.algo)
     settings = algorithm.settings_type.parse(config.algorithm, "algorithm.")  # before the env, which may be slow
@@ -44,6 +53,7 @@ def make_plan(config: Config, time_step: Callable[[Plan], float | None] | None =
     labels = _labels(config)
     config, spec, weighed = _probe(config)
     spec = replace(spec, teams=_teams(config, spec, algorithm), labels=labels)
+    config = _with_rollouts(config, spec, algorithm, gpu)
     draft = Plan(config, spec, 1, 1, algorithm.feed, stage=stage_at(config, None, 0, {}))
     algorithm.check(config.algo, spec, settings, config.batch.envs or MAX_BATCH_BYTES)
     _check_networks(config, spec, settings)
@@ -55,7 +65,8 @@ def make_plan(config: Config, time_step: Callable[[Plan], float | None] | None =
     draft = replace(draft, layouts=layouts, blueprints=policy.blueprints() if built_in else ())
     config, timed = with_step_cost(config, spec, lambda: time_step(draft) if time_step else None)
 
-    filled, scale = recipe.work_out(config, algorithm, spec, remembers=any(layout.memory_size for layout in layouts))
+    remembers = any(layout.memory_size for layout in layouts)
+    filled, scale = recipe.work_out(config, algorithm, spec, remembers, gpu)
     settings = algorithm.settings_type.parse(filled["algorithm"], "algorithm.")
     envs, length = filled["batch"]["envs"], filled["batch"]["length"]
     filled["algorithm"] = settings.model_dump(mode="json")
@@ -65,11 +76,15 @@ def make_plan(config: Config, time_step: Callable[[Plan], float | None] | None =
         filled |= NATIVE_BUDGET if steady else TIME_BUDGET
     if config.evaluation.episodes is None:
         filled["evaluation"] = {"episodes": 256 if spec.batched else 32}
-    algorithm.check(config.algo, spec, settings, envs)
+    algorithm.check(config.algo, spec, settings, -(-envs // config.learners))
     replay = None
     if issubclass(algorithm, OffPolicy):
         assert isinstance(settings, ReplaySettings)
-        replay = plan_replay(settings, spec, policy.actors, envs, length, config.steps)
+        compact = settings.compact_images and spec.has_images
+        codings = (watch_images(draft) if compact and watch_images else None) or ()
+        if not draft.has_workers:  # nobody would see a later image being rounded
+            codings = tuple({name: it._replace(grid=None) for name, it in own.items()} for own in codings)
+        replay = plan_replay(settings, spec, policy.actors, envs, length, config.steps, codings, config.learners)
     return replace(
         draft,
         config=Config.parse(merge(config.model_dump(), filled)),
@@ -119,6 +134,21 @@ def _with_lag(config: Config, queued: bool) -> Config:
     if lag and lag > MAX_QUEUED_LAG and queued:
         raise InputError(f"max_lag cannot be {lag}: for {config.algo} the limit is {MAX_QUEUED_LAG}.")
     return config.model_copy(update={"max_lag": lag})
+
+
+def _with_rollouts(config: Config, spec: Spec, algorithm: type[Algorithm], gpu: bool) -> Config:
+    if algorithm.feed == "gradients":
+        if config.learners > 1 or config.rollouts == "learner":
+            asked = "several learners" if config.learners > 1 else "rollouts=learner"
+            raise InputError(f"{config.algo} takes its gradients on the workers, so it cannot go with {asked}.")
+        return config
+    if config.rollouts == "learner" and not spec.tensors:
+        raise InputError(
+            f"rollouts=learner needs an env on tensors (VMAS, JaxMARL or a marl_ray.TensorEnv), and {config.env} is "
+            "not one. Leave it out."
+        )
+    chosen = config.rollouts == "auto" and gpu and spec.tensors == "gpu"
+    return config.model_copy(update={"rollouts": "learner"}) if chosen else config
 
 
 def _labels(config: Config) -> tuple[tuple[str, int], ...]:

@@ -40,6 +40,7 @@ PART_SECONDS, GRADIENT_STEP_SECONDS, ROW_SECONDS = 1e-3, 5e-3, 8e-6
 MOST_BATCH_ROWS, LONGEST_BATCH, MOST_SAMPLE_GROWTH = 16_384, 32, 4
 LEAST_EPOCHS, LEAST_REPLAY_RATIO, FEWEST_ENVS = 1, 2.0, 4
 HEAVY_ENVS, LONGEST_HEAVY_BATCH = 8, 128
+FEWEST_GPU_UPDATES, GPU_EPOCHS, GPU_REPLAY_RATIO = 100, 2, 8.0
 PATIENT_SECONDS = 8.0  # for one batch
 PROXIMAL_DECAY = 0.889  # the average is 8 gradient steps old, as in Hilton et al. (2022)
 DEFAULT_BATCH_BYTES = 128 * 2**20
@@ -61,7 +62,7 @@ def advise_batch(seconds: float, workers: int) -> tuple[dict[str, int], dict[str
 
 
 def follows_step_cost(config: Config) -> bool:
-    return (config.workers or 0) > FEW_WORKERS
+    return (config.workers or 0) > FEW_WORKERS and config.rollouts != "learner"
 
 
 class _Family:
@@ -69,6 +70,8 @@ class _Family:
 
     shown: tuple[str, ...]  # the algorithm's settings that it may change, beside the learning rates
     relief: str
+    relief_on_gpu: str
+    most_gpu_envs = 4096
     learns = True  # whether the learner takes the gradients
 
     def __init__(self, config: Config, algorithm: type[Algorithm], unscaled: Sections, row_bytes: int) -> None:
@@ -88,7 +91,7 @@ class _Family:
             batch["envs"] //= 2
         self._cost = COSTS[config.step_cost or "slow"]
 
-    def work_out(self, spec: Spec) -> tuple[Sections, Scale]:
+    def work_out(self, spec: Spec, gpu: bool) -> tuple[Sections, Scale]:
         sections, workers = self._base, self._config.workers or 0
         if follows_step_cost(self._config):
             workers = int(min(workers, self._most_workers(self._base)))
@@ -99,8 +102,25 @@ class _Family:
             sections = merge(self._with_rates(sections), self._chosen)
         scaled = sections != self._base
         sections = merge(self._finish(sections), self._chosen)
+        if on_gpu := gpu and self._config.rollouts == "learner":
+            sections = merge(sections, merge(self._on_gpu(self._gpu_growth()), self._chosen))
         learner_limits = self.learns and (spec.native or not self._keeps_up(sections, max(workers, 1)))
-        return sections, Scale(self._say(sections), scaled, *self._limit(sections), learner_limits, self.relief)
+        said, limit = self._say(sections, on_gpu), self._limit(sections)
+        return sections, Scale(said, scaled, *limit, learner_limits, self.relief, self.relief_on_gpu)
+
+    def _gpu_growth(self) -> int:
+        """How many times wider the batch is on a GPU, where a step of many copies takes as long as one of few."""
+        batch, steps, growth = self._base["batch"], self._config.steps or math.inf, 1
+        while "envs" not in self._chosen["batch"] and batch["envs"] * 2 * growth <= self.most_gpu_envs:
+            wider = batch | {"envs": batch["envs"] * 2 * growth}
+            if steps < FEWEST_GPU_UPDATES * _rows({"batch": wider}) or not self._fits(wider, SHARED_BATCH_BYTES):
+                break
+            growth *= 2
+        return growth
+
+    def _on_gpu(self, growth: int) -> Sections:
+        """What changes where the envs too are on a GPU. They are then the slower side, so rows are used more."""
+        raise NotImplementedError
 
     def _candidates(self, workers: int) -> Iterator[Sections]:
         raise NotImplementedError
@@ -174,11 +194,13 @@ class _Family:
         rates = {name: min(1.0, float(f"{values[name] * growth:.3g}")) for name in self._algorithm.learning_rates}
         return merge(sections, {"algorithm": rates}) if growth > 1 else sections
 
-    def _say(self, sections: Sections) -> str:
+    def _say(self, sections: Sections, on_gpu: bool) -> str:
         config, values = self._config, sections["algorithm"]
         names = [name for name in (*self.shown, *self._algorithm.learning_rates) if name in values]
         if all(name in config.algorithm for name in names) and len(self._chosen["batch"]) == 2:
             source = "as set or saved"
+        elif config.rollouts == "learner":
+            source = f"for envs on the learner's {'GPU' if on_gpu else 'CPU'}"
         elif follows_step_cost(config):
             source = f"for {config.workers} workers and {config.step_cost} steps"
         else:
@@ -189,6 +211,13 @@ class _Family:
 class _Queue(_Family):
     shown = ("epochs", "proximal_decay")
     relief = "use a GPU, more learner_threads, or fewer algorithm.epochs"
+    relief_on_gpu = "raise batch.envs, or lower algorithm.epochs or algorithm.minibatches"
+
+    def _on_gpu(self, growth: int) -> Sections:
+        values = self._base["algorithm"]
+        reuse = {"epochs": GPU_EPOCHS, "minibatches": values.get("minibatches", 1) * math.isqrt(growth)}
+        known = {name: it for name, it in reuse.items() if name in values and growth > 1}
+        return {"batch": {"envs": self._base["batch"]["envs"] * growth}, "algorithm": known}
 
     def _candidates(self, workers: int) -> Iterator[Sections]:
         first, *wider = self._batches(workers)
@@ -215,6 +244,17 @@ class _Queue(_Family):
 class _Replay(_Family):
     shown = ("replay_ratio", "sample_size")
     relief = "use a GPU, more learner_threads, or a lower algorithm.replay_ratio"
+    relief_on_gpu = "raise algorithm.sample_size, or lower algorithm.replay_ratio"
+    most_gpu_envs = 1024
+
+    def _on_gpu(self, growth: int) -> Sections:
+        values, batch = self._base["algorithm"], self._base["batch"]
+        changes = {"sample_size": values["sample_size"] * math.isqrt(growth)}
+        if growth > 1:
+            changes["replay_ratio"] = max(values["replay_ratio"], GPU_REPLAY_RATIO)
+        while growth > 1 and _rows(self._base) * growth > (values["replay_size"] or math.inf):
+            growth //= 2
+        return {"batch": {"envs": batch["envs"] * growth}, "algorithm": changes}
 
     def _with_few_envs(self, batch: Mapping[str, int]) -> dict[str, int]:
         """Samples come from the replay, so a batch may simply be smaller."""
@@ -245,7 +285,7 @@ class _Gradients(_Family):
     """An update's batch is that of the gradients that it averages. Splitting it among workers holds their age down."""
 
     shown = ("average",)
-    relief = "raise batch.envs or algorithm.average"
+    relief = relief_on_gpu = "raise batch.envs or algorithm.average"
     learns = False
 
     @property
@@ -288,7 +328,9 @@ def _rows(sections: Mapping[str, Any]) -> int:
     return sections["batch"]["envs"] * sections["batch"]["length"]
 
 
-def work_out(config: Config, algorithm: type[Algorithm], spec: Spec, remembers: bool) -> tuple[Sections, Scale]:
+def work_out(
+    config: Config, algorithm: type[Algorithm], spec: Spec, remembers: bool, gpu: bool = False
+) -> tuple[Sections, Scale]:
     """The `batch` and `algorithm` sections in full. What the user has set stays as it is."""
     family = {"queue": _Queue, "replay": _Replay, "gradients": _Gradients}[algorithm.feed]
-    return family(config, algorithm, algorithm.defaults(spec, remembers), row_bytes(spec)).work_out(spec)
+    return family(config, algorithm, algorithm.defaults(spec, remembers), row_bytes(spec)).work_out(spec, gpu)

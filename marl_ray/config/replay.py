@@ -1,9 +1,11 @@
 """A replay's dimensions, worked out from the settings and checked."""
 
+import math
 from collections.abc import Sequence
 
 from marl_ray.algorithms.off_policy import ReplaySettings
 from marl_ray.config.plan import ReplayPlan
+from marl_ray.data.image_coding import Coding, Codings
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import blank_trajectory, leaves
 from marl_ray.nets.actor import Actor
@@ -11,11 +13,20 @@ from marl_ray.support.errors import InputError
 
 DEFAULT_ROWS, DEFAULT_BYTES, DEFAULT_WARMUP = 500_000, 2**30, 2_000
 MAX_SAMPLE_BYTES = 4 * 2**30
+SHORTEST_USUAL_EPISODE = 50  # with shorter ones, a replay of stacked frames holds fewer rows than it has slots for
 
 
 def plan_replay(
-    settings: ReplaySettings, spec: Spec, actors: Sequence[Actor], envs: int, length: int, steps: int | None
+    settings: ReplaySettings,
+    spec: Spec,
+    actors: Sequence[Actor],
+    envs: int,
+    length: int,
+    steps: int | None,
+    codings: Codings = (),
+    learners: int = 1,
 ) -> ReplayPlan:
+    """Sizes are worked out for the whole replay, and then shared among the learners."""
     sample_length = settings.sample_length or length
     if length % sample_length:
         raise InputError(f"algorithm.sample_length is {sample_length}, which does not divide batch.length {length}.")
@@ -36,6 +47,16 @@ def plan_replay(
             f"a sample would take {size / 2**30:,.1f} GiB, and the limit is {MAX_SAMPLE_BYTES // 2**30} GiB. "
             "Lower algorithm.sample_size."
         )
+    frames = tuple({name: _frames(it, spec, length) for name, it in own.items() if it.depth > 1} for own in codings)
+    for group, step, own, counts in zip(spec.groups, slot.steps.groups, codings, frames, strict=False):
+        for name, coding in own.items():
+            array = step.observations[name]
+            held = array.size if coding.grid else array.nbytes
+            if coding.depth > 1:  # and each row has the place of its newest frame
+                held = math.ceil(held * counts[name] / (coding.depth * (length + 1))) + 8 * (length + 1) * len(
+                    group.agents
+                )
+            slot_bytes += held - array.nbytes
     if settings.replay_size is None:
         slots = max(envs, min(DEFAULT_ROWS // length, DEFAULT_BYTES // slot_bytes))
     elif (slots := -(-settings.replay_size // length)) < envs:
@@ -50,7 +71,23 @@ def plan_replay(
             f"learning would never start: algorithm.replay_warmup is {warmup:,}, but the replay holds only {rows:,} "
             "rows. Lower it, or raise algorithm.replay_size."
         )
-    copied = {"replay_ratio", "sample_size", "n_step", "priority_exponent", "importance_exponent", "save_replay"}
-    return ReplayPlan(
-        slots, rows, slots * slot_bytes, warmup, sample_length, burn_in, **settings.model_dump(include=copied)
+    slots, envs, warmup, sample_size = (-(-it // learners) for it in (slots, envs, warmup, settings.sample_size))
+    room = tuple(  # even for a batch in which no frame comes twice
+        {
+            name: len(group.agents) * max(math.ceil(slots * it), envs * (length + 1) * own[name].depth)
+            for name, it in counts.items()
+        }
+        for group, own, counts in zip(spec.groups, codings, frames, strict=False)
     )
+    copied = settings.model_dump(
+        include={"replay_ratio", "n_step", "priority_exponent", "importance_exponent", "save_replay"}
+    )
+    return ReplayPlan(
+        slots, slots * length, slots * slot_bytes, warmup, sample_length, burn_in, sample_size, codings, room, **copied
+    )
+
+
+def _frames(coding: Coding, spec: Spec, length: int) -> float:
+    """For one agent in one slot: a frame for each row, and a whole stack at its start and at each episode's."""
+    episode = min(spec.horizon or SHORTEST_USUAL_EPISODE, SHORTEST_USUAL_EPISODE)
+    return length + 1 + (coding.depth - 1) * (1 + length / (episode + 1))

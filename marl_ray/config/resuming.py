@@ -11,7 +11,7 @@ from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import SCRIPT, file_of, portable, split_name, with_file
 
 # These say how one invocation runs, so a resumed run does not inherit them.
-PLACE = ("local", "address", "device", "profile")
+PLACE = ("local", "address", "device", "profile", "learners", "rollouts", "compile")
 # These define the task and the networks, so a run keeps them for life.
 IDENTITY: tuple[str, ...] = ("env", "env_kwargs", "wrappers", "max_episode_steps", "split_tuples", "max_agents")
 IDENTITY += ("algo", "teams", "groups", "rnn", "seed", "model")

@@ -55,6 +55,10 @@ def _without_vmas(name: str) -> str:
     return rest if prefix.lower() == "vmas" and ":" in rest else name
 
 
+def _off_as_word(value: Any) -> Any:
+    return "off" if value is False else value  # which is how YAML reads it
+
+
 StepCost = Literal["compiled", "quick", "moderate", "slow"]
 Location = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
 Wrapper = Annotated[str | dict[str, dict[str, JsonValue]], BeforeValidator(_check_wrapper)]
@@ -157,6 +161,12 @@ class Config(Settings):
     """Send weights to the workers every so many updates. At most `max_lag` + 1."""
     device: Annotated[Literal["auto", "cpu", "cuda"], Lowered] = "auto"
     """Where the learner runs: auto, cpu or cuda. auto takes a GPU if the cluster has one free."""
+    learners: Annotated[Count, Field(le=256)] = 1
+    """Learners that share each batch and average their gradients: one for each GPU, or on CPUs."""
+    rollouts: Annotated[Literal["auto", "workers", "learner"], Lowered] = "auto"
+    """Who steps the envs. `learner` is for an env on tensors, and runs no workers. auto takes it if there is a GPU."""
+    compile: Annotated[Literal["auto", "off", "graphs", "torch"], Lowered, BeforeValidator(_off_as_word)] = "auto"
+    """`graphs` replays updates as CUDA graphs. `torch` adds torch.compile, on a CPU too. See gpu.md for auto."""
     learner_threads: Annotated[Count, Field(le=256)] | None = None
     """Torch threads of the learner. By default 1 for a Python env, else the time that workers leave, up to 8 cores."""
     address: Location | None = None
@@ -210,6 +220,12 @@ class Config(Settings):
     def _consistent(self) -> Self:
         if self.local and self.address:
             raise ValueError("local runs without Ray, so it cannot go with address. Leave one of them out")
+        if self.local and self.learners > 1:
+            raise ValueError("each learner is a process of its own, so learners cannot go with local")
+        if self.compile in ("graphs", "torch") and (self.learners > 1 or self.profile or ":" in self.algo):
+            raise ValueError(
+                f"compile={self.compile} needs one learner and a built-in algorithm, and cannot be profiled"
+            )
         if self.name and self.run_dir:
             raise ValueError("name and run_dir both say where the run goes. Leave one of them out")
         if self.resume and not (self.run_dir or self.name):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from gymnasium import spaces
 
@@ -62,6 +62,8 @@ class Spec:
     horizon: int | None = None  # the most steps in an episode, if that is known
     turn_based: bool = False  # agents may be WAITING
     labels: tuple[tuple[str, int], ...] = ()  # the name and size of each label that a model asks of the env
+    # Where it can be stepped on tensors, if it can. That decides only where a run's rollouts are made.
+    tensors: Literal["", "cpu", "gpu"] = field(default="", compare=False, kw_only=True)
     notes: tuple[str, ...] = field(default=(), compare=False)  # how the env was read, where that may surprise
 
     @cached_property

@@ -77,6 +77,15 @@ def map_arrays(function: Callable[..., Array], tree: Tree, *others: Tree) -> Tre
     return node
 
 
+def copy_arrays(target: Tree, source: Tree) -> None:
+    """Write each leaf of `source` into that of `target`, which may have more."""
+
+    def write(value: Array, into: Array) -> None:
+        into[...] = value
+
+    map_arrays(write, source, target)
+
+
 def blank_step(spec: Spec, *leading: int) -> Step:
     """Arrays for an env to fill, with every agent absent."""
     groups = []

@@ -6,15 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from marl_ray.config.plan import Plan
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.seeds import Stream, draw_seeds
 from marl_ray.data.stage import Stage
 from marl_ray.engine.curriculum import Curriculum
+from marl_ray.engine.devices import launching
 from marl_ray.engine.feeds.registry import make_feed
+from marl_ray.engine.packing import PackedState
 from marl_ray.engine.parts import Part
+from marl_ray.engine.peers import Peers
+from marl_ray.maths import across
+from marl_ray.nets.acceleration import accelerate
 from marl_ray.nets.optimiser import Optimiser
 from marl_ray.nets.state import POLICY_PREFIX, distinct_state, misfits, policy_share
 from marl_ray.runs.checkpoints import Snapshot
@@ -38,7 +43,7 @@ class Update(NamedTuple):
 
 
 class Committed(NamedTuple):
-    tensors: dict[str, Tensor]
+    vector: Tensor  # the algorithm's state, packed
     random_state: Tensor
     version: int
     env_steps: int
@@ -48,49 +53,60 @@ class Committed(NamedTuple):
 class Learner:
     """`snapshot` may be called from another thread while `update` runs."""
 
-    def __init__(self, plan: Plan, device: torch.device, start: Snapshot | None, progress: float = 0.0) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        device: torch.device,
+        start: Snapshot | None,
+        progress: float = 0.0,
+        peers: Peers | None = None,
+    ) -> None:
         """`progress` is where the schedules of `start` stood."""
         config = plan.config
-        self._plan = plan
+        self._plan, self._peers = plan, peers or Peers()
         initial, shuffling = draw_seeds(config.seed, Stream.LEARNER, count=2)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(initial)
             self.algorithm = plan.make_algorithm().to(device)
+        if self._peers.size > 1:
+            _check_shared(self.algorithm, config.algo)
+        if (launch := launching(config, device)) != "off":
+            accelerate(self.algorithm, device, compiling=launch == "torch")
         self._generator = torch.Generator().manual_seed(shuffling)
-        self._live = distinct_state(self.algorithm)
         self.version, self.env_steps = (start.version, start.env_steps) if start else (0, 0)
+        self.feed = make_feed(plan, device, self.version, start.replay if start else {}, self._peers.rank)
+        self._state = PackedState(self.algorithm, first=self.feed.for_workers(distinct_state(self.algorithm)))
         if start:
             arrays = start.learner | {POLICY_PREFIX + name: array for name, array in start.policy.items()}
             self._generator.set_state(torch.tensor(arrays.pop(RANDOM_STATE)))
-            if found := misfits(self._live, arrays):
+            if found := misfits(self._state.live(), arrays):
                 raise InputError(f"cannot resume, because the networks have changed since the checkpoint: {found}.")
-            self._load({name: torch.tensor(array) for name, array in arrays.items()})
+            self._load(arrays)
         self.curriculum = Curriculum(plan, start.stage if start else None)
-        self.feed = make_feed(plan, device, self.version, start.replay if start else {})
         self._rejected, self._earlier_progress, self._easing_from, self._has_learned = 0, progress, 0.0, False
-        self._commit()
+        self._commit(self._state.pack())
 
     def inherit(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Start from another run's policy, and from each of its other networks that fits whole."""
         for part, module in self.algorithm.named_children():
-            ours = {name: tensor for name, tensor in self._live.items() if name.startswith(f"{part}.")}
+            ours = {name: tensor for name, tensor in self._state.live().items() if name.startswith(f"{part}.")}
             theirs = {name: array for name, array in arrays.items() if name.startswith(f"{part}.")}
             if module is self.algorithm.policy or not (isinstance(module, Optimiser) or misfits(ours, theirs)):
-                for name, array in theirs.items():
-                    ours[name].copy_(torch.tensor(array))
+                self._load(theirs)
         self.algorithm.move_targets(1.0)
-        self._commit()
+        self._commit(self._state.pack())
 
-    def update(self, parts: Sequence[Part], other_progress: float) -> Update:
+    def update(self, own: Sequence[Part], other_progress: float) -> Update:
         """Learn from what the feed yielded. Schedules follow whichever budget is furthest along: steps, or another."""
+        parts = [part for theirs in self._peers.gather([it._replace(payload=None) for it in own]) for part in theirs]
         steps, env_steps = self._plan.config.steps, self.env_steps + sum(part.env_steps for part in parts)
         progress = self._eased(min(1.0, max(other_progress, self.env_steps / steps if steps else 0.0)))
-        logged, counted, stepped = self.feed.learn(self.algorithm, parts, env_steps, progress, self._generator)
-        metrics = self._accept(logged)
+        logged, counted, stepped = self.feed.learn(self.algorithm, own, env_steps, progress, self._generator)
+        metrics, vector = self._accept(logged)
         lags = [self.version - part.version for part in parts]
         self.version, self.env_steps = self.version + 1, env_steps
         self.curriculum.see(parts, env_steps)
-        self._commit()
+        self._commit(vector)
         episodes = join_episodes(self._plan.spec, [part.episodes for part in parts])
         learned = stepped and metrics is not None
         self._has_learned |= learned
@@ -100,15 +116,16 @@ class Learner:
 
     def weights(self) -> dict[str, np.ndarray]:
         """What workers hold."""
-        return _on_host(self.feed.for_workers(self.committed.tensors))
+        return self.feed.for_workers(self._state.arrays(self.committed.vector, only_first=True))
 
     def snapshot(self, committed: Committed | None = None, with_feed: bool = True) -> Snapshot:
         """Of the latest state that was committed, or of an earlier one."""
-        tensors, random_state, version, env_steps, stage = committed or self.committed
-        rest = {name: tensor for name, tensor in tensors.items() if not name.startswith(POLICY_PREFIX)}
-        rest[RANDOM_STATE] = random_state
+        vector, random_state, version, env_steps, stage = committed or self.committed
+        arrays = self._state.arrays(vector)
+        rest = {name: array for name, array in arrays.items() if not name.startswith(POLICY_PREFIX)}
+        rest[RANDOM_STATE] = random_state.numpy()
         saved = self.feed.saved() if with_feed else {}
-        return Snapshot(_on_host(policy_share(tensors)), _on_host(rest), version, env_steps, saved, stage)
+        return Snapshot(policy_share(arrays), rest, version, env_steps, saved, stage)
 
     def _eased(self, progress: float) -> float:
         """A larger budget would put a learning rate that had fallen to zero back near its first value at a stroke."""
@@ -120,33 +137,38 @@ class Learner:
         eased = min(1.0, (progress - self._easing_from) / (EASING_SHARE * (1 - self._easing_from)))
         return self._earlier_progress + eased * (goal - self._earlier_progress)
 
-    def _load(self, tensors: dict[str, Tensor]) -> None:
-        for name, tensor in self._live.items():
-            tensor.copy_(tensors[name])
+    def _load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        live = self._state.live()
+        for name, array in arrays.items():
+            live[name].detach().copy_(torch.tensor(array))
         self.algorithm.restored()
 
-    def _accept(self, logged: dict[str, Tensor]) -> dict[str, float] | None:
-        """The update's metrics. If they or the new state are not finite, the update is undone instead."""
-        state = torch.cat([tensor.flatten().float() for tensor in self._live.values()])
-        largest, *values = torch.stack([state.abs().max(), *logged.values()]).tolist()  # the one wait for a GPU
-        if all(map(math.isfinite, [largest, *values])):
+    def _accept(self, logged: dict[str, Tensor]) -> tuple[dict[str, float] | None, Tensor]:
+        """The update's metrics, and the new state. If either is not finite, the update is undone instead."""
+        vector = self._state.pack()
+        scalars = torch.stack([*logged.values(), *self._state.largest(vector)])
+        values = across.mean(scalars).tolist()  # the one wait for a GPU
+        if all(map(math.isfinite, values)):
             self._rejected = 0
-            return dict(zip(logged, values, strict=True))
-        self._load(self.committed.tensors)
+            if self._peers.agree(vector):
+                self._state.unpack(vector)
+            return dict(zip(logged, values, strict=False)), vector
+        self._state.unpack(self.committed.vector)
+        self.algorithm.restored()
         self._rejected += 1
         if self._rejected >= MAX_REJECTED_IN_A_ROW:
             raise RunError(
                 f"{self._rejected} updates in a row gave NaN or an infinity, and none was applied. "
                 "Lower the learning rates, or scale down the env's rewards and observations."
             )
-        return None
+        return None, self.committed.vector
 
-    def _commit(self) -> None:
-        tensors = {name: tensor.clone() for name, tensor in self._live.items()}
-        self.committed = Committed(
-            tensors, self._generator.get_state(), self.version, self.env_steps, self.curriculum.stage
-        )
+    def _commit(self, vector: Tensor) -> None:
+        random_state = self._generator.get_state()
+        self.committed = Committed(vector, random_state, self.version, self.env_steps, self.curriculum.stage)
 
 
-def _on_host(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
-    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+def _check_shared(algorithm: nn.Module, name: str) -> None:
+    """Only `Optimiser` averages gradients. With another, each learner would go its own way."""
+    if not any(isinstance(it, Optimiser) for it in algorithm.modules()):
+        raise InputError(f"{name} can have several learners only if it takes its steps with marl_ray.Optimiser.")

@@ -1,8 +1,15 @@
-"""What a worker sees in its first rollouts that the user should hear of."""
+"""What a worker sees in its rollouts that the user should hear of."""
+
+from typing import Any
+
+import numpy as np
 
 from marl_ray.config.plan import Plan
 from marl_ray.data.episodes import Episodes, join_episodes
+from marl_ray.data.image_coding import LEVELS
+from marl_ray.data.status import has_future
 from marl_ray.data.trajectory import Step
+from marl_ray.engine.feeds.images import Shrunk, restore
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.scales import ImageWatch, repeated_reward, repeated_reward_remark
 
@@ -13,11 +20,13 @@ class Remarks:
     def __init__(self, plan: Plan) -> None:
         self._spec, self._images, self._rows = plan.spec, ImageWatch(plan.spec, plan.config.model.image_bounds), 0
         self._episodes: Episodes | None = join_episodes(plan.spec, []) if plan.config.score == "sum" else None
+        codings = enumerate(plan.replay.codings if plan.replay else ())
+        self._grids = {(group, name): it.grid for group, own in codings for name, it in own.items() if it.grid}
         self._said, self._new = set[str](), list[str]()
 
     def see(self, env: BatchedEnv, steps: Step, episodes: Episodes) -> None:
         found = list(env.notices)
-        if self._rows < WATCHED_ROWS:
+        if self._rows < WATCHED_ROWS and steps.groups[0].observations:  # a GPU keeps them
             self._images.see(steps)
             self._rows += steps.status[1:].size
             found += self._images.remarks() if self._rows >= WATCHED_ROWS else ()
@@ -29,6 +38,22 @@ class Remarks:
                 found += [repeated_reward_remark(self._spec)] * (repeated and not env.divides_reward)
         self._new += [text for text in found if text not in self._said]
         self._said.update(found)
+
+    def see_payload(self, payload: Any) -> None:
+        """Images that did not travel as the replay's bytes are about to be rounded to them."""
+        for (group, name), grid in self._grids.items():
+            step = payload.steps.groups[group]
+            sent = step.observations[name]
+            if isinstance(sent, Shrunk) and np.allclose(sent.grid, grid):
+                continue
+            if grid.to_bytes(restore(payload).steps.groups[group].observations[name][has_future(step.status)]) is None:
+                self._grids = {}
+                self._new.append(
+                    f"the replay holds the images of the group {self._spec.groups[group].name!r} as bytes, because the "
+                    f"first ones lost nothing by it. Later ones are being rounded to steps of {grid.step:.3g} from "
+                    f"{grid.low:g} to {grid.low + LEVELS * grid.step:g}. To keep them whole, resume with "
+                    "--set algorithm.compact_images=false."
+                )
 
     def take(self) -> tuple[str, ...]:
         new, self._new = self._new, []

@@ -1,6 +1,6 @@
 """A rollout worker: some envs and a copy of the policy. It imports torch only if the policy or the feed needs it."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,10 +10,11 @@ from marl_ray.data.episodes import scores
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.data.stage import Stage
 from marl_ray.data.status import alive
-from marl_ray.data.trajectory import Trajectory, blank_step, map_arrays, row_of
+from marl_ray.data.trajectory import Step, Trajectory, blank_step, map_arrays, row_of
 from marl_ray.engine.feeds.registry import make_sender
 from marl_ray.engine.parts import Part, Permit, Place
 from marl_ray.engine.remarks import Remarks
+from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import find_factory
 from marl_ray.envs.stepper import Stepper
 from marl_ray.nets.numpy_actor import NumpyPolicy
@@ -24,12 +25,12 @@ Result = TypeVar("Result")
 
 
 class Worker:
-    def __init__(self, plan: Plan, place: Place) -> None:
-        """`place` sets its seeds."""
+    def __init__(self, plan: Plan, place: Place, policy: Any = None) -> None:
+        """`place` sets its seeds. It makes a policy of its own unless it is given one."""
         self._plan, self._place, self._stage = plan, place, plan.stage
         self._slot, self.remarks = place[1] if len(place) > 1 else 0, Remarks(plan)
         self._sender = make_sender(plan)
-        self._policy: Any = NumpyPolicy(plan.blueprints) if plan.blueprints else plan.make_policy()
+        self._policy: Any = policy or (NumpyPolicy(plan.blueprints) if plan.blueprints else plan.make_policy())
         self._unseen_labels = {name for name, _ in plan.spec.labels}
         self.version = -1
         self._serial = 0
@@ -51,18 +52,21 @@ class Worker:
             self.close()
             place = [*self._place, envs, *([self._stage.number] if self._stage.number > 1 else [])]
             sampling, everyone, *seeds = draw_seeds(self._plan.config.seed, Stream.WORKER, *place, count=envs + 2)
-            self._generator = self._policy.make_generator(sampling)
             find_factory(self._plan.config.env)  # its module may import torch, which is then seeded too
             seed_globals(everyone)
-            self._stepper = Stepper(
-                env_recipe(self._plan.config, self._stage, self._plan.worker_owner(self._slot)), envs
-            )
+            recipe = env_recipe(self._plan.config, self._stage, self._plan.worker_owner(self._slot))
+            self._stepper = self._start(recipe, seeds, sampling)
             seed_globals(everyone ^ 1)  # making the envs may have imported torch
-            self._last_row = blank_step(self._plan.spec, envs)
             self._stepper.reset(seeds, self._last_row)
-            self._memory = self._policy.blank_memory(envs)
             self._serial += 1
         return self._stepper
+
+    def _start(self, recipe: EnvRecipe, seeds: Sequence[int], sampling: int) -> Stepper:
+        """Make the envs, and all that goes with their number."""
+        self._generator = self._policy.make_generator(sampling)
+        self._last_row = blank_step(self._plan.spec, len(seeds))
+        self._memory = self._policy.blank_memory(len(seeds))
+        return Stepper(recipe, len(seeds))
 
     def collect(self, permit: Permit) -> Part:
         return _to_the_end(self.collecting(permit))
@@ -71,11 +75,13 @@ class Worker:
         """`collect` a row at a time. It yields the steps taken so far."""
         stepper = self.prepare(permit.envs)
         trajectory = yield from self._rolling_out(stepper)
-        env_steps = int(alive(trajectory.steps.status[:-1]).sum())  # a restart is no step
+        steps = self._on_host(stepper, trajectory.steps)
+        env_steps = int(alive(steps.status[:-1]).sum())  # a restart is no step
         episodes = stepper.take_episodes()
-        self._check_labels(trajectory, ended=len(episodes.lengths) > 0)
-        self.remarks.see(stepper.env, trajectory.steps, episodes)
+        self._check_labels(steps, ended=len(episodes.lengths) > 0)
+        self.remarks.see(stepper.env, steps, episodes)
         payload = self._sender.payload(trajectory)
+        self.remarks.see_payload(payload)
         self._serial += 1
         origin = (*self._place, self._serial)
         return Part(permit, payload, self.version, env_steps, episodes, origin, self._slot, self._stage.number)
@@ -97,7 +103,6 @@ class Worker:
     def _rolling_out(self, stepper: Stepper) -> Generator[int, None, Trajectory]:
         trajectory, length = self._plan.blank_trajectory(stepper.count), self._plan.batch_length
         trajectory.version[:] = self.version
-        remembered_rows = (0, length - self._plan.burn_in)
         row = row_of(trajectory.steps, 0)
         map_arrays(np.copyto, row, self._last_row)
         steps = 0
@@ -105,12 +110,7 @@ class Worker:
             steps += stepper.count - int(np.count_nonzero(stepper.ended))
             with timed("inference"):
                 choices = self._policy.act(row, self._memory, self._generator)
-            for decisions, memory, choice in zip(trajectory.decisions, self._memory, choices, strict=True):
-                decisions.actions[t], decisions.log_probs[t] = choice.actions, choice.log_probs
-                if t in remembered_rows:
-                    for stored, stored_row in zip(decisions.memory, remembered_rows, strict=False):
-                        if t == stored_row:
-                            stored[:] = memory[..., : stored.shape[-1]]
+            self._record(trajectory, t, [it.actions for it in choices], [it.log_probs for it in choices])
             self._memory = [choice.memory for choice in choices]
             row = row_of(trajectory.steps, t + 1)
             with timed("env"):
@@ -119,10 +119,24 @@ class Worker:
         map_arrays(np.copyto, self._last_row, row)
         return trajectory
 
-    def _check_labels(self, trajectory: Trajectory, ended: bool) -> None:
+    def _record(self, trajectory: Trajectory, t: int, actions: Sequence[Any], log_probs: Sequence[Any]) -> None:
+        """Each group's decisions in row t, and the memory that entered it if that row's is kept."""
+        remembered_rows = (0, self._plan.batch_length - self._plan.burn_in)
+        for index, decisions in enumerate(trajectory.decisions):
+            decisions.actions[t], decisions.log_probs[t] = actions[index], log_probs[index]
+            if t in remembered_rows:
+                for stored, stored_row in zip(decisions.memory, remembered_rows, strict=False):
+                    if t == stored_row:
+                        stored[:] = self._memory[index][..., : stored.shape[-1]]
+
+    def _on_host(self, stepper: Stepper, steps: Step) -> Step:
+        """As much of a rollout as is needed to count its steps and to remark on it."""
+        return steps
+
+    def _check_labels(self, steps: Step, ended: bool) -> None:
         """A loss without labels would be zero for ever, and nobody would notice."""
         for name in sorted(self._unseen_labels):
-            if not all(np.isnan(group.labels[name]).all() for group in trajectory.steps.groups):
+            if not all(np.isnan(group.labels[name]).all() for group in steps.groups):
                 self._unseen_labels.remove(name)
             elif ended:
                 raise EnvBreachError(f"the model wants the label {name!r}, but no info of a whole episode had it.")

@@ -44,3 +44,21 @@ class BatchedEnv(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release what the copies hold."""
+
+
+class TensorEnv(BatchedEnv):
+    """A batched env on torch tensors, made as `YourEnv(B, device=device, **env_kwargs)`.
+
+    `out`, `restart`, the actions (int64 or float32) and its metrics are tensors on `device`. On a GPU, the learner
+    steps it itself. Workers and evaluators make it on their CPU.
+    """
+
+    takes_numpy = False  # whether, given `device=None`, it is a plain BatchedEnv, so that workers need no torch
+    runs_on_gpu = True  # if not, the learner steps it only when told to
+
+    @abstractmethod
+    def step(self, actions: Sequence[Any], restart: Any, out: Step) -> None:
+        """As in `BatchedEnv`. Choose between a fresh and a stepped copy with `torch.where`, not with `if`."""
+
+    def metrics(self) -> Mapping[str, Any]:
+        return {}

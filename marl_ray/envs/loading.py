@@ -4,15 +4,15 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from marl_ray.data.spaces import parts
 from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.trajectory import blank_step
 from marl_ray.envs.adapters.regrouped import Regrouped
-from marl_ray.envs.base import BatchedEnv
+from marl_ray.envs.base import BatchedEnv, TensorEnv
 from marl_ray.envs.naming import BATCHED, find_factory
 from marl_ray.envs.numbering import PARAMETER, EnvConfig, Owner, claim_index
 from marl_ray.support import heartbeat
@@ -39,6 +39,7 @@ class EnvRecipe:
     heavy: bool = False  # whether copies should be few
     owner: Owner = field(default_factory=Owner)
     first_copy: int = 0  # among its owner's
+    device: Any = None  # if given, the env takes tensors there instead of NumPy arrays
 
     def make(self, count: int) -> BatchedEnv:
         if self.isolated:
@@ -63,10 +64,23 @@ class EnvRecipe:
     def blaming(self) -> Any:
         return blaming(f"could not make the env {portable(self.name)}")
 
-    def _batched(self, make: Callable[[], BatchedEnv]) -> BatchedEnv:
+    def _batched(self, make: "partial[BatchedEnv]") -> BatchedEnv:
         if self.wrappers:
             raise InputError(f"wrappers need a PettingZoo env, but {self.name} is a batched one.")
-        return make()
+        kind: Any = make.func
+        if not issubclass(kind, TensorEnv):
+            return make()
+        env: Any
+        if self.device is not None or kind.takes_numpy:
+            env = make(device=self.device)
+        else:
+            import torch
+
+            from marl_ray.envs.adapters.on_host import OnHost
+
+            env = OnHost(cast(TensorEnv, make(device=torch.device("cpu"))))
+        env.spec = replace(env.spec, native=True, tensors="gpu" if kind.runs_on_gpu else "cpu")
+        return env
 
     def _of_copies(self, factory: Callable[..., Any], count: int) -> BatchedEnv:
         from marl_ray.envs.adapters.kinds import as_parallel

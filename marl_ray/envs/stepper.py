@@ -1,6 +1,6 @@
 """Drives a batched env across episodes: restarts, the time limit, checks and scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,9 +43,12 @@ class Stepper:
             for step in out.groups:
                 step.status[late[:, None] & alive(step.status)] = Status.TRUNCATED
         self._check(out)
+        self._keep_score(out, self.env.metrics())
+
+    def _keep_score(self, out: Step, metrics: Mapping[str, np.ndarray]) -> None:
         for step, where in zip(out.groups, self.spec.slices, strict=True):
             self._returns[:, where] += step.rewards
-        for name, values in self.env.metrics().items():
+        for name, values in metrics.items():
             self.tally(f"env/{name}", values)
         self.ended = self.scored = ~alive(out.status)
         if self.ended.any():

@@ -116,11 +116,12 @@ class Display:
         teams = [f"{some(team)} learn from their summed reward" for team in spec.teams if len(team) > 1]
         if alone := len(spec.agents) - sum(len(team) for team in spec.teams if len(team) > 1):
             teams.append(f"each {'other ' * (alone < len(spec.agents))}agent learns from its own reward")
-        running = max(placement.workers, 1)
+        running = max(placement.workers, config.learners)
         count = f"{running} of {config.workers}" if running < (config.workers or 0) else f"{running}"
+        count += " (unreserved)" * (placement.workers < running)
         rows += [
             ("teams", "; ".join(teams)),
-            ("workers", f"{count}{' (unreserved)' * (not placement.workers)}: {placement.why}"),
+            ("workers", f"{count if plan.has_workers else 'none'}: {placement.why}"),
             *plan.describe(running),
         ]
         for name, text in rows + [("dashboard", placement.dashboard or "")] * bool(placement.dashboard):
@@ -160,7 +161,8 @@ class Display:
             table.add_row(*cells.values(), style="bold")
             spent = {"steps": line["env_steps"], "seconds": elapsed, "episodes": line["episodes"]}
             done = max(value / (getattr(self._config, name) or 1e30) for name, value in spent.items())
-            busy = f"busy: learner {line['learner_busy']:.0%}, workers {line['worker_busy']:.0%}"
+            collectors = "workers" if self._plan.has_workers else "envs"
+            busy = f"busy: learner {line['learner_busy']:.0%}, {collectors} {line['worker_busy']:.0%}"
             notes = [busy, f"{verdict}: {advice}"] if elapsed else ["starting the learner and the workers..."]
             notes += [f"dashboard: {self._dashboard}"] * bool(self._dashboard)
             shown = Group("", table, ProgressBar(1.0, done, width=72), "", Text("\n".join(notes), style="dim"))

@@ -215,7 +215,11 @@ class Meter:
 def bottleneck(line: Mapping[str, Any], plan: Plan) -> tuple[str, str]:
     """What limits the run, and what would help."""
     learner, collecting, transfer = (line[name] for name in SHARES)
-    lighter = plan.scale.relief
+    lighter = plan.scale.relief_on_gpu if plan.gpu else plan.scale.relief
+    if not plan.has_workers and collecting > learner:
+        return "envs", "raise batch.envs, as a GPU steps many as fast as few" if plan.gpu else "use a GPU, or workers"
+    if not plan.has_workers:
+        return "learner", lighter
     if learner >= 0.85 and learner >= collecting:
         return "learner", lighter
     if transfer > collecting:

@@ -22,6 +22,7 @@ from marl_ray.support.errors import InputError
 Method = TypeVar("Method", bound=Callable[..., Any])
 EAGER_CALLS = 2  # before a capture, in which libraries load and choose their kernels
 LONGEST_SECONDS = 2.0  # a longer call gains nothing from a graph, and would give no heartbeat while it ran
+COMPILING_SECONDS = 1800.0  # for which a first call is not taken for a hang
 
 
 def capturable(method: Method) -> Method:
@@ -49,11 +50,16 @@ def accelerate(algorithm: nn.Module, device: torch.device, compiling: bool) -> N
 def compile_step(method: Callable[..., Any], device: torch.device, **options: Any) -> Callable[..., Any]:
     """The forward pass, the backward pass and the optimiser as one program."""
     compiled = torch.compile(method, dynamic=False, **options)
+    seen = set()
 
     def call(*args: Any) -> Any:
+        args = _floats_as_tensors(args, device)
+        kind = _kind(args)
+        patience = 0.0 if kind in seen else COMPILING_SECONDS
+        seen.add(kind)
         heartbeat.beat()
-        with torch._dynamo.config.patch(trace_autograd_ops=True):
-            return compiled(*_floats_as_tensors(args, device))
+        with torch._dynamo.config.patch(trace_autograd_ops=True), heartbeat.excused(patience):
+            return compiled(*args)
 
     return call
 
@@ -76,8 +82,7 @@ class Graphed:
 
     def __call__(self, *args: Any) -> Any:
         args = _floats_as_tensors(args, self._device)
-        given = leaves(args)
-        kind = tuple((it.shape, it.dtype) if isinstance(it, Tensor) else it for it in given)
+        kind = _kind(args)
         if kind not in self._captures:
             seconds = self._seconds.setdefault(kind, [])
             if len(seconds) < EAGER_CALLS:
@@ -86,7 +91,7 @@ class Graphed:
                 return self._method(*args)
             self._captures[kind] = self._capture(args)
         capture = self._captures[kind]
-        torch._foreach_copy_(capture.inputs, [it for it in given if isinstance(it, Tensor)])
+        torch._foreach_copy_(capture.inputs, [it for it in leaves(args) if isinstance(it, Tensor)])
         capture.graph.replay()
         heartbeat.beat()
         return map_arrays(torch.clone, capture.outputs)  # the next replay overwrites them
@@ -116,6 +121,10 @@ class Graphed:
 
     def _places(self) -> list[int]:
         return [it.data_ptr() for it in (*self._owner.parameters(), *self._owner.buffers())]
+
+
+def _kind(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple((it.shape, it.dtype) if isinstance(it, Tensor) else it for it in leaves(args))
 
 
 def _floats_as_tensors(args: tuple[Any, ...], device: torch.device) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
-"""A small replay, kept beside the checkpoints. The learner writes and reads it itself."""
+"""A saved replay, which is a shard from each learner. A small one is kept beside the checkpoints, by the learners."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import count, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,43 @@ from safetensors.numpy import load_file, save
 
 from marl_ray.runs.checkpoints import write_file
 
+Arrays = Mapping[str, np.ndarray]
 
-def write_replay(file: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """With no arrays, an older file is removed."""
+
+def join_shards(found: Sequence[Arrays]) -> dict[str, np.ndarray]:
+    """The names of the second start with `1/`, and so on. Empty ones are left out."""
+    numbered = enumerate(filter(None, found))
+    return {f"{index}/{name}" if index else name: it for index, shard in numbered for name, it in shard.items()}
+
+
+def shards(saved: Arrays) -> list[Arrays]:
+    found: dict[str, dict[str, np.ndarray]] = {}
+    for name, array in saved.items():
+        index, _, rest = name.rpartition("/")
+        found.setdefault(index, {})[rest] = array
+    return [found[index] for index in sorted(found, key=lambda it: int(it or 0))]
+
+
+def write_replay(file: Path, arrays: Arrays, rank: int = 0, learners: int = 1) -> None:
+    """One learner's shard. With no arrays its older file is removed, as are those of learners that no longer are."""
     if arrays:
-        write_file(file, save(dict(arrays)))
+        write_file(_shard_file(file, rank), save(dict(arrays)))
     else:
-        file.unlink(missing_ok=True)
+        _shard_file(file, rank).unlink(missing_ok=True)
+    for stale in list(takewhile(Path.exists, (_shard_file(file, index) for index in count(learners)))):
+        stale.unlink(missing_ok=True)
 
 
 def read_replay(file: Path) -> dict[str, np.ndarray]:
-    """Nothing if it is missing or damaged: the run then refills its replay, and says so."""
+    """Less any shard that is missing or damaged: the run then refills its replay, and says so."""
+    return join_shards([_read(it) for it in (file, *sorted(file.parent.glob(f"{file.stem}-*{file.suffix}")))])
+
+
+def _shard_file(file: Path, rank: int) -> Path:
+    return file.with_stem(f"{file.stem}-{rank}") if rank else file
+
+
+def _read(file: Path) -> dict[str, np.ndarray]:
     try:
         return load_file(file)
     except (OSError, SafetensorError):

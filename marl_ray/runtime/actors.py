@@ -10,10 +10,11 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError
 from ray.experimental import internal_kv
 
-from marl_ray.runtime.base import PeerLostError, RoleName
+from marl_ray.runtime.base import RoleName
 from marl_ray.runtime.host import Host
 from marl_ray.runtime.shipping import UserCode
 from marl_ray.support import heartbeat
+from marl_ray.support.errors import PeerLostError
 
 ASIDE, PUSHES = "aside", "pushes"  # the learner's concurrency groups
 HEARTBEATS = "marl_ray"  # a namespace in the head's key-value store
@@ -24,7 +25,7 @@ class RayWire:
     """Values cross as one flat buffer. Ray's own encoding of a tree of arrays costs the receiver a third more."""
 
     blocking = True
-    at_home = True
+    at_home, address = True, ""
     shares_references = False  # those can cross only in Ray's own encoding
 
     def share(self, value: Any) -> Any:
@@ -70,6 +71,7 @@ class _Actor:
         code.install(context.get_node_id())
         self._name, self._wire = name, RayWire()
         self._wire.at_home = context.get_node_id() == code.node
+        self._wire.address = ray.util.get_node_ip_address()
         self._host = Host(role, self._wire)
         threading.Thread(target=_leave_beats, args=(context.get_actor_id(), beat_seconds), daemon=True).start()
 

@@ -4,14 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+if TYPE_CHECKING:  # actors import this file before they first answer
+    from marl_ray.config.plan import Plan
 
 RoleName = Literal["learner", "worker", "evaluator"]
 BEATS_PER_HANG = 6  # how often a heartbeat is given and looked at, within the time that makes a hang
-
-
-class PeerLostError(Exception):
-    """The actor at the other end, or the weights that it held, are gone."""
 
 
 class Cause(Enum):
@@ -36,6 +35,7 @@ class Wire(Protocol):
     """How bulk data passes between roles without going through the driver."""
 
     blocking: bool  # whether a role may wait for another. In one process they take turns, and it may not.
+    address: str  # of this machine, as other nodes reach it
     at_home: bool  # whether this is the driver's machine, where the run folder is
 
     def share(self, value: Any) -> Any:
@@ -60,7 +60,7 @@ class Role:
 @dataclass(frozen=True)
 class Capacity:
     wanted: int  # workers to ask for; those beyond `fit` wait for the cluster to grow
-    fit: int  # workers that have room now; if 0, one runs without reserving anything
+    fit: int  # workers that have room now; a learner that would have none gets one that reserves nothing
     why: str
     learner_threads: int
     cpus: int  # in the whole cluster
@@ -68,9 +68,14 @@ class Capacity:
 
 class Runtime(ABC):
     capacity: Capacity
+    gpu: bool  # whether each learner gets one
     where: str  # for the start-up lines
     dashboard: str | None = None
     report_seconds = 0.0  # between two of the driver's calls for the learner's report
+
+    @abstractmethod
+    def fit(self, plan: "Plan") -> None:
+        """Work out `capacity`. It is called again, before any spawn, if the plan changes."""
 
     @abstractmethod
     def spawn(self, role: RoleName, name: str, reserve: bool) -> Any:

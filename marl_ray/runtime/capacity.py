@@ -25,6 +25,13 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
     config, scale = plan.config, plan.scale
     plan.check_fits(max(node.memory for node in nodes), "the machine with the most memory for it")
 
+    cpus = int(sum(node.cpus for node in nodes))
+    if not plan.has_workers:
+        threads = config.learner_threads or min(max(int(nodes[0].cpus) // config.learners, 1), MAX_LEARNER_THREADS)
+        return Capacity(
+            0, 0, "the learner steps the envs itself, as tensors on its own device (rollouts)", threads, cpus
+        )
+
     def in_cpus(cpus: float) -> int:
         return math.floor(cpus / config.worker_cpus + 1e-6)
 
@@ -43,6 +50,8 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
         wanted, why = max(1, min(room, int(free_cpus))), "one for each free CPU"
     if scale.most_workers and wanted > scale.most_workers:
         wanted, why = scale.most_workers, scale.why_no_more
+    if wanted < config.learners:
+        wanted, why = config.learners, "one for each learner"
     fit = min(wanted, room)
     if fit < wanted:
         why = f"{free_cpus:g} CPUs are free, and each reserves {config.worker_cpus:g} (--worker-cpus)"
@@ -58,6 +67,5 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
         threads = int(nodes[0].cpus) - (0 if config.local else fit)  # workers may fill its node first
     elif scale.learner_limits:
         threads = int(nodes[0].cpus) - (0 if config.local else fit if len(nodes) == 1 else 0)
-    threads = config.learner_threads or min(max(threads, 1), MAX_LEARNER_THREADS)
-    cpus = int(sum(node.cpus for node in nodes))
-    return Capacity(wanted if can_grow else max(fit, 1), fit, why, threads, cpus)
+    threads = config.learner_threads or min(max(threads // config.learners, 1), MAX_LEARNER_THREADS)
+    return Capacity(wanted if can_grow else max(fit, config.learners), fit, why, threads, cpus)

@@ -4,8 +4,8 @@ import traceback
 from collections.abc import Callable, Generator
 from typing import Any
 
-from marl_ray.runtime.base import Cause, Failure, PeerLostError, RoleName, Wire
-from marl_ray.support.errors import InputError, RunError, describe
+from marl_ray.runtime.base import Cause, Failure, RoleName, Wire
+from marl_ray.support.errors import InputError, PeerLostError, RunError, describe
 from marl_ray.support.user_code import find_member
 
 # A role is imported once the supervisor starts it, so that its actor answers as soon as it is placed.

@@ -13,11 +13,12 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from marl_ray.config.plan import Plan
-from marl_ray.runtime.base import PeerLostError, RoleName, Runtime
+from marl_ray.engine.devices import why_no_gpu
+from marl_ray.runtime.base import RoleName, Runtime
 from marl_ray.runtime.capacity import Node, plan_capacity
 from marl_ray.runtime.host import UNFINISHED, Host
 from marl_ray.support import heartbeat
-from marl_ray.support.errors import InputError
+from marl_ray.support.errors import InputError, PeerLostError
 
 
 class _LocalHost(Host):
@@ -52,7 +53,7 @@ def _swap_random(states: tuple[Any, Any, Any] | None) -> tuple[Any, Any, Any]:
 
 
 class _DirectWire:
-    blocking, at_home = False, True
+    blocking, at_home, address = False, True, ""
 
     def share(self, value: Any) -> Any:
         return value
@@ -77,13 +78,17 @@ class LocalRuntime(Runtime):
     where = "in this process"
 
     def __init__(self, plan: Plan) -> None:
-        if plan.config.device == "cuda" and not torch.cuda.is_available():
-            raise InputError("--device cuda was given, but torch finds no GPU here. Use --device cpu or auto.")
-        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.capacity = plan_capacity(plan, [Node(cpus, psutil.virtual_memory().total)], cpus, can_grow=False)
+        self.gpu = plan.config.device != "cpu" and torch.cuda.is_available()
+        if plan.config.device == "cuda" and not self.gpu:
+            raise InputError(f"--device cuda was given, but there is no GPU to use: {why_no_gpu()}. Use --device cpu.")
+        self.fit(plan)
         self._threads, self._turns = torch.get_num_threads(), count()
         # As Ray does for its workers. NumPy's threads would spin beside torch's, and gain nothing on products so small.
         self._blas = threadpool_limits(max(1, int(plan.config.worker_cpus)), "blas")
+
+    def fit(self, plan: Plan) -> None:
+        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.capacity = plan_capacity(plan, [Node(cpus, psutil.virtual_memory().total)], cpus, can_grow=False)
 
     def spawn(self, role: RoleName, name: str, reserve: bool) -> _LocalHost:
         return _LocalHost(role, _DirectWire())

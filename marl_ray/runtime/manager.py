@@ -37,6 +37,7 @@ class _Pending(NamedTuple):
     actor: Actor
     then: Callable[[Any], None]
     aside: bool
+    preliminary: bool
 
 
 class ActorManager:
@@ -62,13 +63,26 @@ class ActorManager:
         self._ping(actor)
         return actor
 
-    def call(self, actor: Actor, method: str, *args: Any, then: Callable[[Any], None], aside: bool = False) -> None:
-        """`then` gets the reply, or a Failure if only the peer was lost. Other failures go to `on_failure`."""
+    def call(
+        self,
+        actor: Actor,
+        method: str,
+        *args: Any,
+        then: Callable[[Any], None],
+        aside: bool = False,
+        preliminary: bool = False,
+    ) -> None:
+        """`then` gets the reply, or a Failure if only the peer was lost. Other failures go to `on_failure`.
+
+        After a `preliminary` call the actor is still starting, and so is still given longer.
+        """
         if not aside:
             if not actor.calls:
                 actor.heard = time.monotonic()
             actor.calls += 1
-        self._pending[self._runtime.submit(actor.handle, method, args, aside)] = _Pending(actor, then, aside)
+        self._pending[self._runtime.submit(actor.handle, method, args, aside)] = _Pending(
+            actor, then, aside, preliminary
+        )
 
     def abandon(self, actor: Actor) -> None:
         """Stop waiting for its loop. In one process, the loop gets no more turns."""
@@ -123,7 +137,7 @@ class ActorManager:
             call.then(reply)
         else:
             actor.calls, actor.heard = actor.calls - 1, time.monotonic()
-            if call.then is not _ignore:
+            if not call.preliminary:
                 actor.patience = self._hang_seconds
             actor.placed = True
             call.then(reply)
@@ -136,6 +150,8 @@ class ActorManager:
             return
         self._watched = now
         for actor in list(self._actors):
+            if actor not in self._actors:  # it was stopped with another that failed
+                continue
             if gap > PING_SECONDS:  # the driver itself was held up, and so could not have heard anything
                 actor.heard = min(now, actor.heard + gap)
             if not actor.placed:
@@ -160,7 +176,7 @@ class ActorManager:
             self._fail(actor, Failure(Cause.HUNG, f"made no progress for {actor.patience:g} s (hang_seconds)"))
 
     def _ping(self, actor: Actor) -> None:
-        self.call(actor, "ping", then=_ignore)
+        self.call(actor, "ping", then=_ignore, preliminary=True)
 
     def _fail(self, actor: Actor, failure: Failure) -> None:
         self.stop(actor, answers=failure.cause is Cause.RAISED)

@@ -63,7 +63,9 @@ class RayRuntime(Runtime):
         self._gauges: Gauges | None = None
         self.dashboard, started, before = None, False, set(psutil.Process().children())
         if self._connected_here:
-            self.dashboard, started = connect(plan.config.address, actors=(plan.config.workers or 0) + 2)
+            self.dashboard, started = connect(
+                plan.config.address, actors=(plan.config.workers or 0) + plan.config.learners + 1
+            )
         self._daemons = set(psutil.Process().children()) - before if started else set()
         self._group = ray.util.get_current_placement_group()  # a sweep's trial has its room reserved
         try:
@@ -82,29 +84,42 @@ class RayRuntime(Runtime):
         if self._group:
             bundles = self._group.bundle_specs[1:]
             free = {kind: sum(bundle.get(kind, 0) for bundle in bundles) for kind in ("CPU", "GPU")}
-        self._gpu = self._config.device != "cpu" and free.get("GPU", 0) >= 1
-        if self._config.device == "cuda" and not self._gpu:
+        gpus, learners = int(free.get("GPU", 0)), self._config.learners
+        self.gpu = self._config.device != "cpu" and gpus >= 1
+        if self._config.device == "cuda" and not self.gpu:
             state = "all of the cluster's GPUs are in use" if total.get("GPU") else "the cluster has no GPU"
             raise InputError(f"--device cuda was given, but {state}. Use --device cpu or auto.")
-        self.capacity = plan_capacity(plan, nodes, free.get("CPU", 0), can_grow=not started and not self._group)
+        if self.gpu and gpus < learners:
+            raise InputError(
+                f"each of {learners} learners needs a GPU of its own, but only {gpus} of the cluster's "
+                f"{total['GPU']:g} {'is' if gpus == 1 else 'are'} free. Use --learners {gpus}, or --device cpu."
+            )
+        self._room = (nodes, free.get("CPU", 0), not started and not self._group)
+        self.fit(plan)
         self.where = (
             f"on {'a new local' if started else 'a running'} Ray with {len(nodes)} node{'s' * (len(nodes) > 1)}, "
             f"{total.get('CPU', 0):g} CPUs and {total.get('GPU', 0):g} GPUs"
         )
         self._code = gather_code(self._config, self._parcel, other_nodes=not started)
+        self._gauges = Gauges(self._run_name)
+
+    def fit(self, plan: Plan) -> None:
+        self.capacity = plan_capacity(plan, *self._room)
         # A push holds one of the learner's threads while its worker waits for a permit.
         groups = {"learner": {"concurrency_groups": {ASIDE: 1, PUSHES: self.capacity.wanted + SPARE_THREADS}}}
         self._classes = {
             role: ray.remote(num_cpus=0, **groups.get(role, {}))(actor)  # type: ignore[call-overload]
             for role, actor in ACTORS.items()
         }
-        self._gauges = Gauges(self._run_name)
 
     def spawn(self, role: RoleName, name: str, reserve: bool) -> Any:
         options: dict[str, Any] = {"num_cpus": 0}
-        gpu = role == "learner" and self._gpu
+        gpu = role == "learner" and self.gpu
         if gpu:
             options["num_gpus"] = 1
+        elif role == "learner" and self._config.learners > 1 and not self._group:
+            # Together they would crowd one node. Ray spreads only actors that reserve something.
+            options |= {"memory": WORKER_BYTES, "scheduling_strategy": "SPREAD"}
         elif reserve:
             options |= {"num_cpus": self._config.worker_cpus, "memory": 0 if self._group else WORKER_BYTES}
         else:  # the driver's node is the one that is not taken away

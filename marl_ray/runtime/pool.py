@@ -1,7 +1,7 @@
 """The rollout workers: starting them as they find room, pointing them at the learner, and replacing them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
@@ -38,6 +38,8 @@ class _Slot:
 
 
 class Pool:
+    """With several learners, worker i serves learner i % learners."""
+
     def __init__(
         self,
         plan: Plan,
@@ -49,19 +51,33 @@ class Pool:
     ) -> None:
         self._plan, self._manager, self._capacity = plan, manager, capacity
         self._first_version, self._say, self._on_failure = first_version, say, on_failure
-        self._peak = max(1, capacity.fit)
-        self._last_arrival = self._last_placed = time.monotonic()
+        self._learners = plan.config.learners
+        self._peak = max(self._learners, capacity.fit)
+        self._last_arrival = time.monotonic()
+        self._last_placed = [self._last_arrival] * self._learners
         self._gathered = self._over = False
         self.most_running = 0
         self._slots = [
-            _Slot(index, RestartBudget(f"worker-{index}"), self._spawn(index, reserve=index > 0 or capacity.fit > 0))
+            _Slot(
+                index,
+                RestartBudget(f"worker-{index}"),
+                self._spawn(index, reserve=not capacity.fit <= index < self._learners),
+            )
             for index in range(capacity.wanted)
         ]
 
     @property
-    def roster(self) -> Roster:
-        running = (slot for slot in self._slots if slot.state in (State.IDLE, State.COLLECTING))
-        return Roster(() if self._over else tuple(map(self._place, running)), self._peak, self._over)
+    def running(self) -> list[Place]:
+        return [self._place(slot) for slot in self._slots if slot.state in (State.IDLE, State.COLLECTING)]
+
+    @property
+    def rosters(self) -> list[Roster]:
+        """Each learner's."""
+        running = [] if self._over else self.running
+        return [
+            Roster(tuple(it for it in running if it[1] % self._learners == rank), self._peak_of(rank), self._over)
+            for rank in range(self._learners)
+        ]
 
     @property
     def ready(self) -> bool:
@@ -69,44 +85,45 @@ class Pool:
 
         A synchronous run waits for every worker that has been placed, or it would not repeat.
         """
-        if not self._gathered:
-            running, expected = len(self.roster.places), self._peak
+        if not self._gathered and self._slots:
+            running, expected = len(self.running), self._peak
             if time.monotonic() - self._last_arrival > ARRIVAL_SECONDS:
                 expected = sum(slot.actor.placed for slot in self._slots) if self._plan.config.max_lag == 0 else 1
-            self._gathered = running >= max(expected, 1)
-        return self._gathered
+            self._gathered = running >= expected and all(roster.places for roster in self.rosters)
+        return self._gathered or not self._slots
 
     def tend(self) -> None:
         """Start workers that have been placed, a few at a time: each spends seconds of CPU on its imports.
 
         More may start as more are running, or on a crowded machine those would leave them no CPU.
         """
-        now, running = time.monotonic(), len(self.roster.places)
+        now, running = time.monotonic(), len(self.running)
         placed = [slot for slot in self._slots if slot.actor.placed]
         self._peak, self.most_running = max(self._peak, len(placed)), max(self.most_running, running)
         starting = sum(slot.state is State.STARTING for slot in placed)
         waiting = [slot for slot in placed if slot.state is State.WAITING]
         for slot in waiting[: max(0, self._capacity.cpus + 1 + running // 3 - starting)]:
             slot.state = State.STARTING
-            given = (self._plan, self._place(slot), self._plan.part_envs(self._peak))
+            given = (self._plan, self._place(slot), self._plan.part_envs(self._peak_of(slot.index % self._learners)))
             self._manager.call(slot.actor, "start", *given, then=partial(self._started, slot))
-        if placed:
-            self._last_placed = now
-        elif now - self._last_placed > HOMELESS_SECONDS + self._capacity.fit:
-            self._say("no worker has found a free CPU, so one runs without reserving any.")
-            self._manager.stop(self._slots[0].actor)
-            self._slots[0].actor, self._last_placed = self._spawn(0, reserve=False), float("inf")
+        for rank, first in enumerate(self._slots[: self._learners]):
+            if any(slot.index % self._learners == rank for slot in placed):
+                self._last_placed[rank] = now
+            elif now - self._last_placed[rank] > HOMELESS_SECONDS + self._capacity.fit:
+                whose = f" of learner-{rank}" * (self._learners > 1)
+                self._say(f"no worker{whose} has found a free CPU, so one runs without reserving any.")
+                self._manager.stop(first.actor)
+                first.actor, self._last_placed[rank] = self._spawn(rank, reserve=False), float("inf")
 
-    def feed(self, learner: Any) -> None:
-        """Set idle workers collecting for `learner`. The call lasts for as long as both live."""
+    def feed(self, learners: Sequence[Any]) -> None:
+        """Set idle workers collecting, each for its learner. The call lasts for as long as both live."""
         for slot in self._slots:
             if slot.state is State.IDLE:
-                slot.state = State.COLLECTING
+                slot.state, learner = State.COLLECTING, learners[slot.index % self._learners]
                 self._manager.call(slot.actor, "collect", learner, then=partial(self._lost_learner, slot))
 
     def collected(self, part: Collected) -> None:
-        slot = self._slots[part.place[1]]
-        if part.place == self._place(slot):
+        if self._slots and part.place == self._place(slot := self._slots[part.place[1]]):
             self._manager.vouch(slot.actor)
             slot.parts += 1
             if part.episodes or slot.parts >= PROVING_PARTS:
@@ -116,6 +133,9 @@ class Pool:
         self._over = True
         for slot in self._slots:
             self._manager.stop(slot.actor)
+
+    def _peak_of(self, rank: int) -> int:
+        return len(range(rank, self._peak, self._learners))
 
     def _place(self, slot: _Slot) -> Place:
         return self._first_version, slot.index, slot.life

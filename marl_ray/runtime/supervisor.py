@@ -13,7 +13,8 @@ from marl_ray.monitoring.record import CHECKPOINT_SHARE, Record
 from marl_ray.runs.checkpoints import Snapshot
 from marl_ray.runtime.base import Cause, Failure, Runtime
 from marl_ray.runtime.evaluations import Evaluations
-from marl_ray.runtime.manager import Actor, ActorManager, RestartBudget, failed_for_good
+from marl_ray.runtime.learners import Learners
+from marl_ray.runtime.manager import ActorManager, RestartBudget, failed_for_good
 from marl_ray.runtime.pool import Pool
 from marl_ray.runtime.roles.learner import Report, Spent, Start, Started
 from marl_ray.support.errors import RunError
@@ -24,7 +25,7 @@ SNAPSHOT_SECONDS = 30.0
 
 
 class Supervisor:
-    _learner: Actor
+    _learners: Learners
     _learner_up: bool  # whether it has started
     _learning: bool  # whether its loop has been set going
     _reporting: bool  # whether a report is on its way
@@ -77,23 +78,23 @@ class Supervisor:
     def _turn(self) -> None:
         record, clock = self._record, self._record.clock
         self._pool.tend()
-        record.meter.workers = len(self._pool.roster.places)
+        record.meter.workers = len(self._pool.running)
         self._evaluations.tend(may_grow=record.meter.workers == self._runtime.capacity.wanted)
         if self._learner_up and self._pool.ready:
             clock.start()
-            self._pool.feed(self._learner.handle)
+            self._pool.feed(self._learners.handles)
             if not self._learning:
                 self._learning = True
                 spent = Spent(clock.total, clock.before, record.meter.counters["episodes"])
-                self._manager.call(self._learner, "learn", spent, then=self._learner_done)
+                self._learners.learn(spent, then=self._learner_done)
             if not self._reporting and time.monotonic() >= self._next_report:
                 self._ask_report(record.checkpoint_due() or self._evaluations.wants_checkpoint())
         if clock.elapsed:
             record.progress(updated=False)
+        elif wanted := min(self._runtime.capacity.wanted, max(self._plan.config.learners, self._runtime.capacity.fit)):
+            record.starting(f"starting: {record.meter.workers} of {wanted} workers are ready")
         else:
-            record.starting(
-                f"starting: {record.meter.workers} of {max(1, self._runtime.capacity.fit)} workers are ready"
-            )
+            record.starting("starting: the learner is making the envs")
         self._manager.poll(POLL_SECONDS)
 
     def _ending(self) -> str | None:
@@ -110,24 +111,25 @@ class Supervisor:
     def _spawn_learner(self) -> None:
         self._learner_up = self._learning = self._reporting = self._saving_beside = False
         self._next_report = 0.0
-        self._learner = self._manager.spawn("learner", "learner", self._learner_failed, reserve=False)
-        record, capacity = self._record, self._runtime.capacity
+        self._learners = Learners(self._plan, self._runtime, self._manager, self._learner_failed)
+        record = self._record
         snapshot = record.latest.snapshot if record.latest else None
         start = Start(snapshot, record.meter.progress, self._inherited, record.replay_file)
-        given = (self._plan, capacity.learner_threads, start)
-        self._manager.call(self._learner, "start", *given, then=self._learner_started)
+        self._learners.start(start, then=self._learner_started)
 
     def _learner_started(self, started: Started) -> None:
         again = f", from step {started.snapshot.env_steps:,}" if self._record.latest else ""
-        self._record.say(f"the learner is running on {started.device}{again}.")
-        if started.notice:
-            self._record.say(started.notice)
+        learners = self._plan.config.learners
+        who = f"{learners} learners are running, each" if learners > 1 else "the learner is running"
+        self._record.say(f"{who} on {started.device}{again}.")
+        for notice in filter(None, started.notices):
+            self._record.say(notice)
         self._record.meter.count(started.counters)
         if self._record.latest is None:
             self._record.checkpoint(started.snapshot)
         self._learner_up = True
 
-    def _learner_done(self, _: None) -> None:
+    def _learner_done(self) -> None:
         self._next_report = 0.0
 
     def _learner_failed(self, failure: Failure) -> None:
@@ -137,7 +139,7 @@ class Supervisor:
             return
         self._restarts.lost(failure)
         self._unproved = failure
-        self._failed("the learner", failure, "learner_restarts")
+        self._failed("a learner" if self._plan.config.learners > 1 else "the learner", failure, "learner_restarts")
         self._record.rewind()
         self._evaluations.forget(self._record.meter.version)
         self._spawn_learner()
@@ -148,8 +150,7 @@ class Supervisor:
 
     def _ask_report(self, with_snapshot: bool) -> None:
         self._reporting, self._next_report = True, time.monotonic() + self._runtime.report_seconds
-        given = (self._pool.roster, with_snapshot, self._changes())
-        self._manager.call(self._learner, "report", *given, then=self._reported, aside=True)
+        self._learners.report(self._pool.rosters, with_snapshot, self._changes(), then=self._reported)
 
     def _reported(self, report: Report) -> None:
         record, self._reporting = self._record, False
@@ -167,7 +168,7 @@ class Supervisor:
                 self._evaluations.add(record.as_checkpoint(snapshot, updated.at), step)
         record.meter.queue_depth = report.queue_depth
         if report.updated:
-            self._manager.vouch(self._learner)
+            self._learners.vouch()
             if self._ending() is None:
                 record.progress(updated=True)
         if report.snapshot:
@@ -196,7 +197,7 @@ class Supervisor:
                 self._next_beside = time.monotonic() + reply / CHECKPOINT_SHARE
 
         self._saving_beside, self._saved_beside = True, self._record.meter.version
-        self._manager.call(self._learner, "save_beside", self._record.replay_file, then=saved, aside=True)
+        self._learners.save_beside(self._record.replay_file, then=saved)
 
     def _wind_up(self, status: str) -> str:
         """Save, make sure that the run has earned its status, and evaluate. Returns the status."""
@@ -241,7 +242,7 @@ class Supervisor:
         record = self._record
         record.clock.stop()
         self._pool.stop()
-        self._manager.abandon(self._learner)
+        self._learners.abandon()
         # A report that is on its way may hold no snapshot, or an old one, so it does not count.
         for ask in (False, True):
             if self._learner_up:
@@ -256,7 +257,7 @@ class Supervisor:
             if self._learner_up and record.meter.version > self._saved_beside and not self._saving_beside:
                 self._save_beside()
             self._wait(lambda: not self._saving_beside, SNAPSHOT_SECONDS, HURRIED_SNAPSHOT_SECONDS / 2)
-        self._manager.stop(self._learner)
+        self._learners.stop()
         self._learner_up = False
         record.settle()
 

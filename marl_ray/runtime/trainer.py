@@ -12,7 +12,7 @@ from marl_ray.config.resuming import resume_config
 from marl_ray.config.schema import Config
 from marl_ray.config.stages import check_fits, stage_at
 from marl_ray.data.stage import Stage
-from marl_ray.engine.timing import time_step
+from marl_ray.engine.trial_runs import time_step, watch_images
 from marl_ray.monitoring.display import Display, Placement
 from marl_ray.monitoring.record import Listener, Record
 from marl_ray.runs.checkpoints import Checkpoint
@@ -69,7 +69,7 @@ class Trainer:
             config, changes, saved = self.config, list[str](), folder.claim(display.say)
             if saved is not None:
                 config, changes = resume_config(saved, config)
-            plan = make_plan(config, time_step)
+            plan = make_plan(config, time_step, watch_images)
             resumed = folder.latest_checkpoint(display.say)
             _check_same_env(plan, resumed)
             before = resumed.snapshot.stage if resumed else None
@@ -80,9 +80,12 @@ class Trainer:
             inherited, inheriting = inherit(plan) if plan.config.init_from and not resumed else ({}, "")
             runtime = stack.enter_context(closing(_start_runtime(plan, folder.name)))
             interrupted = stack.enter_context(catching_signals())  # after Ray, which sets a handler of its own
+            if runtime.gpu and plan.spec.tensors:  # its rollouts may now be made there
+                plan = replace(make_plan(config, time_step, watch_images, gpu=True), stage=plan.stage)
+                runtime.fit(plan)
             capacity = runtime.capacity
-            plan = replace(plan, worker_slots=capacity.wanted)
-            if capacity.wanted > max(capacity.fit, 1):
+            plan = replace(plan, worker_slots=max(capacity.wanted, config.learners), gpu=runtime.gpu)
+            if capacity.wanted > max(capacity.fit, config.learners):
                 plan = with_time_to_grow(plan)
             folder.begin(plan.saved(), display.say)
             display.introduce(

@@ -16,6 +16,10 @@ class EnvBreachError(RunError):
     """An env broke its contract. A fresh copy would do the same, so the run stops at once."""
 
 
+class PeerLostError(Exception):
+    """The actor at the other end, or the weights that it held, are gone."""
+
+
 def suggest(found: object, choices: Iterable[object]) -> str:
     """A sentence that names the valid choice nearest to `found`, or all of them if none is near."""
     names = {str(choice).lower(): str(choice) for choice in choices}

@@ -13,7 +13,7 @@ from marl_ray.config.planning import make_plan
 from marl_ray.config.recipe import follows_step_cost
 from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import write_yaml
-from marl_ray.engine.timing import time_step
+from marl_ray.engine.trial_runs import time_step
 from marl_ray.runs.checkpoints import write_file
 from marl_ray.runs.folder import SUMMARY
 from marl_ray.support.errors import InputError, RunError

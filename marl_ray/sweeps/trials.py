@@ -96,13 +96,17 @@ def _place(config: Config) -> tuple[Config, list[dict[str, float]]]:
     if gpu and not (own["Resources"] if config.local else ray.cluster_resources()).get("GPU"):
         raise InputError("--device cuda was given, but there is no GPU for the trials. Use --device cpu or auto.")
     changes: dict[str, Any] = {"device": "cuda" if gpu else "cpu", "learner_threads": config.learner_threads or 1}
-    if config.local or (config.workers is None and len(nodes) == 1):
+    if config.local or (config.workers is None and len(nodes) == 1 and config.learners == 1):
         bundles = [pin | gpu | {"CPU": min(cpus, changes["learner_threads"])}]
         return config.model_copy(update=changes | {"local": True}), bundles
     driver = min(cpus, 1) if len(nodes) > 1 else 0  # for its learner
     room = sum((node["Resources"].get("CPU", 0) - driver * (node is own)) // config.worker_cpus for node in nodes)
-    workers = [{"CPU": config.worker_cpus}] * int(min(config.workers or 1, room))
-    return config.model_copy(update=changes), [pin | {"CPU": driver}, *workers, *[gpu] * bool(gpu)]
+    workers = [{"CPU": config.worker_cpus}] * int(min(max(config.workers or 1, config.learners), room))
+    return config.model_copy(update=changes), [
+        pin | {"CPU": driver},
+        *workers,
+        *[gpu] * (config.learners if gpu else 0),
+    ]
 
 
 def _trial(chosen: Mapping[str, str], root: Path, configs: Mapping[str, dict[str, Any]], code: UserCode) -> None:

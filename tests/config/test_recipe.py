@@ -10,7 +10,7 @@ from marl_ray.cli.main import main
 from marl_ray.config.layers import merge, read_config
 from marl_ray.config.planning import make_plan, with_time_to_grow
 from marl_ray.config.recipe import work_out
-from marl_ray.engine.timing import time_step
+from marl_ray.engine.trial_runs import time_step
 from marl_ray.runtime.capacity import Node, plan_capacity
 from tests.toys import toy
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from marl_ray.algorithms.off_policy import Sample
 from marl_ray.cli.main import main
 from marl_ray.data.status import Status
-from marl_ray.data.trajectory import VECTOR, leaves
+from marl_ray.data.trajectory import VECTOR
 from marl_ray.engine.feeds.priorities import SumTree
 from marl_ray.engine.feeds.replay_buffer import Replay
 from marl_ray.runs.folder import find_checkpoint
@@ -18,7 +18,7 @@ ENDLESS = {"algo": "qmix", "env": toy("faulty:Endless")}
 
 
 def evenly(count):
-    return (np.arange(count) + 0.5) / count
+    return (torch.arange(count, dtype=torch.float64) + 0.5) / count
 
 
 def numbered(batches, **algorithm):
@@ -29,12 +29,12 @@ def numbered(batches, **algorithm):
         part = collect(worker)
         numbers = 1000 * batch + 100 * np.arange(8) + np.arange(13)[:, None]
         part.payload.steps.groups[0].rewards[:] = numbers[..., None]
-        replay.insert(part.payload, part.origin)
+        replay.insert(tensors(part.payload), part.origin)
     return replay
 
 
 def numbers(drawn):
-    return drawn.batch.steps.groups[0].rewards[..., 0]
+    return drawn.batch.steps.groups[0].rewards[..., 0].numpy()
 
 
 def test_every_stored_transition_is_equally_likely_and_the_oldest_leave_first():
@@ -45,7 +45,7 @@ def test_every_stored_transition_is_equally_likely_and_the_oldest_leave_first():
 
 
 def test_an_n_step_transition_at_the_end_of_a_slot_bootstraps_from_its_last_row():
-    drawn = numbered(1, sample_length=1, n_step=3).draw(np.array([10.5 / 96]), 0.0)
+    drawn = numbered(1, sample_length=1, n_step=3).draw(torch.tensor([10.5 / 96]).double(), 0.0)
     assert numbers(drawn)[:3, 0].tolist() == [10, 11, 12]
     assert drawn.batch.steps.status[:3, 0].tolist() == [Status.ACTIVE, Status.ACTIVE, Status.TRUNCATED]
 
@@ -53,28 +53,29 @@ def test_an_n_step_transition_at_the_end_of_a_slot_bootstraps_from_its_last_row(
 def test_the_stated_memory_is_what_the_arrays_take():
     made = plan(**ENDLESS, algorithm={"replay_size": 1200})
     stored = Replay(made)._store
-    assert sum(array.nbytes for array in leaves(stored)) == made.replay.bytes
-    assert stored.steps.groups[0].observations[VECTOR].shape == (100, 13, 2, 3)
+    assert stored.nbytes == made.replay.bytes
+    assert stored.rows.steps.groups[0].observations[VECTOR].shape == (100, 13, 2, 3)
 
 
 @given(st.lists(st.sampled_from([0.0, 0.5, 1.0, 7.0]), min_size=1, max_size=1100).filter(any))
 def test_the_sum_tree_draws_what_a_running_sum_would(priorities):
     tree = SumTree(len(priorities))
-    tree.set(np.arange(len(priorities)), 3.0)
-    tree.set(np.arange(len(priorities)), np.array(priorities))
+    tree.set(torch.arange(len(priorities)), torch.tensor(3.0).double())
+    tree.set(torch.arange(len(priorities)), torch.tensor(priorities).double())
     uniform = np.random.default_rng(0).random(200)
     assert (
-        tree.draw(uniform).tolist() == np.searchsorted(np.cumsum(priorities), (1 - uniform) * sum(priorities)).tolist()
+        tree.draw(torch.tensor(uniform)).tolist()
+        == np.searchsorted(np.cumsum(priorities), (1 - uniform) * sum(priorities)).tolist()
     )
 
 
 def test_priorities_set_the_chances_and_importance_weights_undo_them():
     replay = numbered(1, priority_exponent=0.5, importance_exponent=0.5)
-    replay.prioritise(np.arange(8), np.array([81.0, *[9.0] * 7]))
+    replay.prioritise(torch.arange(8), torch.tensor([81.0, *[9.0] * 7]))
     drawn = replay.draw(evenly(1000), 0.0)
     assert np.bincount(drawn.sequences).tolist() == pytest.approx([300, *[100] * 7], abs=1)
-    assert drawn.weights[drawn.sequences == 0] == pytest.approx(3**-0.5, rel=1e-3)
-    assert replay.draw(evenly(1000), 1.0).weights[drawn.sequences == 0] == pytest.approx(1 / 3, rel=1e-3)
+    assert drawn.weights[drawn.sequences == 0].numpy() == pytest.approx(3**-0.5, rel=1e-3)
+    assert replay.draw(evenly(1000), 1.0).weights[drawn.sequences == 0].numpy() == pytest.approx(1 / 3, rel=1e-3)
 
 
 @pytest.mark.parametrize("env", ["faulty:Endless", "tasks:Shifts"])
@@ -89,9 +90,9 @@ def test_stored_memory_with_burn_in_gives_the_values_that_the_worker_acted_on(en
     worker.load(0, {name: it.numpy() for name, it in algorithm.policy.state_dict().items()})
     for _ in range(3):
         part = collect(worker)
-        replay.insert(part.payload, part.origin)
+        replay.insert(tensors(part.payload), part.origin)
     drawn = replay.draw(evenly(24), 0.0)
-    batch = tensors(drawn.batch)
+    batch = drawn.batch
     sample = Sample(batch, drawn.burn_in, 12, torch.ones(24))
     assert drawn.burn_in == 3
     utilities = [run.distribution for run in sample.unroll(algorithm.policy, algorithm.policy.inputs(batch))]
@@ -106,7 +107,7 @@ def test_a_burn_in_never_comes_from_another_workers_envs_or_from_an_overwritten_
     replay, worker = Replay(plan(**settings)), pair(**settings)[1]
     linked = []
     for origin in [(0, 1), (0, 2), (1, 3), (0, 4)]:
-        replay.insert(collect(worker).payload, origin)
+        replay.insert(tensors(collect(worker).payload), origin)
         linked.append(replay.draw(evenly(16), 0.0).burn_in > 0)
     assert linked == [False, True, False, False]
 

@@ -8,21 +8,32 @@ from tests.toys import toy
 AT_ONCE = {"replay_warmup": 1, "replay_ratio": 8}
 CASES = [
     {"algo": "mappo", "env": toy("tasks:Shifts"), "rnn": "gru", "algorithm": {"target_critic_interval": 2}},
-    {"algo": "ippo", "env": toy("tasks:Echo"), "algorithm": {"proximal_decay": 0.9}},
+    {"algo": "ippo", "env": toy("tasks:Echo"), "algorithm": {"proximal_decay": 0.9, "optimiser": "rmsprop"}},
     {"algo": "mappo", "env": "mpe2.simple_speaker_listener_v4"},
     {"algo": "ippo", "env": toy("tasks:Aim"), "rnn": "lstm", "model": {"share_weights": False}},
     {"algo": "cw-qmix", "env": toy("tasks:Shifts"), "rnn": "gru", "algorithm": AT_ONCE | {"target_interval": 2}},
     {"algo": "iql", "env": "predator_prey", "model": {"last_action": True}, "algorithm": AT_ONCE | {"n_step": 3}},
+    {
+        "algo": "vdn",
+        "algorithm": AT_ONCE | {"priority_exponent": 0.6, "sample_length": 1, "sample_size": 384, "n_step": 2},
+    },
     {"algo": "matd3", "env": toy("spaces:Console"), "algorithm": AT_ONCE | {"actor_delay": 1, "sample_size": 64}},
     {"algo": "maddpg", "env": toy("tasks:Aim"), "rnn": "gru", "algorithm": AT_ONCE},
     {"algo": "mappo", "env": toy("spaces:Spot")},
 ]
 
 
+def named(settings):
+    return "-".join(settings.get(name, "").rpartition(":")[2] for name in ("algo", "env", "rnn"))
+
+
 def fed(settings, device):
-    """A learner that holds its first batch."""
+    """A learner, and some batches from its first weights."""
     made = plan(**settings)
     learner, worker = Learner(made, device, None), Worker(made, (0,))
     worker.load(0, learner.weights())
-    learner.feed.put(learner.feed.stage(collect(worker)), 0.0)
-    return learner
+    return learner, [collect(worker) for _ in range(5)]
+
+
+def update(learner, part, progress=0.0):
+    return learner.update([learner.feed.stage(part)], progress)

@@ -5,20 +5,45 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from marl_ray.algorithms.off_policy import Sample
-from marl_ray.data.trajectory import map_arrays
+from marl_ray.data.trajectory import leaves
+from marl_ray.engine.feeds.registry import make_feed
+from marl_ray.engine.parts import Part, Permit
+from marl_ray.engine.tensor_worker import TensorWorker
 from marl_ray.nets import optimiser
-from tests.gpu.cases import CASES
-from tests.making import collect, pair, tensors
+from tests.gpu.cases import AT_ONCE, CASES, named
+from tests.making import EXAMPLES, collect, pair, plan
+from tests.toys import toy
+
+META = torch.device("meta")
 
 
 class OneDevice(TorchFunctionMode):
     """Refuses, as CUDA does, to mix devices in one operation. The meta device itself lets some mixtures pass."""
 
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
         given = [it for it in tree_leaves((args, kwargs)) if isinstance(it, torch.Tensor) and it.ndim]
         assert len({it.device for it in given}) <= 1, f"{function} was given a stray CPU tensor"
+        self.calls.append(function)
         return function(*args, **kwargs or {})
+
+
+@pytest.fixture(autouse=True)
+def unfused_adam(monkeypatch):
+    """Torch has no fused Adam for the meta device."""
+    monkeypatch.setattr(optimiser, "adam", lambda *lists, **_: torch.cat([it.flatten() for it in tree_leaves(lists)]))
+
+
+def on_meta(made):
+    algorithm = made.make_algorithm()
+    torch.__future__.set_swap_module_params_on_conversion(True)  # a move to CUDA keeps each parameter's identity too
+    try:
+        return algorithm.to(META), make_feed(made, META, 0, {}, 0)
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
 
 
 def test_the_check_catches_a_stray_tensor_and_a_wait():
@@ -28,21 +53,41 @@ def test_the_check_catches_a_stray_tensor_and_a_wait():
         torch.ones((), device="meta").item()
 
 
-@pytest.mark.parametrize("settings", CASES, ids=lambda settings: settings["algo"])
-def test_an_update_has_no_stray_cpu_tensor_and_never_waits_for_the_device(settings, monkeypatch):
-    learner, worker = pair(**settings)
-    on_host = tensors(collect(worker).payload)
-    algorithm, batch = learner.algorithm, map_arrays(lambda tensor: tensor.to("meta"), on_host)
-    torch.__future__.set_swap_module_params_on_conversion(True)  # a move to CUDA keeps each parameter's identity too
-    try:
-        algorithm.to("meta")
-    finally:
-        torch.__future__.set_swap_module_params_on_conversion(False)
-    monkeypatch.setattr(optimiser, "adam", lambda *lists, **_: torch.cat([it.flatten() for it in tree_leaves(lists)]))
+@pytest.mark.parametrize("settings", CASES, ids=named)
+def test_an_update_has_no_stray_cpu_tensor_and_never_waits_for_the_device(settings):
+    (algorithm, feed), part = on_meta(plan(**settings)), collect(pair(**settings)[1])
     with OneDevice():
-        if algorithm.feed == "replay":
-            metrics = algorithm.observe(batch, 0, 0.0)
-            metrics |= algorithm.learn(Sample(batch, 0, 12, torch.ones(8, device="meta")), 0.0)[0]
-        else:
-            metrics = algorithm.update(batch, 0.0, torch.Generator())
-    assert {value.device.type for value in metrics.values()} == {"meta"}
+        learned = feed.learn(algorithm, [feed.stage(part)], 96, 0.0, torch.Generator())
+    assert learned.stepped
+    assert {value.device for value in learned.logged.values()} == {META}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"env": toy("on_tensors:Echo"), "rnn": "gru", "max_episode_steps": 5},
+        {"env": toy("on_tensors:Echo"), "algo": "qmix", "rnn": "gru", "algorithm": AT_ONCE | {"priority_exponent": 1}},
+        {"env": f"{EXAMPLES}/tensor_env.py:Flock", "algo": "matd3", "algorithm": AT_ONCE | {"sample_size": 16}},
+        {"env": f"{EXAMPLES}/tensor_env.py:Flock", "groups": {"pair": ["bird_2", "bird_0"]}},
+    ],
+    ids=named,
+)
+def test_a_rollout_on_the_device_and_its_update_never_wait_for_it(settings):
+    made = plan(**settings, rollouts="learner")
+    algorithm, feed = on_meta(made)
+    worker = TensorWorker(made, (0,), algorithm.policy, META)
+    stepper = worker.prepare(8)
+    with OneDevice():
+        batch = worker.roll_out(stepper)
+        part = feed.stage(Part(Permit(0, 0, 8), batch, 0, 96, stepper.take_episodes()))
+        learned = feed.learn(algorithm, [part], 96, 0.0, torch.Generator())
+    assert learned.stepped
+    assert {it.device for it in leaves((batch, learned.logged))} == {META}
+
+
+def test_each_recurrent_pass_is_two_fused_calls_however_many_episodes_end():
+    settings = {"rnn": "gru", "max_episode_steps": 3, "algorithm": {"epochs": 1, "minibatches": 1}}
+    (algorithm, feed), part = on_meta(plan(**settings)), collect(pair(**settings)[1])
+    with OneDevice() as watched:
+        feed.learn(algorithm, [part], 96, 0.0, torch.Generator())
+    assert watched.calls.count(torch.gru) == 2 * 2  # for the values, and for the loss

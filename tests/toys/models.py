@@ -29,3 +29,17 @@ class Lopsided(nn.Module):
 
     def forward(self, inputs):
         return self.layer(inputs.vector).mean(1)
+
+
+class Regularised(nn.Module):
+    """An encoder with Dropout, BatchNorm and an RNN of torch's, which it flattens as many models do."""
+
+    def __init__(self, shapes):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(shapes.vector, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.1))
+        self.across_agents = nn.GRU(16, 16, batch_first=True)
+
+    def forward(self, inputs):
+        features = self.body(inputs.vector.flatten(0, 1)).unflatten(0, inputs.vector.shape[:2])
+        self.across_agents.flatten_parameters()
+        return features + self.across_agents(features)[0]

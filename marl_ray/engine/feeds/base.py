@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from marl_ray.config.plan import Plan
 from marl_ray.data.trajectory import Trajectory
+from marl_ray.engine.feeds.images import shrink
 from marl_ray.engine.parts import Part, Permit
 
 if TYPE_CHECKING:  # workers import this file
@@ -58,7 +60,7 @@ class Feed(Protocol):
     ) -> Learned:
         """One update."""
 
-    def for_workers(self, state: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
+    def for_workers(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """What workers hold of the algorithm's state."""
 
     def saved(self, beside: bool = False) -> dict[str, np.ndarray]:
@@ -66,11 +68,14 @@ class Feed(Protocol):
 
 
 class Sender:
-    """A feed's other end, on a worker. This one holds nothing but the policy, and sends trajectories as they are."""
+    """A feed's other end, on a worker. This one holds nothing but the policy, and sends trajectories."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
 
     def load(self, weights: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         """Take in what `Feed.for_workers` gave, and return the policy's share."""
         return weights
 
     def payload(self, trajectory: Trajectory) -> Any:
-        return trajectory
+        return shrink(trajectory, self._plan) if self._plan.spec.has_images else trajectory

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from marl_ray.algorithms.base import GradientPush
 from marl_ray.config.plan import Plan
@@ -64,7 +63,9 @@ class GradientFeed:
     counters: tuple[str, ...] = ("stale_gradients", "non_finite_gradients", "repeated_gradients")
     notice = ""
 
-    def __init__(self, plan: Plan, device: torch.device, version: int, saved: Mapping[str, np.ndarray]) -> None:
+    def __init__(
+        self, plan: Plan, device: torch.device, version: int, saved: Mapping[str, np.ndarray], rank: int = 0
+    ) -> None:
         self._plan, self._device, self._average = plan, device, plan.average
         self._next = version  # the update that the first waiting gradient joins
         self._waiting: deque[Part] = deque()
@@ -129,7 +130,7 @@ class GradientFeed:
         reported |= {name: fmean(part.payload.metrics[name] for part in parts) for name in parts[0].payload.metrics}
         return Learned(algorithm.descend(mean, progress), reported)
 
-    def for_workers(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def for_workers(self, state: Mapping[str, Any]) -> dict[str, Any]:
         return {name: tensor for name, tensor in state.items() if not name.startswith("optimiser.")}
 
     def saved(self, beside: bool = False) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """Drawing in proportion to priority (Schaul et al. 2016), in a time that hardly depends on how many there are."""
 
-import numpy as np
+import torch
+from torch import Tensor
 
 FAN = 32
 
@@ -8,28 +9,30 @@ FAN = 32
 class SumTree:
     """Each level holds the sums of the one below. They are added up afresh at each change, so no error builds up."""
 
-    def __init__(self, size: int) -> None:
-        self._levels = [np.zeros((-(-size // FAN), FAN))]
+    def __init__(self, size: int, device: torch.device | None = None) -> None:
+        self._levels = [torch.zeros(-(-size // FAN), FAN, dtype=torch.float64, device=device)]
         while len(self._levels[-1]) > 1:
-            self._levels.append(np.zeros((-(-len(self._levels[-1]) // FAN), FAN)))
-        self.priorities = self._levels[0].reshape(-1)[:size]
+            self._levels.append(self._levels[0].new_zeros(-(-len(self._levels[-1]) // FAN), FAN))
+        self.priorities = self._levels[0].view(-1)[:size]
 
-    def set(self, indices: np.ndarray, priorities: np.ndarray | float) -> None:
+    def set(self, indices: Tensor, priorities: Tensor) -> None:
+        """`priorities` has one for each index, or is a scalar."""
         for level in self._levels:
-            level.reshape(-1)[indices] = priorities
+            level.view(-1).scatter_(0, indices, priorities.expand(indices.shape))
             indices = indices // FAN
-            priorities = level[indices].sum(1)
+            priorities = level.index_select(0, indices).sum(1)
 
-    def draw(self, uniform: np.ndarray) -> np.ndarray:
+    def draw(self, uniform: Tensor) -> Tensor:
         """An index for each number in [0, 1)."""
-        nodes, rows = np.zeros(len(uniform), np.int64), np.arange(len(uniform))
-        share = 1 - uniform  # in (0, 1], so that it never falls on a priority of zero
+        nodes = torch.zeros_like(uniform, dtype=torch.int64)
+        share = (1 - uniform).clamp(max=1 - 1e-12)[:, None]
         for level in reversed(self._levels):
-            children = level[nodes]
+            children = level.index_select(0, nodes)
             cumulative = children.cumsum(1)
-            point = share * cumulative[:, -1]
-            child = (cumulative < point[:, None]).sum(1)
-            width = children[rows, child]
-            share = ((point - cumulative[rows, child] + width) / width).clip(1e-12, 1)
-            nodes = nodes * FAN + child
+            point = share * cumulative[:, -1:]
+            # A GPU adds in another order, so a sum may rise by a rounding error across a priority of zero.
+            child = ((cumulative >= point) & (children > 0)).max(1, keepdim=True).indices
+            width = children.gather(1, child)
+            share = ((point - cumulative.gather(1, child) + width) / width).clamp(1e-12, 1 - 1e-12)
+            nodes = nodes * FAN + child[:, 0]
         return nodes

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from marl_ray.config.plan import Plan
 from marl_ray.engine.feeds.base import Learned, Turn
+from marl_ray.engine.feeds.images import restore
 from marl_ray.engine.feeds.staging import Stager
 from marl_ray.engine.parts import Part, Permit
 from marl_ray.nets.state import policy_share
@@ -39,7 +39,9 @@ class QueueFeed:
     counters: tuple[str, ...] = ()
     notice = ""
 
-    def __init__(self, plan: Plan, device: torch.device, version: int, saved: Mapping[str, np.ndarray]) -> None:
+    def __init__(
+        self, plan: Plan, device: torch.device, version: int, saved: Mapping[str, np.ndarray], rank: int = 0
+    ) -> None:
         self._plan, self._max_lag, self._stager = plan, plan.max_lag(1), Stager(device)
         self._next = version  # the first batch that has not been taken
         self._batches: dict[int, _Batch] = {}
@@ -88,7 +90,7 @@ class QueueFeed:
         return [parts[number] for number in sorted(parts)]
 
     def stage(self, part: Part) -> Part:
-        return part._replace(payload=self._stager.receive(part.payload))
+        return self._with_payload(part, self._stager.receive(part.payload))
 
     def learn(
         self, algorithm: Any, parts: Sequence[Part], env_steps: int, progress: float, generator: torch.Generator
@@ -96,14 +98,17 @@ class QueueFeed:
         batch = self._stager.join([part.payload for part in parts])
         return Learned(algorithm.update(batch, progress, generator), {})
 
-    def for_workers(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def for_workers(self, state: Mapping[str, Any]) -> dict[str, Any]:
         return policy_share(state)
 
     def saved(self, beside: bool = False) -> dict[str, np.ndarray]:
         return {}
 
+    def _with_payload(self, part: Part, payload: Any) -> Part:
+        return part._replace(payload=restore(payload) if self._plan.spec.has_images else payload)
+
     def _open(self, index: int, envs: int) -> _Batch:
-        self._batches[index] = _Batch(envs, list(range(self._plan.batch_envs // envs)))
+        self._batches[index] = _Batch(envs, list(range(self._plan.learner_envs // envs)))
         return self._batches[index]
 
     def _expired(self, batch: _Batch, now: float) -> list[int]:

@@ -18,10 +18,10 @@ FEEDS: dict[FeedName, str] = {
 SENDERS: dict[FeedName, str] = {"gradients": "marl_ray.engine.feeds.gradients:GradientSender"}
 
 
-def make_feed(plan: Plan, device: Any, version: int, saved: Mapping[str, np.ndarray]) -> Feed:
+def make_feed(plan: Plan, device: Any, version: int, saved: Mapping[str, np.ndarray], rank: int) -> Feed:
     """For a learner that has made `version` updates. `saved` is what its checkpoint kept of the feed."""
-    return find_member(FEEDS[plan.feed])(plan, device, version, saved)
+    return find_member(FEEDS[plan.feed])(plan, device, version, saved, rank)
 
 
 def make_sender(plan: Plan) -> Sender:
-    return find_member(SENDERS[plan.feed])(plan) if plan.feed in SENDERS else Sender()
+    return find_member(SENDERS[plan.feed])(plan) if plan.feed in SENDERS else Sender(plan)

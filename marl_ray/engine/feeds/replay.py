@@ -16,71 +16,81 @@ from marl_ray.algorithms.base import averaged
 from marl_ray.algorithms.off_policy import Sample
 from marl_ray.config.plan import Plan
 from marl_ray.data.status import alive
-from marl_ray.data.trajectory import map_arrays
 from marl_ray.engine.feeds.base import Learned
 from marl_ray.engine.feeds.queue import QueueFeed
-from marl_ray.engine.feeds.replay_buffer import Replay
+from marl_ray.engine.feeds.replay_buffer import CPU, Replay
+from marl_ray.engine.feeds.staging import Stager
 from marl_ray.engine.parts import Part
+from marl_ray.maths import across
 from marl_ray.support.stopwatch import timed
 
 SMALL_BYTES = 64 * 2**20
+GPU_SHARE = 0.5  # of its free memory, that a replay may take
 REFILL_ROWS, REFILL_SHARE = 50_000, 0.25  # at most: rows, and of what is left of the budget
 
 
 class ReplayFeed(QueueFeed):
-    def __init__(self, plan: Plan, device: torch.device, version: int, saved: Mapping[str, np.ndarray]) -> None:
+    def __init__(
+        self, plan: Plan, device: torch.device, version: int, saved: Mapping[str, np.ndarray], rank: int = 0
+    ) -> None:
         super().__init__(plan, device, version, saved)
         assert plan.replay is not None
-        self._settings = plan.replay
-        self.replay = Replay(plan)
+        self._settings, learners = plan.replay, plan.config.learners
+        crowded = device.type == "cuda" and plan.replay.bytes > GPU_SHARE * torch.cuda.mem_get_info(device)[0]
+        self.replay = Replay(plan, CPU if crowded else device)
+        self._into_replay = Stager(CPU) if crowded else self._stager
         if saved:
-            self.replay.restore(saved)
+            self.replay.restore(saved, rank, learners)
         # A trained critic forgets within a few steps what a thin replay does not show it.
-        enough = min(plan.replay.rows, version * plan.batch_envs * plan.batch_length, REFILL_ROWS)
-        self._refill_rows = enough if self.replay.rows < enough // 2 else 0
+        enough = min(plan.replay.rows, version * plan.learner_envs * plan.batch_length, REFILL_ROWS // learners)
+        self._refill_rows = enough if self.replay.filled_rows < enough // 2 else 0
         self._refill_ends: tuple[float, float] | None = None  # in steps and by the clock
         if self._refill_rows:
             self.notice = (
-                f"the replay is not back whole (algorithm.save_replay), so the current policy fills it to "
-                f"{max(enough, plan.replay.warmup):,} rows, or for a quarter of the budget, before learning goes on."
+                "the replay is not back whole (algorithm.save_replay), so the current policy fills it to "
+                f"{learners * max(enough, plan.replay.warmup):,} rows, or for a quarter of the budget, before learning "
+                "goes on."
             )
         elif self.replay.rows:
-            self.notice = f"the replay is back, with {self.replay.rows:,} rows."
-        self._collected = self._sampled = 0  # steps, since the replay was warm
+            self.notice = f"the replay is back, with {learners * self.replay.rows:,} rows."
+        if crowded:
+            self.notice += " " * bool(self.notice) + "the replay would crowd the GPU, so it is in the machine's memory."
+        self._collected, self._sampled = 0, torch.zeros((), dtype=torch.int64, device=device)  # since it was warm
 
     def stage(self, part: Part) -> Part:
-        return part  # the replay is on the host
+        return self._with_payload(part, self._into_replay.stage(part.payload))
 
     def learn(
         self, algorithm: Any, parts: Sequence[Part], env_steps: int, progress: float, generator: torch.Generator
     ) -> Learned:
-        settings = self._settings
-        fresh = map_arrays(lambda *arrays: np.concatenate(arrays, 1), *(part.payload for part in parts))
-        observed = algorithm.observe(self._stager.stage(fresh), env_steps, progress)
+        settings, replay = self._settings, self.replay
+        fresh = self._stager.join([part.payload for part in parts])
+        observed = algorithm.observe(fresh, env_steps, progress)
         for part in parts:
-            self.replay.insert(part.payload, part.origin)
+            replay.insert(part.payload, part.origin)
         logged, refilling = [], self._refilling(env_steps)
-        for _ in range(0 if refilling else self.replay.samples_earned(fresh.version.shape[1])):
-            uniform = torch.rand(settings.sample_size, dtype=torch.float64, generator=generator)
+        samples = 0 if refilling else replay.samples_earned(fresh.version.shape[1])
+        uniforms = torch.rand(samples, settings.sample_size, dtype=torch.float64, generator=generator)
+        for uniform in uniforms.to(replay.device, non_blocking=True):
             with timed("sampling"):
-                batch, burn_in, weights, sequences = self.replay.draw(uniform.numpy(), progress)
-            self._sampled += int(alive(batch.steps.status[burn_in : burn_in + settings.sample_length]).sum())
-            batch, weights = self._stager.stage((batch, weights))
-            noise = generator if weights.is_cpu else None
-            sample = Sample(batch, burn_in, settings.sample_length, weights, noise)
+                batch, burn_in, weights, sequences = replay.draw(uniform, progress)
+            if self._into_replay is not self._stager:
+                batch, weights = self._stager.stage((batch, weights))
+            self._sampled += alive(batch.steps.status[burn_in : burn_in + settings.sample_length]).sum()
+            sample = Sample(batch, burn_in, settings.sample_length, weights, generator if weights.is_cpu else None)
             metrics, errors = algorithm.learn(sample, progress)
             if settings.priority_exponent:
-                self.replay.prioritise(sequences, errors.cpu().numpy())
+                replay.prioritise(sequences, errors.detach().to(replay.device))
             logged.append({name: value.detach() for name, value in metrics.items()})
-        counted: dict[str, float] = {"replay_rows": self.replay.rows}
-        if self.replay.rows >= settings.warmup and not refilling:
+        if replay.filled_rows >= settings.warmup and not refilling:
             self._collected += sum(part.env_steps for part in parts)
-            counted["replay_ratio"] = self._sampled / max(self._collected, 1)
+            observed = observed | {"replay_ratio": self._sampled / max(self._collected, 1)}
+        counted: dict[str, float] = {"replay_rows": replay.rows * self._plan.config.learners}
         return Learned(observed | averaged(logged), counted, stepped=bool(logged))
 
     def saved(self, beside: bool = False) -> dict[str, np.ndarray]:
         settings = self._settings
-        small = settings.bytes * self.replay.rows / settings.rows <= SMALL_BYTES
+        small = self._plan.config.learners * settings.bytes * self.replay.rows / settings.rows <= SMALL_BYTES
         kept = (settings.save_replay is None and small) if beside else settings.save_replay
         return self.replay.arrays() if kept else {}
 
@@ -89,4 +99,6 @@ class ReplayFeed(QueueFeed):
         if self._refill_ends is None:
             steps = env_steps + REFILL_SHARE * (config.steps - env_steps) if config.steps else math.inf
             self._refill_ends = (steps, now + REFILL_SHARE * (config.seconds or math.inf))
-        return self.replay.rows < self._refill_rows and env_steps < self._refill_ends[0] and now < self._refill_ends[1]
+        if self.replay.filled_rows >= self._refill_rows or env_steps >= self._refill_ends[0]:
+            return False
+        return not across.largest(torch.tensor(float(now >= self._refill_ends[1])))  # their clocks differ

@@ -1,166 +1,197 @@
-"""A replay: a ring of preallocated slots, each with one env's rows from one batch."""
+"""A replay on the CPU or on a GPU. Drawing from it and setting priorities read nothing on the host of a GPU."""
 
 import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from marl_ray.config.plan import Plan
 from marl_ray.data.status import Status, alive
-from marl_ray.data.trajectory import Trajectory, Tree, leaves, map_arrays
+from marl_ray.data.trajectory import Trajectory, Tree, map_arrays
 from marl_ray.engine.feeds.priorities import SumTree
+from marl_ray.engine.feeds.replay_store import Store
+from marl_ray.runs.replay_file import shards
 
 MIN_PRIORITY = 1e-3  # of TD errors that are about 1 in size at first
+CPU = torch.device("cpu")
 
 
 class Drawn(NamedTuple):
     batch: Trajectory
     burn_in: int
-    weights: np.ndarray
-    sequences: np.ndarray  # for `prioritise`
+    weights: Tensor
+    sequences: Tensor  # for `prioritise`
 
 
 class Replay:
     """`arrays` may be called from another thread."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, device: torch.device = CPU) -> None:
         assert plan.replay is not None
-        self._plan, self._length = plan.replay, plan.batch_length
-        slots = plan.replay.slots
+        self._plan, self._length, self._batch_envs = plan.replay, plan.batch_length, plan.learner_envs
+        self.device, self._store = device, Store(plan, device)
         self._per_slot = plan.batch_length // plan.replay.sample_length
-        # Slot-major, so that a sequence is one block of memory. Filling it claims the memory now, not overnight.
-        self._store = map_arrays(lambda it: np.repeat(it.swapaxes(0, 1), slots, 0), plan.blank_trajectory(1))
-        self._inserted = 0  # slots ever filled. The n-th is at n % slots.
-        self._previous = np.full(slots, -1)  # the n of the slot whose episodes each slot continues
+        # The number of the slot whose episodes each slot continues.
+        self._previous = torch.full((plan.replay.slots,), -1, device=device)
         self._latest: dict[tuple[int, ...], tuple[int, int]] = {}  # by worker: its last serial, and that part's first n
-        self._tree = SumTree(slots * self._per_slot) if self._plan.priority_exponent else None
-        self._top_priority = 1.0
+        self._tree = SumTree(plan.replay.slots * self._per_slot, device) if self._plan.priority_exponent else None
+        self._top_priority = torch.ones((), dtype=torch.float64, device=device)
         self._owed = 0.0  # samples
         self._lock = threading.Lock()
 
     @property
     def rows(self) -> int:
-        return min(self._inserted, self._plan.slots) * self._length
+        return (self._store.inserted - self._store.oldest) * self._length
+
+    @property
+    def filled_rows(self) -> int:
+        """With any that have gone for want of room for their frames. It is the same for every learner."""
+        return min(self._store.inserted, self._plan.slots) * self._length
 
     def insert(self, part: Trajectory, origin: tuple[int, ...]) -> None:
         """`origin` names the worker, and ends in a serial that rises by 1 where a part continues the one before."""
-        numbers = self._inserted + np.arange(part.version.shape[1])
-        slots, worker, serial = numbers % self._plan.slots, origin[:-1], origin[-1]
+        count, worker, serial = part.version.shape[1], origin[:-1], origin[-1]
         last_serial, last_start = self._latest.get(worker, (None, 0))
-        self._latest[worker] = (serial, self._inserted)
+        self._latest[worker] = (serial, self._store.inserted)
+        previous = torch.full((count,), -1, device=self.device)
+        if self._plan.burn_in and last_serial == serial - 1:
+            earlier = torch.arange(last_start, last_start + count, device=self.device)
+            mid_episode = alive(self._store.rows.steps.status[earlier % self._plan.slots, -2])
+            previous = torch.where(mid_episode, earlier, previous)
         with self._lock:
-            for stored, array in zip(leaves(self._store), leaves(part), strict=True):
-                stored[slots] = array.swapaxes(0, 1)
-            earlier, linking = last_start + np.arange(len(slots)), self._plan.burn_in > 0 and last_serial == serial - 1
-            self._previous[slots] = np.where(linking & self._mid_episode(earlier), earlier, -1)
-            self._inserted += len(slots)
-            if self._tree:
-                self._tree.set(
-                    (slots[:, None] * self._per_slot + np.arange(self._per_slot)).ravel(), self._top_priority
-                )
+            self._add(map_arrays(lambda it: it.transpose(0, 1), part), previous, self._top_priority)
 
     def samples_earned(self, slots: int) -> int:
         """How many samples to draw, now that `slots` more are filled."""
-        if self.rows < self._plan.warmup:
+        if self.filled_rows < self._plan.warmup:
             return 0
         earned = self._plan.replay_ratio * slots * self._per_slot / self._plan.sample_size
         samples, self._owed = divmod(self._owed + earned, 1)
         return int(samples)
 
-    def draw(self, uniform: np.ndarray, progress: float) -> Drawn:
-        """A sequence for each number in [0, 1)."""
-        weights = np.ones(len(uniform), np.float32)
+    def draw(self, uniform: Tensor, progress: float) -> Drawn:
+        """A sequence for each float64 in [0, 1)."""
+        plan, store = self._plan, self._store
         if self._tree:
-            sequences = self._tree.draw(uniform)
-            priorities, beta = self._tree.priorities[sequences], self._plan.importance_exponent
-            weights[:] = (priorities.min() / priorities) ** (beta + (1 - beta) * progress)
+            sequences, beta = self._tree.draw(uniform), plan.importance_exponent
+            priorities = self._tree.priorities[sequences]
+            weights = ((priorities.min() / priorities) ** (beta + (1 - beta) * progress)).float()
         else:
-            sequences = (uniform * (self.rows // self._plan.sample_length)).astype(np.int64)
-        slots, place = np.divmod(sequences, self._per_slot)
-        span = min(self._length, self._plan.sample_length + (self._plan.n_step or 1) - 1)
-        batch = self._gather(slots, place * self._plan.sample_length, span)
-        previous = self._previous[slots]
-        linked = (previous >= 0) & (previous >= self._inserted - self._plan.slots)
-        if not linked.any():
-            return Drawn(batch, 0, weights, sequences)
-        return Drawn(
-            self._with_burn_in(batch, previous % self._plan.slots, linked), self._plan.burn_in, weights, sequences
-        )
+            sequences = (uniform * (self.rows // plan.sample_length)).long() + store.oldest * self._per_slot
+            sequences, weights = (
+                sequences % (plan.slots * self._per_slot),
+                torch.ones_like(uniform, dtype=torch.float32),
+            )
+        slots, starts = sequences // self._per_slot, sequences % self._per_slot * plan.sample_length
+        span = min(self._length, plan.sample_length + (plan.n_step or 1) - 1)
+        batch = self._gather(slots, starts, span)
+        if plan.burn_in:
+            previous = self._previous[slots]
+            linked = previous >= store.oldest
+            if not linked.is_cpu or linked.any():  # a GPU would rather burn in for nothing than be waited for
+                batch = self._with_burn_in(batch, torch.where(linked, previous % plan.slots, slots), linked)
+                return Drawn(batch, plan.burn_in, weights, sequences)
+        return Drawn(batch, 0, weights, sequences)
 
-    def prioritise(self, sequences: np.ndarray, errors: np.ndarray) -> None:
-        if self._tree and np.isfinite(errors).all():
-            priorities = (errors.astype(float) + MIN_PRIORITY) ** self._plan.priority_exponent
+    def prioritise(self, sequences: Tensor, errors: Tensor) -> None:
+        if self._tree:
+            priorities = (errors.double() + MIN_PRIORITY) ** self._plan.priority_exponent
+            priorities = torch.where(priorities.isfinite(), priorities, self._tree.priorities[sequences])
             with self._lock:
-                self._top_priority = max(self._top_priority, priorities.max())
+                self._top_priority = torch.maximum(self._top_priority, priorities.max())
                 self._tree.set(sequences, priorities)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """A copy of what it holds, oldest first."""
         with self._lock:
-            numbers = np.arange(max(0, self._inserted - self._plan.slots), self._inserted)
-            slots = numbers % self._plan.slots
-            saved = {str(index): array[slots] for index, array in enumerate(leaves(self._store))}
-            saved["previous"] = self._previous[slots] - (self._inserted - len(slots))
+            saved, store = self._store.arrays(), self._store
+            places = store.places(store.oldest, store.inserted)
+            saved["previous"] = (self._previous[places] - store.oldest).cpu().numpy()
             if self._tree:
-                saved["priorities"] = self._tree.priorities.reshape(-1, self._per_slot)[slots]
-        layout, running = [self._length, self._plan.burn_in], [self._owed, self._top_priority]
+                saved["priorities"] = self._tree.priorities.view(-1, self._per_slot)[places].cpu().numpy()
+        layout, running = [self._length, self._plan.burn_in], [self._owed, self._top_priority.item()]
         return saved | {"layout": np.array(layout), "running": np.array(running)}
 
-    def restore(self, saved: Mapping[str, np.ndarray]) -> None:
-        """Take back the newest of `arrays` that fit. It stays empty if batch.length or the burn-in has changed."""
-        if saved["layout"].tolist() != [self._length, self._plan.burn_in]:
+    def restore(self, saved: Mapping[str, np.ndarray], rank: int = 0, learners: int = 1) -> None:
+        """Take back this learner's share of what some learners' `arrays` gave, or the newest of it that fits.
+
+        It stays empty if batch.length or the burn-in has changed.
+        """
+        found = shards(saved)
+        if found[0]["layout"].tolist() != [self._length, self._plan.burn_in]:
             return
-        kept = self._inserted = min(len(saved["previous"]), self._plan.slots)
-        dropped = len(saved["previous"]) - kept
-        for index, array in enumerate(leaves(self._store)):
-            array[:kept] = saved[str(index)][dropped:]
-        self._previous[:kept] = saved["previous"][dropped:] - dropped
-        self._owed, self._top_priority = saved["running"].tolist()
-        if self._tree and kept:
-            priorities = saved.get("priorities", np.ones((0, 0)))[dropped:].ravel()
-            fitting = priorities if len(priorities) == kept * self._per_slot else np.ones(kept * self._per_slot)
-            self._tree.set(np.arange(len(fitting)), fitting)
+        self._owed = found[0]["running"][0].item()
+        self._top_priority.fill_(max(shard["running"][1] for shard in found))
+        total = sum(len(shard["previous"]) for shard in found)
+        stop = total - (learners - 1 - rank) * (total // learners)
+        start = stop - min(total // learners, self._plan.slots)
+        for shard in found:
+            size = len(shard["previous"])
+            self._restore_slots(shard, max(start, 0), min(stop, size))
+            start, stop = start - size, stop - size
 
-    def _mid_episode(self, numbers: np.ndarray) -> np.ndarray:
-        return alive(self._store.steps.status[numbers % self._plan.slots, -2])
+    def _restore_slots(self, shard: Mapping[str, np.ndarray], start: int, stop: int) -> None:
+        first, priorities = self._store.inserted, shard.get("priorities")
+        for at in range(start, stop, self._batch_envs):
+            some = slice(at, min(at + self._batch_envs, stop))
+            previous = torch.tensor(shard["previous"][some], device=self.device)
+            previous = torch.where(previous >= start, previous - start + first, -1)
+            given = torch.ones_like(self._top_priority)
+            if priorities is not None and priorities.shape[1] == self._per_slot:
+                given = torch.tensor(priorities[some], device=self.device).flatten()
+            self._add(self._store.read(shard, some), previous, given)
 
-    def _gather(self, slots: np.ndarray, starts: np.ndarray | int, span: int, memory: int = 0) -> Trajectory:
+    def _add(self, slots: Trajectory, previous: Tensor, priorities: Tensor) -> None:
+        store = self._store
+        first, oldest = store.inserted, store.oldest
+        store.add(slots)
+        self._previous.index_copy_(0, store.places(first, store.inserted), previous)
+        if self._tree:
+            if store.oldest > oldest:
+                self._tree.set(self._sequences(oldest, store.oldest), torch.zeros_like(self._top_priority))
+            self._tree.set(self._sequences(first, store.inserted), priorities)
+
+    def _sequences(self, start: int, stop: int) -> Tensor:
+        """Those in the slots of these numbers."""
+        numbers = torch.arange(start * self._per_slot, stop * self._per_slot, device=self.device)
+        return numbers % (self._plan.slots * self._per_slot)
+
+    def _gather(self, slots: Tensor, starts: Tensor, span: int, memory: int = 0) -> Trajectory:
         """`span` rows and the one after, time-major. Rows beyond a slot's end repeat its last, as a time limit."""
-        rows = starts + np.arange(span + 1)[:, None] + np.zeros_like(slots)
-        steps = _take(self._store.steps, slots, rows.clip(max=self._length))
-        if (rows[:-1] >= self._length).any():
+        stored, length = self._store.rows, self._length
+        rows = starts + torch.arange(span + 1, device=self.device)[:, None]
+        steps = _take(stored.steps, slots * (length + 1) + rows.clamp(max=length))
+        if span > self._plan.sample_length:
+            overrun = (rows >= length) & (starts + span > length)
             for status in (steps.status, *(group.status for group in steps.groups)):
-                beyond = (rows >= self._length).reshape(*rows.shape, *[1] * (status.ndim - 2))
-                status[beyond & alive(status)] = Status.TRUNCATED
-        acted = rows[:-1].clip(max=self._length - 1)
+                beyond = overrun.view(*rows.shape, *[1] * (status.ndim - 2))
+                status.masked_fill_(beyond & alive(status), Status.TRUNCATED)
+        acted = slots * length + rows[:-1].clamp(max=length - 1)
         decisions = tuple(
-            decisions._replace(
-                actions=_take(decisions.actions, slots, acted),
-                log_probs=_take(decisions.log_probs, slots, acted),
-                memory=decisions.memory[slots, memory][None],
-            )
-            for decisions in self._store.decisions
+            _take(it._replace(memory=None), acted)._replace(memory=it.memory[:, memory].index_select(0, slots)[None])
+            for it in stored.decisions
         )
-        return Trajectory(steps, decisions, self._store.version[slots].T)
+        return self._store.decode(Trajectory(steps, decisions, stored.version.index_select(0, slots).T))
 
-    def _with_burn_in(self, batch: Trajectory, previous: np.ndarray, linked: np.ndarray) -> Trajectory:
+    def _with_burn_in(self, batch: Trajectory, previous: Tensor, linked: Tensor) -> Trajectory:
         """`batch` after the last rows of the slots that it continues (Kapturowski et al. 2019)."""
         rows = self._plan.burn_in
-        before = self._gather(previous, self._length - rows, rows, memory=1)
+        before = self._gather(previous, torch.full_like(previous, self._length - rows), rows, memory=1)
         decisions = []
         for step, early, late in zip(before.steps.groups, before.decisions, batch.decisions, strict=True):
             # With no rows before it, a sequence keeps its own stored memory: by waiting, unless that is blank anyway.
-            remembers = late.memory[0].any(-1)[~linked]
-            step.status[:, ~linked] = np.where(remembers, Status.WAITING, Status.ABSENT)
-            memory = np.where(linked[:, None, None], early.memory, late.memory)
-            decisions.append(map_arrays(lambda a, b: np.concatenate([a, b]), early, late)._replace(memory=memory))
-        steps = map_arrays(lambda early, late: np.concatenate([early[:-1], late]), before.steps, batch.steps)
+            unlinked = torch.where(late.memory[0].any(-1), Status.WAITING, Status.ABSENT)
+            step.status.copy_(torch.where(linked[:, None], step.status, unlinked))
+            memory = torch.where(linked[:, None, None], early.memory, late.memory)
+            decisions.append(map_arrays(lambda a, b: torch.cat([a, b]), early, late)._replace(memory=memory))
+        steps = map_arrays(lambda early, late: torch.cat([early[:-1], late]), before.steps, batch.steps)
         return Trajectory(steps, tuple(decisions), batch.version)
 
 
-def _take(stored: Tree, slots: np.ndarray, rows: np.ndarray) -> Tree:
-    """`array[slots, rows]` of each array, by one flat index, which is several times quicker."""
-    count, length = leaves(stored)[0].shape[:2]
-    flat = slots * length + rows
-    return map_arrays(lambda array: array.reshape(count * length, *array.shape[2:]).take(flat, 0), stored)
+def _take(stored: Tree, places: Tensor) -> Tree:
+    """Of each tensor [slots, rows, ...], the rows at `places`, which count through all slots."""
+    flat = places.flatten()
+    return map_arrays(lambda it: it.flatten(0, 1).index_select(0, flat).unflatten(0, places.shape), stored)

@@ -13,9 +13,9 @@ from gymnasium import spaces
 
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status
-from marl_ray.data.trajectory import VECTOR, Step
+from marl_ray.data.trajectory import VECTOR, GroupStep, Step
+from marl_ray.envs.adapters.on_jax import OnJax, Report
 from marl_ray.envs.adapters.swapping import swapped
-from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import group_agents, particle_teams
 from marl_ray.support.errors import InputError, suggest
 
@@ -33,11 +33,12 @@ with quietly():
     import jaxmarl
 
 
-class JaxMarl(BatchedEnv):
+class JaxMarl(OnJax):
     """Observations are flattened. Their sizes are taken from a reset, because several envs declare other ones."""
 
-    def __init__(self, count: int, scenario: Any, **options: Any) -> None:
+    def __init__(self, count: int, scenario: Any, device: Any = None, **options: Any) -> None:
         """`scenario` is a name in JaxMARL's registry, or an env."""
+        super().__init__(device)
         env = self._env = _make(scenario, options) if isinstance(scenario, str) else scenario
         self._names = list(env.agents)
         observations, state = jax.eval_shape(self._reset, jax.random.PRNGKey(0))
@@ -49,62 +50,50 @@ class JaxMarl(BatchedEnv):
         self._limit = getattr(env, "max_steps", None)
         teams = particle_teams(self._names) if ".mpe." in type(env).__module__ else ()
         self.spec = Spec(groups, state_size, teams, native=True, horizon=self._limit and int(self._limit))
-        self._start, self._advance = jax.jit(jax.vmap(self._start_one)), jax.jit(jax.vmap(self._advance_one))
-        self._living, self._ages = np.ones((count, len(self._names)), bool), np.zeros(count, int)
-
-    def reset(self, seeds: Sequence[int], out: Step) -> None:
-        self._world, report = self._start(np.array(seeds, np.uint32))
-        self._fill(report, np.ones(len(seeds), bool), out)
-
-    def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:
-        groups = zip(self.spec.groups, actions, strict=True)
-        joint = {agent: array[:, slot] for group, array in groups for slot, agent in enumerate(group.agents)}
-        self._world, report = self._advance(self._world, joint, restart)
-        self._fill(report, restart, out)
 
     def _reset(self, key: Any) -> tuple:
         return self._env.reset(key)
 
-    def _start_one(self, seed: Any) -> tuple:
+    def _start_one(self, seed: Any) -> tuple[Any, Report]:
         key, now = jax.random.split(jax.random.PRNGKey(seed))
         observations, state = self._reset(now)
-        nothing = dict.fromkeys([*self._names, ALL], 0)
-        return (key, state), self._report(observations, state, nothing, nothing)
+        living, nothing = jnp.ones(len(self._names), bool), jnp.zeros(len(self._names))
+        row = self._row(observations, state, nothing, nothing, Status.ACTIVE.value)
+        return (key, state, living, jnp.int32(0)), (row, {})
 
-    def _advance_one(self, world: tuple, actions: Any, restart: Any) -> tuple:
-        key, stepping, resetting = jax.random.split(world[0], 3)
+    def _advance_one(self, world: Any, actions: Sequence[Any], restart: Any) -> tuple[Any, Report]:
+        key, state, living, age = world
+        key, stepping, resetting = jax.random.split(key, 3)
+        groups = zip(self.spec.groups, actions, strict=True)
+        joint = {agent: array[slot] for group, array in groups for slot, agent in enumerate(group.agents)}
         # `step` would hide an episode's last observation. A wrapper has no `step_env` but the one that it wraps.
         step = self._env.step_env if hasattr(type(self._env), "step_env") else self._env.step
-        *stepped, rewards, dones, _ = step(stepping, world[1], actions)
+        *stepped, rewards, dones, _ = step(stepping, state, joint)
         fresh = self._reset(resetting)
         observations, state = jax.tree.map(lambda new, old: jnp.where(restart, new, old), fresh, tuple(stepped))
-        return (key, state), self._report(observations, state, rewards, dones)
 
-    def _report(self, observations: Any, state: Any, rewards: Any, dones: Any) -> tuple:
-        agents = self.spec.agents
-        seen = [jnp.stack([_flat(observations[it]) for it in group.agents]) for group in self.spec.groups]
-        legal = self._legal(state) if self._legal else None
-        masks = [jnp.stack([legal[it] for it in group.agents]) if group.masked else None for group in self.spec.groups]  # type: ignore[index]
-        paid = jnp.stack([jnp.reshape(rewards[agent], ()) for agent in agents]).astype(jnp.float32)
-        done = jnp.stack([jnp.reshape(dones[agent], ()) for agent in (*agents, ALL)]).astype(bool)
-        return seen, masks, _flat(observations[STATE]) if STATE in observations else None, paid, done
+        paid = jnp.where(restart, 0, jnp.stack([jnp.reshape(rewards[agent], ()) for agent in self.spec.agents]))
+        done = jnp.stack([jnp.reshape(dones[agent], ()) for agent in (*self.spec.agents, ALL)]).astype(bool) & ~restart
+        age = jnp.where(restart, 0, age + 1)
+        late = age >= (self._limit or np.inf)  # JaxMARL has one flag for an end and for a time limit
+        episode = jnp.where(done[-1], jnp.where(late, Status.TRUNCATED, Status.TERMINATED), Status.ACTIVE)
+        before, fell = living | restart, done[:-1] & ~done[-1]
+        status = jnp.where(before, jnp.where(fell, Status.TERMINATED, episode), Status.ABSENT)
+        return (key, state, before & ~fell, age), (self._row(observations, state, paid, status, episode), {})
 
-    def _fill(self, report: tuple, restart: np.ndarray, out: Step) -> None:
-        seen, masks, state, paid, done = jax.device_get(report)
-        done, self._ages = done & ~restart[:, None], (self._ages + 1) * ~restart
-        late = self._ages >= (self._limit or np.inf)  # JaxMARL has one flag for an end and for a time limit
-        out.status[:] = np.select([~done[:, -1], late], [Status.ACTIVE, Status.TRUNCATED], Status.TERMINATED)
-        before = self._living | restart[:, None]
-        fell = done[:, :-1] & ~done[:, -1:]
-        status = np.select([~before, fell], [Status.ABSENT, Status.TERMINATED], out.status[:, None])
-        self._living = before & ~fell
-        if out.state is not None:
-            out.state[:] = state
-        for step, where, observations, legal in zip(out.groups, self.spec.slices, seen, masks, strict=True):
-            step.observations[VECTOR][:], step.status[:] = observations, status[:, where]
-            step.rewards[~restart] = paid[~restart, where]
-            if step.masks is not None:
-                step.masks[:] = legal
+    def _row(self, observations: Any, state: Any, paid: Any, status: Any, episode: Any) -> Step:
+        legal = self._legal(state) if self._legal else {}
+        groups = tuple(
+            GroupStep(
+                {VECTOR: jnp.stack([_flat(observations[it]) for it in group.agents])},
+                jnp.stack([legal[it] for it in group.agents]).astype(bool) if group.masked else None,
+                paid[where].astype(jnp.float32),
+                status[where].astype(jnp.int8),
+                {},
+            )
+            for group, where in zip(self.spec.groups, self.spec.slices, strict=True)
+        )
+        return Step(groups, _flat(observations[STATE]) if STATE in observations else None, jnp.int8(episode))
 
 
 def _make(name: str, options: dict[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """Any batched env, with its agents in the groups that a config names."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from marl_ray.data.spec import AgentId, Group
-from marl_ray.data.trajectory import Step, blank_step, map_arrays
+from marl_ray.data.trajectory import Step, copy_arrays, map_arrays
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import check_teams
 from marl_ray.support.errors import InputError
@@ -51,14 +52,14 @@ class Regrouped(BatchedEnv):
         self.env.close()
 
     def _blank(self, out: Step) -> Step:
-        labels = tuple((name, label.shape[-1]) for name, label in out.groups[0].labels.items())
-        blank = blank_step(replace(self.env.spec, labels=labels), len(out.status))
-        return out._replace(groups=blank.groups)
+        """The rows of `out`, which is blank, as the env has them."""
+        groups = [_gather(out.groups, [self._new[agent] for agent in group.agents]) for group in self.env.spec.groups]
+        return out._replace(groups=tuple(groups))
 
     def _copy(self, inner: Step, out: Step) -> None:
         self.notices, self.spoiled, self.divides_reward = self.env.notices, self.env.spoiled, self.env.divides_reward
         for group, step in zip(self.spec.groups, out.groups, strict=True):
-            map_arrays(np.copyto, step, _gather(inner.groups, [self._old[agent] for agent in group.agents]))
+            copy_arrays(step, _gather(inner.groups, [self._old[agent] for agent in group.agents]))
 
 
 def _group(name: str, agents: tuple[AgentId, ...], home: Mapping[AgentId, Group]) -> Group:
@@ -78,7 +79,8 @@ def _gather(groups: Sequence[Any], places: Sequence[tuple[int, int]]) -> Any:
     """Arrays [B, N, ...] of the agents at these groups and slots."""
     slots = [slot for _, slot in places]
 
-    def stack(*arrays: np.ndarray) -> np.ndarray:
-        return np.stack([array[:, slot] for array, slot in zip(arrays, slots, strict=True)], 1)
+    def stack(*arrays: Any) -> Any:
+        library = np if isinstance(arrays[0], np.ndarray) else sys.modules["torch"]
+        return library.stack([array[:, slot] for array, slot in zip(arrays, slots, strict=True)], 1)
 
     return map_arrays(stack, *(groups[index] for index, _ in places))

@@ -1,8 +1,9 @@
 """The learner's loop, and the two calls that run beside it: workers' pushes, and the driver's call for a report."""
 
+import math
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +14,13 @@ import torch
 
 from marl_ray.config.plan import Plan
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
+from marl_ray.engine.devices import launching, why_no_gpu
 from marl_ray.engine.learner import Committed, Learner
 from marl_ray.engine.memory import available_bytes, check_memory
-from marl_ray.engine.parts import Part, Place, Weights
+from marl_ray.engine.parts import Part, Permit, Place, Weights
+from marl_ray.engine.peers import LOOPBACK, Group, Peers, open_store
 from marl_ray.engine.permits import Permits, Roster
+from marl_ray.engine.tensor_worker import TensorWorker
 from marl_ray.monitoring.meter import Collected, Updated
 from marl_ray.runs.checkpoints import Snapshot
 from marl_ray.runs.replay_file import read_replay, write_replay
@@ -29,12 +33,22 @@ from marl_ray.support.user_code import blaming
 
 PERMIT_WAIT_SECONDS = 10.0  # then the worker asks again, so that a dead one does not hold a thread for ever
 BATCH_WAIT_SECONDS = 0.5  # then expired permits are looked for
+PEER_SECONDS = 90.0  # the least that a learner waits for another. The driver restarts them sooner if one dies or hangs.
+
+
+class Seat(NamedTuple):
+    """Where a learner is, and what it can use."""
+
+    address: str
+    port: int  # at which the first of several waits for the others
+    cuda: bool
+    notice: str
 
 
 class Started(NamedTuple):
     snapshot: Snapshot
     device: str
-    notice: str
+    notices: tuple[str, ...]
     counters: tuple[str, ...]  # the feed's
 
 
@@ -64,40 +78,68 @@ class Report(NamedTuple):
     scheduled: dict[int, tuple[int, Snapshot]]  # by version: the step that its evaluation stands for, and its state
     queue_depth: int
     snapshot: Snapshot | None  # as of the last update that has been reported
+    shard: dict[str, np.ndarray]  # with a snapshot: what a checkpoint keeps of this learner's feed
+
+
+class _Standing(NamedTuple):
+    """What learners tell each other before each update."""
+
+    done: bool
+    ready: bool  # whether it has its share of the batch
+    progress: float
+    changes: dict[str, Any]
 
 
 class LearnerRole(Role):
     _over = False
+    _rollouts: TensorWorker | None = None
 
-    def start(self, plan: Plan, threads: int, start: Start) -> Started:
-        self._config, self._threads, self._evaluation_steps = plan.config, threads, plan.evaluation_steps
-        cuda = plan.config.device != "cpu" and torch.cuda.is_available()
-        if plan.config.device == "cuda" and not cuda:
-            raise InputError("--device cuda was given, but torch finds no GPU on the learner's node. Use --device cpu.")
+    def start(self, plan: Plan, rank: int, holds_gpu: bool) -> Seat:
+        self._plan, self._config, self._rank, self._changes = plan, plan.config, rank, plan.stage.changes
+        problem = why_no_gpu() if holds_gpu else ""
+        if problem and plan.config.device == "cuda":
+            raise InputError(f"--device cuda was given, but the GPU cannot be used: {problem}. Use --device cpu.")
+        notice = problem and f"the run holds a GPU that it cannot use: {problem}. To leave it free, use --device cpu."
+        self._patience = max(PEER_SECONDS, 2 * plan.config.hang_seconds)
+        self._store = open_store(LOOPBACK, 0, self._patience) if plan.config.learners > 1 and not rank else None
+        return Seat(self._wire.address, self._store.port if self._store else 0, holds_gpu and not problem, notice)
+
+    def build(self, seats: Sequence[Seat], threads: int, start: Start) -> Started:
+        plan, config, cuda = self._plan, self._config, all(seat.cuda for seat in seats)
+        self._threads, device = threads, torch.device("cuda" if cuda else "cpu")
         plan.check_fits(available_bytes(), "the learner's machine")
         reuse_freed_memory()
         torch.set_num_threads(1)  # so that the first weights do not depend on the machine
-        stopwatch.settle[:] = [torch.cuda.synchronize] * (cuda and plan.config.profile)
-        snapshot = start.snapshot
-        if snapshot and snapshot.version and not snapshot.replay and start.replay_file and self._wire.at_home:
-            snapshot = replace(snapshot, replay=read_replay(start.replay_file))
-        seed_globals(draw_seeds(plan.config.seed, Stream.LEARNER, snapshot.version if snapshot else 0)[0])
-        with blaming(f"could not make the algorithm {plan.config.algo}") if ":" in plan.config.algo else nullcontext():
-            self._learner = learner = Learner(plan, torch.device("cuda" if cuda else "cpu"), snapshot, start.progress)
+        stopwatch.settle[:] = [torch.cuda.synchronize] * (cuda and config.profile)
+        self._peers = self._meet(seats, cuda) if len(seats) > 1 else Peers()
+        snapshot = self._with_replay(start)
+        version = snapshot.version if snapshot else 0
+        seed_globals(draw_seeds(config.seed, Stream.LEARNER, version, count=len(seats))[self._rank])
+        with blaming(f"could not make the algorithm {config.algo}") if ":" in config.algo else nullcontext():
+            self._learner = learner = Learner(plan, device, snapshot, start.progress, self._peers)
         if not cuda:
             check_memory(plan, learner.algorithm, available_bytes())
+        self._peers.connect()
         if start.inherited and snapshot is None:
             learner.inherit(start.inherited)
-        self._permits = Permits(learner.feed, plan.config.max_lag == 0, self._share_weights())
+        launch = launching(config, device)
+        if not plan.has_workers:
+            self._place = (version, self._rank, 0)
+            self._rollouts = TensorWorker(plan, self._place, learner.algorithm.policy, device, cuda and launch != "off")
+            self._rollouts.enter(learner.committed.stage)
+            self._rollouts.prepare(plan.learner_envs)
+        self._permits = Permits(learner.feed, config.max_lag == 0, self._share_weights())
         self._lock = threading.Lock()  # over what the next report will hold
         self._collected, self._updated, self._committed = list[Collected](), list[Updated](), learner.committed
         self._underway, self._scheduled = dict[Place, Underway](), list[tuple[int, Committed]]()
-        device = torch.cuda.get_device_name() if cuda else f"CPU, {threads} thread{'s' * (threads > 1)}"
-        return Started(learner.snapshot(), device, learner.feed.notice, learner.feed.counters)
+        where = torch.cuda.get_device_name() if cuda else f"CPU, {threads} thread{'s' * (threads > 1)}"
+        where += {"off": "", "graphs": ", with CUDA graphs", "torch": ", with torch.compile"}[launch]
+        notices = (*dict.fromkeys(seat.notice for seat in seats), learner.feed.notice)
+        return Started(learner.snapshot(with_feed=False), where, notices, learner.feed.counters)
 
     def learn(self, spent: Spent) -> Iterator[None]:
-        """Goes on until a budget is spent."""
-        config, episodes = self._config, spent.episodes
+        """Goes on until a budget is spent. Learners wait for each other in short turns, so that none seems to hang."""
+        config, episodes, parts = self._config, spent.episodes, None
         self._zero = time.monotonic() - spent.seconds
 
         def progress() -> float:
@@ -105,10 +147,19 @@ class LearnerRole(Role):
             in_time = self._seconds / (spent.earlier_seconds + config.seconds) if config.seconds else 0.0
             return max(in_time, episodes / config.episodes if config.episodes else 0.0)
 
-        while progress() < 1 and not (config.steps and self._learner.env_steps >= config.steps):
+        while True:
             heartbeat.beat()
-            if parts := self._permits.take(BATCH_WAIT_SECONDS * self._wire.blocking):
-                episodes += self._update(parts, progress())
+            done = progress() >= 1 or self._over or self._learner.env_steps >= (config.steps or math.inf)
+            if not (done or parts):
+                parts = (
+                    self._roll_out() if self._rollouts else self._permits.take(BATCH_WAIT_SECONDS * self._wire.blocking)
+                )
+            everyone = self._peers.gather(_Standing(done, bool(parts), progress(), self._changes))
+            if any(it.done for it in everyone):
+                return
+            if parts and all(it.ready for it in everyone):
+                self._learner.curriculum.changes = everyone[0].changes
+                episodes, parts = episodes + self._update(parts, everyone[0].progress), None
             if not self._permits.depth:
                 yield
 
@@ -138,29 +189,74 @@ class LearnerRole(Role):
         grant = self._permits.request(push.place, push.version, seconds)
         return Reply(grant, time.perf_counter() - began, self._over)
 
-    def report(self, roster: Roster, with_snapshot: bool, changes: dict[str, Any] | None = None) -> Report:
+    def report(self, roster: Roster, with_snapshot: bool, changes: dict[str, Any]) -> Report:
         """`changes` are those that a callback has made to the envs' arguments."""
-        self._over = roster.over
-        if changes is not None:
-            self._learner.curriculum.changes = changes
+        self._over, self._changes = roster.over, changes
         self._permits.enrol(roster)
         with self._lock:
             collected, updated, committed = self._collected, self._updated, self._committed
             underway, due = list(self._underway.values()), self._scheduled
             self._collected, self._updated, self._underway, self._scheduled = [], [], {}, []
         scheduled = {it.version: (step, self._learner.snapshot(it, with_feed=False)) for step, it in due}
-        snapshot = self._learner.snapshot(committed) if with_snapshot else None
-        return Report(collected, underway, updated, scheduled, self._permits.depth, snapshot)
+        snapshot = self._learner.snapshot(committed, with_feed=False) if with_snapshot and not self._rank else None
+        shard = self._learner.feed.saved() if with_snapshot else {}
+        return Report(collected, underway, updated, scheduled, self._permits.depth, snapshot, shard)
 
     def save_beside(self, file: Path) -> float | str:
         """Write what the feed keeps beside the checkpoints. Returns the processor seconds that it took, or why not."""
         began = time.thread_time()
         try:
             if self._wire.at_home:
-                write_replay(file, self._learner.feed.saved(beside=True))
+                write_replay(file, self._learner.feed.saved(beside=True), self._rank, self._peers.size)
         except OSError as error:
             return error.strerror or str(error)
         return time.thread_time() - began
+
+    def close(self) -> None:
+        if self._rollouts:
+            self._rollouts.close()
+
+    def _meet(self, seats: Sequence[Seat], cuda: bool) -> Group:
+        together = len({seat.address for seat in seats}) == 1
+        first, own = (LOOPBACK, LOOPBACK) if together else (seats[0].address, self._wire.address)
+        store = self._store or open_store(first, seats[0].port, self._patience)
+        return Group(store, self._rank, len(seats), own, "cpu:gloo,cuda:nccl" if cuda else "gloo", self._patience)
+
+    def _with_replay(self, start: Start) -> Snapshot | None:
+        """The snapshot, with the replay that lies beside the checkpoints if it has none of its own."""
+        snapshot = start.snapshot
+        if not (snapshot and snapshot.version and start.replay_file) or snapshot.replay:
+            return snapshot
+        at_home = self._peers.gather(self._wire.at_home)
+        reads = any(at_home) and self._rank == at_home.index(True)
+        return replace(
+            snapshot, replay=max(self._peers.gather(read_replay(start.replay_file) if reads else {}), key=len)
+        )
+
+    def _roll_out(self) -> list[Part]:
+        assert self._rollouts is not None
+        worker, learner, began = self._rollouts, self._learner, time.perf_counter()
+        torch.set_num_threads(self._threads)
+        worker.version = learner.version
+        worker.enter(learner.committed.stage)
+        part = learner.feed.stage(worker.collect(Permit(learner.version, 0, self._plan.learner_envs)))
+        seconds, ended = (time.perf_counter() - began) / self._peers.size, len(part.episodes.lengths)
+        running = None if ended else worker.running_score()
+        with self._lock:
+            self._collected.append(
+                Collected(
+                    self._place,
+                    part.env_steps,
+                    ended,
+                    None,
+                    seconds,
+                    0.0,
+                    stopwatch.take(),
+                    running,
+                    worker.remarks.take(),
+                )
+            )
+        return [part]
 
     @property
     def _seconds(self) -> float:
@@ -171,11 +267,13 @@ class LearnerRole(Role):
         """Returns how many episodes ended in the parts."""
         began = time.perf_counter()
         torch.set_num_threads(self._threads)
-        before, every = self._learner.env_steps, self._evaluation_steps
+        before, every = self._learner.env_steps, self._plan.evaluation_steps
         update = self._learner.update(parts, progress)
-        if update.version % self._config.sync_interval == 0:
+        if update.version % self._config.sync_interval == 0 and self._plan.has_workers:
             with stopwatch.timed("transfer"):
                 self._permits.publish(self._share_weights())
+        if self._rank:  # the first reports for all
+            return len(update.episodes.lengths)
         with self._lock:
             self._updated.append(Updated(update, self._seconds, time.perf_counter() - began, stopwatch.take()))
             self._committed = self._learner.committed

@@ -1,0 +1,25 @@
+"""Whether a GPU can be used, and how updates are launched on it."""
+
+import torch
+
+from marl_ray.config.schema import Config
+
+
+def why_no_gpu() -> str:
+    """Why torch cannot compute on a GPU here, or '' if it can."""
+    if torch.version.cuda is None and torch.version.hip is None:
+        return f"this torch ({torch.__version__}) is built without CUDA"
+    try:
+        torch.ones(1, device="cuda").sum().item()  # an old driver fails at the start, an unknown card at a kernel
+    except (RuntimeError, AssertionError) as error:
+        first = str(error).strip().splitlines()[0].rstrip(".")
+        return f"torch {torch.__version__}, built for CUDA {torch.version.cuda}, says: {first}"
+    return ""
+
+
+def launching(config: Config, device: torch.device) -> str:
+    """`compile`, with `auto` worked out. A model of your own may do what a graph cannot hold."""
+    plain = config.learners == 1 and not (config.profile or config.model.custom or ":" in config.algo)
+    if config.compile == "graphs" or (config.compile == "auto" and plain):
+        return "graphs" if device.type == "cuda" else "off"
+    return "torch" if config.compile == "torch" else "off"
