@@ -75,7 +75,8 @@ class Learner:
         self._generator = torch.Generator().manual_seed(shuffling)
         self.version, self.env_steps = (start.version, start.env_steps) if start else (0, 0)
         self.feed = make_feed(plan, device, self.version, start.replay if start else {}, self._peers.rank)
-        self._state = PackedState(self.algorithm, first=self.feed.for_workers(distinct_state(self.algorithm)))
+        for_workers = self.feed.for_workers({name: name for name in distinct_state(self.algorithm)})
+        self._state = PackedState(self.algorithm, first=set(for_workers.values()))
         if start:
             arrays = start.learner | {POLICY_PREFIX + name: array for name, array in start.policy.items()}
             self._generator.set_state(torch.tensor(arrays.pop(RANDOM_STATE)))

@@ -16,7 +16,8 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.stage import FIRST, Stage
 from marl_ray.support.errors import InputError, describe
 
-FORMAT = 2  # it adds settings, counters and the stage to format 1, which is read with the defaults for those
+# Format 2 added settings, counters and the stage. Format 3 added settings, a replay's shards and its compact images.
+FORMAT = 3  # an older one is read with the defaults for what it lacks
 RENAMED_SINCE_1 = {  # the starts of the learner's tensors' names
     "appraiser.outlook.normaliser.": "estimator.critic_input.normaliser.",
     "appraiser.value_normaliser.": "estimator.value_normaliser.",

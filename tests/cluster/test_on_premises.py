@@ -134,6 +134,18 @@ def test_dashboard_listens_on_the_heads_loopback_only(cluster):
     assert [line.split()[3] for line in sockets] == ["127.0.0.1:8265"]
 
 
+def test_two_learners_train_from_two_hosts(cluster):
+    hosts, log = [cluster.head, *cluster.others], cluster.laptop.folder / "learners.log"
+    train = "python -m marl_ray.train --algo qmix --learners 2 --workers 2 --steps 150000 --note shared"
+    training = cluster.laptop.start(f"cd checkout && ray exec {FILE} {shlex.quote(train)}", log)
+    wait_for(lambda: "2 learners are running" in log.read_text(), log.read_text)
+    assert sum("ray::learn" in " ".join(host.processes()).lower() for host in hosts) == 2
+    assert training.wait(300) == 0, log.read_text()
+    summary = summary_of(cluster, "shared")
+    assert (summary["status"], summary["learner_restarts"], summary["rejected_updates"]) == ("finished", 0, 0)
+    assert summary["learning_updates"] >= 45
+
+
 def test_users_env_trains_across_hosts_and_outlives_one(cluster):
     laptop, head, others = cluster.laptop, cluster.head, cluster.others
     envs = laptop.home / "envs"

@@ -47,6 +47,25 @@ def test_a_non_finite_update_leaves_no_trace_and_many_stop_the_run():
             step(learner, worker, spoil=True)
 
 
+def test_weights_and_undoing_follow_a_tensor_whose_storage_or_self_is_replaced():
+    learner, worker = pair()
+    actor = learner.algorithm.policy.actors[0]
+    actor.head.linear.weight.data = actor.head.linear.weight.data.clone()  # as flatten_parameters does on a GPU
+    actor.normaliser.shift = actor.normaliser.shift.clone()
+    for spoil in (False, True):
+        step(learner, worker, spoil)
+        np.testing.assert_equal(learner.weights()["groups.0.head.linear.weight"], actor.head.linear.weight.data.numpy())
+        np.testing.assert_equal(learner.weights()["groups.0.normaliser.shift"], actor.normaliser.shift.numpy())
+
+
+def test_the_weights_leave_the_device_in_one_copy(monkeypatch):
+    (learner, _), copies = pair(rnn="gru"), []
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: copies.append(tensor) or tensor)
+    weights = learner.weights()
+    assert weights.keys() == learner.algorithm.policy.state_dict().keys()
+    assert [it.nbytes for it in copies] == [pytest.approx(sum(it.nbytes for it in weights.values()), rel=0.02)]
+
+
 def test_random_streams_differ_by_run_worker_env_and_restart():
     starts = []
     for seed, place in [(0, (0, 0, 0)), (1, (0, 0, 0)), (0, (0, 1, 0)), (0, (0, 0, 1)), (0, (5, 0, 0))]:

@@ -12,7 +12,7 @@ from marl_ray import Config, InputError, RunError, load_policy
 from marl_ray.data.status import Status
 from marl_ray.runs.folder import find_checkpoint
 from marl_ray.support.user_code import find_member
-from tests.making import EXAMPLES, lines, pair, tensors, train
+from tests.making import EXAMPLES, collect, learn, lines, pair, tensors, train
 from tests.toys import toy
 
 POOLED, TRACKER = f"{EXAMPLES}/custom_model.py:Pooled", f"{EXAMPLES}/camera_tracking.py:Tracker"
@@ -36,6 +36,41 @@ def test_the_example_algorithm_learns_resumes_and_plays_without_its_file(tmp_pat
     assert train(tmp_path / "run", **settings, steps=16_000, resume=True)["evaluation_return"] > 16
     file.unlink()
     assert load_policy(tmp_path / "run").act({"walker_0": [0, 8]}) == {"walker_0": 2}
+
+
+REGULARISED = {"custom": toy("models:Regularised")}
+SOON = {"replay_warmup": 1, "replay_ratio": 8, "sample_size": 64}
+
+
+@pytest.mark.parametrize("settings", [{}, {"algo": "qmix", "algorithm": SOON}, {"algo": "maddpg", "algorithm": SOON}])
+def test_a_model_is_in_training_mode_exactly_where_a_gradient_is_taken(settings):
+    learner, worker = pair(model=REGULARISED, **settings)
+    modes = set()
+    for part in learner.algorithm.modules():
+        if isinstance(part, torch.nn.Dropout | torch.nn.BatchNorm1d | torch.nn.GRU):
+            part.register_forward_hook(lambda it, *_: modes.add((it.training, torch.is_grad_enabled())))
+    learn(learner, collect(worker))
+    assert modes == {(True, True), (False, False)}
+    assert learner.weights()["groups.0.custom.model.body.1.running_mean"].any()
+    assert all(it.any() for name, it in learner.algorithm.state_dict().items() if name.endswith("running_mean"))
+
+
+def test_a_frozen_part_keeps_its_statistics_and_a_frozen_rnn_can_still_pass_gradients():
+    learner, worker = pair(model=REGULARISED | {"frozen": ["agent.body", "agent.across_agents"]})
+    model, modes = learner.algorithm.policy.actors[0].custom.model, set()
+    model.across_agents.register_forward_hook(lambda it, *_: modes.add((it.training, torch.is_grad_enabled())))
+    learn(learner, collect(worker))
+    assert not model.body[1].running_mean.any()
+    assert modes == {(True, True), (False, False)}
+
+
+def test_a_models_rnn_runs_outside_a_gpus_autocast(request):
+    rnn, seen = pair(model=REGULARISED)[0].algorithm.policy.actors[0].custom.model.across_agents, []
+    rnn.register_forward_pre_hook(lambda _, given: seen.append((given[0].dtype, torch.is_autocast_enabled("cuda"))))
+    request.addfinalizer(partial(torch.set_autocast_enabled, "cuda", False))
+    torch.set_autocast_enabled("cuda", True)
+    rnn(torch.ones(1, 2, 16, dtype=torch.bfloat16))
+    assert (seen, torch.is_autocast_enabled("cuda")) == ([(torch.float32, False)], True)
 
 
 def test_loading_takes_the_model_from_the_caller(tmp_path):

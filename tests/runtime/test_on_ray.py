@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ray
+import torch
 
 from marl_ray.runs.folder import find_checkpoint
 from tests.live import LiveRun, until
@@ -35,6 +36,7 @@ def test_workers_are_a_ceiling_and_more_join_when_room_appears(tmp_path, address
         assert run.line()["workers"] == 1
         assert "1 of 64: 1 CPUs are free" in run.output
         assert "GPU" not in ray.available_resources()  # the learner has it
+        assert ("holds a GPU that it cannot use: " in run.output) != torch.cuda.is_available()
         ray.kill(tenant)
         run.line(lambda line: line["workers"] == 3 and all(line.get(f"worker_rate/{slot}") for slot in range(3)))
         assert run.end(signal.SIGINT) == 0

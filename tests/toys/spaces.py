@@ -70,3 +70,27 @@ class Spot(Toy):
 
     def pay(self, actions):
         return {agent: float(action == self.answer[agent]) for agent, action in actions.items()}
+
+
+class Film(Toy):
+    """Two agents see noise, as a stack of the last `depth` frames, which are bytes times `scale` plus `low`."""
+
+    def __init__(self, depth=4, colours=1, first=False, scale=None, low=0, length=30, smooth_after=10**9):
+        self.depth, self.first, self.scale, self.low, self.length = depth, first, scale, low, length
+        self.frame = (colours, 16, 18) if first else (16, 18, colours)
+        shape = (depth * colours, 16, 18) if first else (16, 18, depth * colours)
+        seen = Box(0, 255, shape, np.uint8) if scale is None else Box(low, low + 255 * scale, shape)
+        self.spaces, self.left = dict.fromkeys(["eye_0", "eye_1"], (seen, Discrete(2))), smooth_after
+
+    def begin(self):
+        self.agents, self.stacks = list(self.spaces), {}
+
+    def observe(self, agent):
+        frame, self.left = self.rng.integers(256, size=self.frame, dtype=np.uint8), self.left - 1
+        if self.scale is not None:
+            frame = (self.low + self.scale * frame * (1 if self.left >= 0 else 0.9)).astype(np.float32)
+        self.stacks[agent] = [*self.stacks.get(agent, [frame] * self.depth)[1:], frame]
+        return np.concatenate(self.stacks[agent], 0 if self.first else -1)
+
+    def pay(self, actions):
+        return {agent: float(action) for agent, action in actions.items()}

@@ -1,0 +1,47 @@
+"""Several learners as Ray actors."""
+
+import signal
+
+import pytest
+
+from marl_ray.runs.folder import find_checkpoint
+from tests.live import LiveRun, only_rises
+from tests.making import train
+from tests.toys import toy
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.timeout(900)
+def test_with_one_killed_ten_times_and_one_stopped_the_run_reaches_its_score(tmp_path, address):
+    words = ["--env", toy("tasks:Shifts"), "--address", address, "--learners", 2, "--workers", 2, "--device", "cpu"]
+    words += ["--seconds", 850, "--set", "checkpoint.steps=1", "hang_seconds=10", "evaluation.seconds=2"]
+    with LiveRun(tmp_path / "killed", *words) as run:
+        for kills in range(11):
+            run.wait_for(lambda kills=kills: run.output.count("learners are running") > kills)
+            begun = find_checkpoint(run.folder).snapshot.version
+            run.wait_for(lambda begun=begun: find_checkpoint(run.folder).snapshot.version > begun)
+            run.kill(f"learner-{kills % 2}", signal.SIGKILL if kills < 10 else signal.SIGSTOP)
+        run.line(lambda line: line["learner_restarts"] == 11 and line.get("evaluation/score", 0) >= 0.97 * 21)
+        assert run.end(signal.SIGINT) == 0, run.output
+    assert (run.summary["learner_restarts"], run.summary["worker_restarts"]) == (11, 0)
+    assert "made no progress for 10 s" in run.output
+    assert only_rises(run.folder)
+
+
+@pytest.mark.parametrize(("env", "more"), [("tasks:Echo", {}), ("on_tensors:Echo", {"rollouts": "learner"})])
+def test_a_run_and_its_replay_go_on_with_another_number_of_learners(tmp_path, address, capsys, env, more):
+    settings = {"algo": "qmix", "env": toy(env), "device": "cpu", "resume": True, "quiet": False} | more
+    settings["algorithm"] = {"save_replay": bool(more), "replay_warmup": 96} if more else {"replay_warmup": 96}
+    train(tmp_path, local=False, learners=2, steps=8000, **settings)
+    rows = find_checkpoint(tmp_path).snapshot.version * 96
+    train(tmp_path, local=False, learners=3, steps=8500, **settings)
+    assert f"the replay is back, with {rows // 36 * 36:,} rows" in capsys.readouterr().out
+    assert train(tmp_path, steps=9000, **settings)["evaluation_return"] == (10 if more else 20)
+    assert "the replay is back" in capsys.readouterr().out
+
+
+def test_each_learner_needs_a_gpu_of_its_own(tmp_path, address):
+    with LiveRun(tmp_path / "short", "--address", address, "--learners", 2) as run:
+        assert run.end() == 2
+    assert "only 1 of the cluster's 1 is free. Use --learners 1, or --device cpu" in run.output
