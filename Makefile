@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install train lint test test-slow test-install test-cluster test-monitoring test-gpu docs results bench
+.PHONY: install train lint test test-slow test-install test-cluster test-monitoring test-gpu docs results bench bench-gpu
 
 install: $(READY)
 
@@ -43,3 +43,7 @@ results: $(READY)
 
 bench: $(READY) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.bench --peers .venv-peers/bin/python $(ARGS)
+
+bench-gpu: $(READY) .venv-peers/.installed
+	$(BIN)/pytest -n 4 -m gpu
+	$(BIN)/python -m benchmarks.gpu --peers .venv-peers/bin/python $(ARGS)

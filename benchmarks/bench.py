@@ -80,9 +80,9 @@ def ours(folder: Path, words: list, seconds: float) -> dict:
     }
 
 
-def theirs(python: str, file: Path, name: str, seconds: float) -> dict:
+def theirs(python: str, file: Path, name: str, seconds: float, *more: object) -> dict:
     began = time.time()
-    peak, _ = watch([python, str(PEERS), name, str(seconds), str(file)], [], stderr=subprocess.DEVNULL)
+    peak, _ = watch([python, str(PEERS), name, *map(str, (seconds, file, *more))], [], stderr=subprocess.DEVNULL)
     marks = [json.loads(line) for line in file.read_text().splitlines()]
     return describe(marks, marks[0]["time"] - began, peak)
 

@@ -66,7 +66,8 @@ def measure(plan: Plan) -> Costs:
     roster = Roster(tuple((0, slot, 0) for slot in range(workers)), workers)
     learner = runtime.spawn("learner", "learner", False)
     stand_ins = [StandIns.remote() for _ in range(min(PROCESSES, workers))]
-    ray.get(learner.call.remote("start", plan, 1, False, Start()))
+    seat = ray.get(learner.call.remote("start", plan, 0, False))
+    ray.get(learner.call.remote("build", [seat], 1, Start()))
     processes, before = [_process(it) for it in (learner, *stand_ins)], bare_rate(2)
     others = [it for it in (psutil.Process(), *psutil.Process().children(recursive=True)) if "ray::" not in it.name()]
     learner.call.remote("learn", Spent(0.0, 0.0, 0))
@@ -75,7 +76,7 @@ def measure(plan: Plan) -> Costs:
     marks = []  # as updates end, once the first two have warmed the learner up
     while not marks or marks[-1][0] < marks[0][0] + SECONDS:
         time.sleep(runtime.report_seconds)
-        updated = ray.get(learner.aside.remote("report", roster, False)).updated
+        updated = ray.get(learner.aside.remote("report", roster, False, {})).updated
         if updated and updated[-1].update.version > 2:
             own, *theirs = map(processor_seconds, processes)
             marks.append(

@@ -24,7 +24,7 @@ docker:
   pull_before_run: true
   run_options: [--ulimit nofile=65536:65536]
 
-head_node_type: learner
+head_node_type: learner  # or `learners`, for --learners 4
 available_node_types:
   learner:
     min_workers: 0
@@ -39,6 +39,14 @@ available_node_types:
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 150, VolumeType: gp3, DeleteOnTermination: true}
+  learners:  # four GPUs. It starts only as the head.
+    min_workers: 0
+    max_workers: 0
+    resources: {CPU: 32, GPU: 4}  # of its 48 CPUs, the rest are for the learners
+    node_config:
+      InstanceType: g5.12xlarge
+      ImageId: *image
+      BlockDeviceMappings: *disk
   rollouts:
     min_workers: 0
     max_workers: 4

@@ -47,7 +47,7 @@ class Group(Peers):
             distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=patience)
 
     def connect(self) -> None:
-        across.connect(self._reduce, self.size)
+        across.connect(self._reduce, self.size, self.rank)
 
     def gather(self, value: Value) -> list[Value]:
         found = [value] * self.size

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 FEWEST_ROWS = 512  # below this, calling it costs more than it saves
+FEWEST_ROWS_FORWARD = 2048  # the same, where no backward pass follows
 AVAILABLE = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
@@ -19,7 +20,8 @@ def suits(parts: Sequence[Tensor]) -> bool:
     plain = x.is_cpu and all(it.dtype == torch.float32 for it in parts) and not torch.is_autocast_enabled("cpu")
     if not (AVAILABLE and plain) or torch.compiler.is_compiling():
         return False
-    return x.shape[:-1].numel() >= FEWEST_ROWS and any(it.shape[-1] for it in parts)
+    fewest = FEWEST_ROWS if torch.is_grad_enabled() else FEWEST_ROWS_FORWARD
+    return x.shape[:-1].numel() >= fewest and any(it.shape[-1] for it in parts)
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:

@@ -128,7 +128,8 @@ class Optimiser(nn.Module):
         momenta = self.momentum.tensors()
         torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
         ahead = torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM)  # Nesterov's
-        directions = orthogonalise_all([_shaped(it, shape) for it, shape in zip(ahead, self._shapes, strict=True)])
+        stacks = [_shaped(it, shape) for it, shape in zip(ahead, self._shapes, strict=True)]
+        directions = across.shared_out(orthogonalise_all, stacks)
         gains = [self._muon_lr_scale * math.sqrt(max(1, rows / columns)) for _, rows, columns in self._shapes]
         steps = torch._foreach_mul(directions, gains)
         self._subtract(self._matrices, steps, lr)

@@ -74,18 +74,20 @@ def test_gpu_files_pins_agree_with_the_constraints():
         assert pins.get(name, version) == version
 
 
-def test_gpu_cluster_can_grow_to_hold_the_learner_and_64_workers():
+@pytest.mark.parametrize(("head_type", "learners"), [("learner", 1), ("learners", 4)])
+def test_gpu_cluster_can_grow_to_hold_its_learners_and_64_workers(head_type, learners):
     config = load("gpu.yaml")
     kinds = config["available_node_types"]
-    head = kinds.pop(config["head_node_type"])
-    (spot,) = kinds.values()
+    head, spot = kinds[head_type], kinds["rollouts"]
+    validate_config(prepare_config(load("gpu.yaml") | {"head_node_type": head_type}))
+    assert [name for name, kind in kinds.items() if kind["max_workers"]] == ["rollouts"]
     assert "InstanceMarketOptions" not in head["node_config"]
     assert spot["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
     assert spot["min_workers"] == 0
     kinds = [head] + [spot] * min(spot["max_workers"], config["max_workers"])
-    # Ray asks AWS for the memory. Both instance types have 32 GiB, and the object store takes 30% of it.
+    # Ray asks AWS for the memory. Each instance type has 32 GiB or more, and the object store takes 30% of it.
     nodes = [kind["resources"] | {"memory": 0.7 * 32 * 2**30} for kind in kinds]
-    unplaced, _ = get_bin_pack_residual(nodes, [{"GPU": 1}] + [{"CPU": 1, "memory": WORKER_BYTES}] * 64)
+    unplaced, _ = get_bin_pack_residual(nodes, [{"GPU": 1}] * learners + [{"CPU": 1, "memory": WORKER_BYTES}] * 64)
     assert unplaced == []
 
 

@@ -47,7 +47,7 @@ def gradients(learner, batch):
         algorithm.learn(Sample(batch, 0, 12, torch.ones(batch.version.shape[1])), 0.0)
     else:
         algorithm.update(batch, 0.0, torch.Generator())
-    return found, {name: it.numpy() for name, it in algorithm.state_dict().items() if "normaliser" in name}
+    return found, {name: it.numpy() for name, it in algorithm.state_dict().items()}
 
 
 def alone(name):

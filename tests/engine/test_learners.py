@@ -25,10 +25,10 @@ def test_two_learners_take_the_gradients_of_one_and_keep_equal_weights():
 
     np.testing.assert_equal(first, second)
     for name in in_pairs.ON_ONE_BATCH:
-        gradients, moments = in_pairs.alone(name)
+        gradients, state = in_pairs.alone(name)
         assert min(np.abs(it).max() for it in gradients) > 1e-3, name
         torch.testing.assert_close(first[name][0], gradients, atol=1e-5, rtol=1e-6, msg=f"{name}: {{}}".format)
-        torch.testing.assert_close(first[name][1], moments, atol=1e-5, rtol=1e-5, msg=f"{name}: {{}}".format)
+        torch.testing.assert_close(first[name][1], state, atol=1e-4, rtol=1e-4, msg=f"{name}: {{}}".format)
 
     for name, (history, differed) in first_runs.items():
         np.testing.assert_equal(history, second_runs[name][0], name)

@@ -36,21 +36,14 @@ def at_once(env):
     return restarter.at_once
 
 
-def one_by_one(env):
-    for copy in COPIES.nonzero().flatten().tolist():
-        env.reset_at(copy, return_observations=False)
-
-
 @pytest.mark.parametrize("scenario", COMMON + [pytest.param(it, marks=pytest.mark.slow) for it in OTHERS])
-def test_copies_that_go_on_are_untouched_and_the_others_are_fresh(scenario):
-    ours, together = played(scenario, at_once)
-    untouched, _ = played(scenario, (lambda env: None) if together else one_by_one)  # football's own touches the others
-    torch.testing.assert_close([it[~COPIES] for it in ours], [it[~COPIES] for it in untouched], atol=1e-4, rtol=1e-4)
-    assert ours[-1][~COPIES].all()  # at their time limit
+def test_copies_that_go_on_are_untouched_and_the_others_are_fresh_unless_all_is_undone(scenario):
+    ours, together = played(scenario, lambda env: Restarter(env)._restart_at_once(COPIES))
+    untouched, _ = played(scenario, lambda env: None)
+    fresh, _ = played(scenario, lambda env: env.reset(return_observations=False))
     assert together or scenario not in COMMON
-    if together:
-        fresh, _ = played(scenario, lambda env: env.reset(return_observations=False))
-        torch.testing.assert_close([it[COPIES] for it in ours], [it[COPIES] for it in fresh], atol=1e-4, rtol=1e-4)
+    for copies, twin in [(~COPIES, untouched), (COPIES, fresh if together else untouched)]:
+        torch.testing.assert_close([it[copies] for it in ours], [it[copies] for it in twin], atol=1e-4, rtol=1e-4)
 
 
 def test_a_reset_that_changes_what_all_copies_share_is_undone():

@@ -17,6 +17,8 @@ def test_with_one_killed_ten_times_and_one_stopped_the_run_reaches_its_score(tmp
     words = ["--env", toy("tasks:Shifts"), "--address", address, "--learners", 2, "--workers", 2, "--device", "cpu"]
     words += ["--seconds", 850, "--set", "checkpoint.steps=1", "hang_seconds=10", "evaluation.seconds=2"]
     with LiveRun(tmp_path / "killed", *words) as run:
+        run.line()
+        run.wait_for(lambda: any(run.folder.glob("checkpoints/step-*")))
         for kills in range(11):
             run.wait_for(lambda kills=kills: run.output.count("learners are running") > kills)
             begun = find_checkpoint(run.folder).snapshot.version

@@ -42,10 +42,12 @@ class Vmas(TensorEnv):
         groups = group_agents(zip(self._names, seen, map(_converted, env.action_space), strict=True))
         self.spec = Spec(groups, native=True, horizon=env.max_steps)
 
+    @torch.inference_mode()  # its steps are hundreds of small operations, which this makes cheaper
     def reset(self, seeds: Sequence[int], out: Step) -> None:
         with self._own_stream():
             self._fill(self._env.reset(int(np.random.SeedSequence(list(seeds)).generate_state(1)[0])), out)
 
+    @torch.inference_mode()
     def step(self, actions: Sequence[Any], restart: Any, out: Step) -> None:
         env, groups = self._env, zip(self.spec.groups, actions, strict=True)
         joint = {it: array[:, slot] for group, array in groups for slot, it in enumerate(group.agents)}
@@ -67,6 +69,7 @@ class Vmas(TensorEnv):
             paid = torch.stack([rewards[self._names.index(agent)].flatten() for agent in group.agents], 1)
             step.rewards.copy_(paid).masked_fill_(restart[:, None], 0)
 
+    @torch.inference_mode()
     def render(self, copy: int) -> np.ndarray | None:
         return self._env.render("rgb_array", copy)
 
