@@ -20,7 +20,7 @@ from marl_ray.engine.permits import Roster
 from marl_ray.engine.worker import Worker
 from marl_ray.runtime.actors import RayWire
 from marl_ray.runtime.on_ray import RayRuntime
-from marl_ray.runtime.roles.learner import Spent, Start
+from marl_ray.runtime.roles.learner_messages import Spent, Start
 from marl_ray.runtime.roles.messages import Push
 
 PROCESSES, SECONDS = 2, 10

@@ -85,7 +85,7 @@ class Learner:
             self._load(arrays)
         self.curriculum = Curriculum(plan, start.stage if start else None)
         self._rejected, self._earlier_progress, self._easing_from, self._has_learned = 0, progress, 0.0, False
-        self._commit(self._state.pack())
+        self._commit()
 
     def inherit(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Start from another run's policy, and from each of its other networks that fits whole."""
@@ -95,7 +95,7 @@ class Learner:
             if module is self.algorithm.policy or not (isinstance(module, Optimiser) or misfits(ours, theirs)):
                 self._load(theirs)
         self.algorithm.move_targets(1.0)
-        self._commit(self._state.pack())
+        self._commit()
 
     def update(self, own: Sequence[Part], other_progress: float) -> Update:
         """Learn from what the feed yielded. Schedules follow whichever budget is furthest along: steps, or another."""
@@ -164,7 +164,9 @@ class Learner:
             )
         return None, self.committed.vector
 
-    def _commit(self, vector: Tensor) -> None:
+    def _commit(self, vector: Tensor | None = None) -> None:
+        """By default, the state as it stands."""
+        vector = self._state.pack() if vector is None else vector
         random_state = self._generator.get_state()
         self.committed = Committed(vector, random_state, self.version, self.env_steps, self.curriculum.stage)
 

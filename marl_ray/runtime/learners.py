@@ -11,7 +11,7 @@ from marl_ray.engine.permits import Roster
 from marl_ray.runs.replay_file import join_shards
 from marl_ray.runtime.base import Cause, Failure, Runtime
 from marl_ray.runtime.manager import ActorManager
-from marl_ray.runtime.roles.learner import Report, Seat, Spent, Start, Started
+from marl_ray.runtime.roles.learner_messages import Report, Seat, Spent, Start, Started
 
 
 class Learners:

@@ -16,7 +16,7 @@ from marl_ray.runtime.evaluations import Evaluations
 from marl_ray.runtime.learners import Learners
 from marl_ray.runtime.manager import ActorManager, RestartBudget, failed_for_good
 from marl_ray.runtime.pool import Pool
-from marl_ray.runtime.roles.learner import Report, Spent, Start, Started
+from marl_ray.runtime.roles.learner_messages import Report, Spent, Start, Started
 from marl_ray.support.errors import RunError
 
 POLL_SECONDS = 0.125

@@ -40,6 +40,7 @@ CASES = [
     ("ippo", "Relay", 15_000, 1, {}),
     ("qmix", "Skirmish", 8_000, 1, {}),
 ]
+LONG = {("a3c", "Aim"), ("iddpg", "Console"), ("iddpg", "Spot"), ("vdn", "Spot"), ("maddpg", "Shifts")}
 FILES = {"Console": "spaces", "Spot": "spaces", "Bet": "apis", "Relay": "apis", "Skirmish": "apis"}
 BEST = {"Shifts": 21, "Recall": 2, "Aim": 20, "Sacrifice": 3, "Pact": 11}
 BEST |= {"Console": 10, "Spot": 10, "Bet": 6, "Relay": 8, "Skirmish": 2.25}
@@ -50,7 +51,10 @@ def final_score(folder, **settings):
     return Trainer(config, quiet=True).run()["evaluation_return"]
 
 
-@pytest.mark.parametrize(("algo", "task", "steps", "share", "settings"), CASES)
+@pytest.mark.parametrize(
+    ("algo", "task", "steps", "share", "settings"),
+    [pytest.param(*it, marks=[pytest.mark.slow] * (it[:2] in LONG)) for it in CASES],
+)
 def test_defaults_reach_the_best_score(tmp_path, algo, task, steps, share, settings):
     score = final_score(tmp_path, algo=algo, env=toy(f"{FILES.get(task, 'tasks')}:{task}"), steps=steps, **settings)
     assert share * BEST[task] <= score <= BEST[task]

@@ -21,6 +21,7 @@ CAMERAS = {"algo": "a3c", "env": "camera_tracking", "model": {"custom": TRACKER,
 
 
 @pytest.mark.parametrize("algo", ["mappo", "a3c", "qmix", "maddpg"])
+@pytest.mark.slow
 def test_the_example_model_learns_its_label_under_every_family(tmp_path, algo):
     train(tmp_path, **MEET, algo=algo, model={"custom": POOLED}, steps=80_000 if algo == "a3c" else 12_000)
     last = lines(tmp_path)[-1]

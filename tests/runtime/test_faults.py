@@ -64,6 +64,7 @@ def test_an_env_that_always_fails_stops_the_run_with_its_traceback_shown_once(tm
     assert run.summary["status"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_slow_env_is_not_taken_for_a_hung_one(tmp_path, address):
     slow = ["--env", toy("tasks:Echo"), "--env-kwargs", '{"sleep": 1}', "--workers", 1, "--steps", 12]
     batch = ["--set", "hang_seconds=10", "batch.envs=4", "batch.length=3", "evaluation.episodes=0"]

@@ -27,6 +27,7 @@ def test_with_no_lag_a_run_repeats_bit_for_bit_on_ray_and_in_one_process(tmp_pat
     assert {line["policy_lag"] for line in lines(tmp_path / "ray")} == {0}
 
 
+@pytest.mark.slow
 def test_workers_are_a_ceiling_and_more_join_when_room_appears(tmp_path, address):
     until(lambda: ray.available_resources().get("CPU") == 3)
     tenant = ray.remote(num_cpus=2)(type("Tenant", (), {})).remote()

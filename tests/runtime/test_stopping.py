@@ -91,6 +91,7 @@ def test_a_run_whose_folder_is_deleted_is_saved_whole_and_leaves_a_newcomer_alon
 @pytest.mark.parametrize(
     ("victim", "said"), [("raylet", "raylet on this machine has died"), ("gcs_server", "head has died")]
 )
+@pytest.mark.slow
 def test_when_ray_dies_the_run_says_so_saves_exits_1_and_leaves_no_process(tmp_path, monkeypatch, victim, said):
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as ray_folder:
         monkeypatch.setenv("RAY_TMPDIR", ray_folder)
@@ -115,6 +116,7 @@ def running(process):
     return False
 
 
+@pytest.mark.slow
 def test_a_learner_that_finds_no_place_ends_the_run(tmp_path, address):
     import ray
 

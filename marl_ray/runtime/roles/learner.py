@@ -3,13 +3,12 @@
 import math
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from marl_ray.config.plan import Plan
@@ -25,6 +24,7 @@ from marl_ray.monitoring.meter import Collected, Updated
 from marl_ray.runs.checkpoints import Snapshot
 from marl_ray.runs.replay_file import read_replay, write_replay
 from marl_ray.runtime.base import Role
+from marl_ray.runtime.roles.learner_messages import Report, Seat, Spent, Start, Started
 from marl_ray.runtime.roles.messages import Push, Reply, Underway
 from marl_ray.runtime.roles.process import reuse_freed_memory
 from marl_ray.support import heartbeat, stopwatch
@@ -34,51 +34,6 @@ from marl_ray.support.user_code import blaming
 PERMIT_WAIT_SECONDS = 10.0  # then the worker asks again, so that a dead one does not hold a thread for ever
 BATCH_WAIT_SECONDS = 0.5  # then expired permits are looked for
 PEER_SECONDS = 90.0  # the least that a learner waits for another. The driver restarts them sooner if one dies or hangs.
-
-
-class Seat(NamedTuple):
-    """Where a learner is, and what it can use."""
-
-    address: str
-    port: int  # at which the first of several waits for the others
-    cuda: bool
-    notice: str
-
-
-class Started(NamedTuple):
-    snapshot: Snapshot
-    device: str
-    notices: tuple[str, ...]
-    counters: tuple[str, ...]  # the feed's
-
-
-class Start(NamedTuple):
-    """What a learner goes on from."""
-
-    snapshot: Snapshot | None = None
-    progress: float = 0.0  # where the snapshot's schedules stood
-    inherited: Mapping[str, np.ndarray] | None = None
-    replay_file: Path | None = None  # on the driver's machine
-
-
-class Spent(NamedTuple):
-    """The budgets that the driver counts, as they stand when the learner's loop begins."""
-
-    seconds: float
-    earlier_seconds: float  # of those, in earlier invocations
-    episodes: int
-
-
-class Report(NamedTuple):
-    """All that has happened since the last one."""
-
-    collected: list[Collected]
-    underway: list[Underway]
-    updated: list[Updated]
-    scheduled: dict[int, tuple[int, Snapshot]]  # by version: the step that its evaluation stands for, and its state
-    queue_depth: int
-    snapshot: Snapshot | None  # as of the last update that has been reported
-    shard: dict[str, np.ndarray]  # with a snapshot: what a checkpoint keeps of this learner's feed
 
 
 class _Standing(NamedTuple):
@@ -151,9 +106,8 @@ class LearnerRole(Role):
             heartbeat.beat()
             done = progress() >= 1 or self._over or self._learner.env_steps >= (config.steps or math.inf)
             if not (done or parts):
-                parts = (
-                    self._roll_out() if self._rollouts else self._permits.take(BATCH_WAIT_SECONDS * self._wire.blocking)
-                )
+                waiting = BATCH_WAIT_SECONDS * self._wire.blocking
+                parts = self._roll_out() if self._rollouts else self._permits.take(waiting)
             everyone = self._peers.gather(_Standing(done, bool(parts), progress(), self._changes))
             if any(it.done for it in everyone):
                 return
@@ -229,9 +183,8 @@ class LearnerRole(Role):
             return snapshot
         at_home = self._peers.gather(self._wire.at_home)
         reads = any(at_home) and self._rank == at_home.index(True)
-        return replace(
-            snapshot, replay=max(self._peers.gather(read_replay(start.replay_file) if reads else {}), key=len)
-        )
+        found = self._peers.gather(read_replay(start.replay_file) if reads else {})
+        return replace(snapshot, replay=max(found, key=len))
 
     def _roll_out(self) -> list[Part]:
         assert self._rollouts is not None
@@ -241,21 +194,10 @@ class LearnerRole(Role):
         worker.enter(learner.committed.stage)
         part = learner.feed.stage(worker.collect(Permit(learner.version, 0, self._plan.learner_envs)))
         seconds, ended = (time.perf_counter() - began) / self._peers.size, len(part.episodes.lengths)
-        running = None if ended else worker.running_score()
+        running, remarks = None if ended else worker.running_score(), worker.remarks.take()
+        collected = Collected(self._place, part.env_steps, ended, None, seconds, 0, stopwatch.take(), running, remarks)
         with self._lock:
-            self._collected.append(
-                Collected(
-                    self._place,
-                    part.env_steps,
-                    ended,
-                    None,
-                    seconds,
-                    0.0,
-                    stopwatch.take(),
-                    running,
-                    worker.remarks.take(),
-                )
-            )
+            self._collected.append(collected)
         return [part]
 
     @property
