@@ -36,7 +36,7 @@ def largest(values: Tensor) -> Tensor:
 
 
 def shared_out(function: Callable[[Sequence[Tensor]], list[Tensor]], tensors: Sequence[Tensor]) -> list[Tensor]:
-    """What `function` makes of each tensor, in the same shape. All learners have them all, and each works on a share."""
+    """What `function` makes of each tensor, in the same shape. All learners have them all, and each does a share."""
     if _reduce is None:
         return function(tensors)
     own = sorted(range(len(tensors)), key=lambda index: -tensors[index].numel())[_rank::_learners]
