@@ -88,9 +88,7 @@ def _table(head: list[str], rows: list[list[str]]) -> str:
 
 def table(part: str, found: dict) -> str:
     if part == "alone":
-        rows = [
-            [name, *(_rate(it[way]["rate"]) if way in it else "failed" for way in WAYS)] for name, it in found.items()
-        ]
+        rows = [[name, *(_rate(it[way]["rate"]) if way in it else "" for way in WAYS)] for name, it in found.items()]
         return _table(["steps/s, by `compile`", *WAYS.values()], rows)
     if part == "runs":
         rows = [[name, *(_rate(median(it[place])) for place in PLACES)] for name, it in found.items()]

@@ -60,8 +60,9 @@ class Timed:
 def _measure(name: str, device: str, threads: int, ready: Any, turn: Any) -> dict[str, dict[str, float]]:
     reuse_freed_memory()
     torch.set_num_threads(threads if device == "cpu" else 1)
+    launches = [it for it in LAUNCHES[device] if it != "torch" or "rnn" not in WORKLOADS[name]]
     try:
-        made = {launch: Timed(WORKLOADS[name] | {"compile": launch}, device) for launch in LAUNCHES[device]}
+        made = {launch: Timed(WORKLOADS[name] | {"compile": launch}, device) for launch in launches}
     finally:
         ready.wait()
     with turn:
@@ -78,9 +79,6 @@ def measure(names: list[str], devices: list[str], threads: int) -> dict[str, dic
     with context.Manager() as manager, ProcessPoolExecutor(len(jobs), context) as pool:
         shared = manager.Barrier(len(jobs)), manager.Lock()
         for (name, device), future in [(job, pool.submit(_measure, *job, threads, *shared)) for job in jobs]:
-            if failure := future.exception():
-                print(f"{name} on {device} failed: {failure.__cause__ or failure}"[-1500:], flush=True)
-                continue
             found[name] |= future.result()
             for way, it in future.result().items():
                 print(f"{name:<18} {way:<12} {it['rate']:>11,.0f} steps/s after {it['start']:.0f} s", flush=True)

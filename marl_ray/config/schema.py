@@ -226,6 +226,10 @@ class Config(Settings):
             raise ValueError(
                 f"compile={self.compile} needs one learner and a built-in algorithm, and cannot be profiled"
             )
+        if self.compile == "torch" and self.rnn != "none":
+            raise ValueError(
+                "torch.compile does not take RNNs, so compile=torch cannot go with rnn. Try compile=graphs"
+            )
         if self.name and self.run_dir:
             raise ValueError("name and run_dir both say where the run goes. Leave one of them out")
         if self.resume and not (self.run_dir or self.name):

@@ -157,7 +157,7 @@ def test_users_env_trains_across_hosts_and_outlives_one(cluster):
     # Three hosts have six CPUs, so five workers use every host, and fill at least one of the two others.
     train = (
         f"python -m marl_ray.train --env envs/mine.py:Traced --workers 5 --steps 200000 --target-return {BEST - 0.5} "
-        "--run-dir $MARL_RAY_RUNS/echo --note survivor"
+        "--run-dir $MARL_RAY_RUNS/echo --note survivor --set log_episodes=true"
     )
     run, log = head.home / "runs" / "echo", laptop.folder / "train.log"
     training = laptop.start(f"cd checkout && ray exec {FILE} {shlex.quote(train)}", log)
@@ -195,7 +195,9 @@ def test_users_env_trains_across_hosts_and_outlives_one(cluster):
 
     summary = summary_of(cluster, "survivor")
     assert summary["status"] == "solved"
-    assert summary["episode_return"] >= BEST - 0.5
+    # The window that solved it. The summary's is a later one, and may be a little lower.
+    episodes = (run / "episodes.jsonl").read_text().splitlines()[: int(summary["solved"]["episodes"])]
+    assert sum(json.loads(it)["score"] for it in episodes[-100:]) >= 100 * (BEST - 0.5)
     assert summary["evaluation_return"] == BEST
     assert (summary["worker_restarts"], summary["learner_restarts"]) == (lost, 0)
     steps = [line["env_steps"] for line in metrics(run)]

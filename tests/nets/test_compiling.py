@@ -2,6 +2,8 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
+from marl_ray import Config, InputError
+from marl_ray.engine.devices import launching
 from marl_ray.nets.acceleration import compile_step
 from tests.gpu.cases import fed, named, update
 
@@ -33,3 +35,19 @@ def test_a_step_is_one_graph_that_is_compiled_once_and_equals_the_eager_one(sett
 @pytest.mark.parametrize("settings", [{"algo": "mappo"}, QMIX], ids=named)
 def test_the_compiled_program_learns_what_the_eager_one_does(settings):
     assert_alike(learned(*fed(settings | {"compile": "torch"}, CPU)), learned(*fed(settings, CPU)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "on_gpu"),
+    [({"compile": False}, "off"), ({"compile": "Graphs"}, "graphs"), ({"compile": "torch"}, "torch"), ({}, "off")],
+)
+def test_graphs_are_for_a_gpu_alone(settings, on_gpu):
+    config = Config.parse(settings)
+    assert launching(config, torch.device("cuda")) == on_gpu
+    assert launching(config, CPU) == on_gpu.replace("graphs", "off")
+
+
+@pytest.mark.parametrize("settings", [{"rnn": "gru"}, {"profile": True}, {"algo": "mine.py:Mine"}])
+def test_what_cannot_be_compiled_is_refused(settings):
+    with pytest.raises(InputError, match="compile=torch"):
+        Config.parse(settings | {"compile": "torch"})
