@@ -15,11 +15,10 @@ from benchmarks.bench import DOCS, MATCHED, VMAS, ours, theirs
 from benchmarks.harness import scratch, train, verdict
 
 FAMILIES = {"MAPPO": "mappo", "A3C": "a3c", "QMIX": "qmix", "MADDPG": "maddpg"}
-PLACES = {
-    f"{device.replace('cuda', 'gpu').upper()}, {runtime}": ["--device", device, *words]
-    for device in ("cpu", "cuda")
-    for runtime, words in (("--local", ["--local"]), ("Ray", ["--address", "local"]))
-}
+GRAPHS = ["--device", "cuda", "--set", "compile=graphs"]
+DEVICES = {"CPU": ["--device", "cpu"], "GPU": ["--device", "cuda"], "GPU, graphs": GRAPHS}
+RUNTIMES = {"--local": ["--local"], "Ray": ["--address", "local"]}
+PLACES = {f"{device}, {runtime}": [*DEVICES[device], *RUNTIMES[runtime]] for device in DEVICES for runtime in RUNTIMES}
 WAYS = {"cpu off": "CPU", "cpu torch": "CPU, torch", "cuda off": "GPU, off", "cuda graphs": "GPU, graphs"}
 WAYS["cuda torch"] = "GPU, torch"
 ENVS = 4096
@@ -45,7 +44,7 @@ def runs(folder: Path, given: argparse.Namespace) -> dict:
 def peers(folder: Path, given: argparse.Namespace) -> dict:
     found = {}
     for name, words in SCENARIOS.items():
-        matched = [*MATCHED, *words, "--local", "--device", "cuda", *QUIET, f"batch.envs={ENVS}"]
+        matched = [*MATCHED, *words, "--local", *GRAPHS, *QUIET, f"batch.envs={ENVS}"]
         found[name] = {
             "ours": ours(folder / name, matched, 2 * given.seconds)["rates"],
             "theirs": theirs(
@@ -58,18 +57,9 @@ def peers(folder: Path, given: argparse.Namespace) -> dict:
 def learning(folder: Path, given: argparse.Namespace) -> dict:
     found: dict[str, dict] = {}
     for scenario in ("balance", "navigation"):
-        for device in ("cpu", "cuda"):
-            words = [
-                "--env",
-                f"vmas:{scenario}",
-                "--device",
-                device,
-                "--seconds",
-                4 * given.seconds,
-                "--address",
-                "local",
-            ]
-            summary = train(folder / f"{scenario}-{device}", *words).summary
+        for device in ("CPU", "GPU, graphs"):
+            words = ["--env", f"vmas:{scenario}", "--seconds", 4 * given.seconds, *RUNTIMES["Ray"], *DEVICES[device]]
+            summary = train(folder / f"{scenario}-{device[:3]}", *words).summary
             kept = ("seconds", "env_steps", "workers", "evaluation_score")
             found.setdefault(scenario, {})[device] = {name: summary[name] for name in kept}
     return found

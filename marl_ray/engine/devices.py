@@ -18,8 +18,7 @@ def why_no_gpu() -> str:
 
 
 def launching(config: Config, device: torch.device) -> str:
-    """`compile`, with `auto` worked out. A model of your own may do what a graph cannot hold."""
-    plain = config.learners == 1 and not (config.profile or config.model.custom or ":" in config.algo)
-    if config.compile == "graphs" or (config.compile == "auto" and plain):
-        return "graphs" if device.type == "cuda" else "off"
-    return "torch" if config.compile == "torch" else "off"
+    """`compile`, as it applies there. `auto` is eager: graphs have not been measured, and compiling pays only late."""
+    if config.compile == "auto" or (config.compile == "graphs" and device.type != "cuda"):
+        return "off"
+    return config.compile

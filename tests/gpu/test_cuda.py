@@ -21,6 +21,7 @@ from tests.toys import toy
 pytestmark = pytest.mark.gpu
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 WITHOUT_NOISE = [it for it in CASES if it["algo"] != "matd3"] + [{"algo": "a3c"}]
+GRAPHS = {"compile": "graphs"}
 OWN_MODEL = {"model": {"custom": toy("models:Regularised")}}
 
 
@@ -47,7 +48,7 @@ def test_cuda_graphs_learn_what_eager_updates_do(settings, exact, monkeypatch):
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
     eager, _ = history(settings | {"compile": "off"})
     assert not replays
-    graphed, _ = history(settings)
+    graphed, _ = history(settings | GRAPHS)
     assert replays
     assert graphed == [pytest.approx(it, rel=1e-3, abs=1e-4) for it in eager]
 
@@ -75,7 +76,7 @@ def test_the_host_never_waits_inside_an_update(settings, launch):
 
 
 def test_a_graphed_update_that_gives_nan_is_undone():
-    learner, parts = fed({}, CUDA)
+    learner, parts = fed(GRAPHS, CUDA)
     for part in parts[:3]:
         update(learner, part)
     before = learner.weights()
@@ -115,7 +116,7 @@ def test_a_model_with_an_rnn_of_its_own_learns_and_its_weights_reach_the_workers
 
 
 def test_graphs_are_refused_for_a_model_that_replaces_its_storage():
-    learner, _ = fed({"compile": "graphs"}, CUDA)
+    learner, _ = fed(GRAPHS, CUDA)
     kept, encoder = [], learner.algorithm.policy.actors[0].encoder
 
     def move(*_):
@@ -154,13 +155,15 @@ def test_a_run_learns_on_the_gpu_and_goes_on_on_the_cpu(tmp_path, bf16):
 
 
 @pytest.mark.parametrize(("algo", "task", "steps", "share", "settings"), test_learning.CASES)
-def test_every_algorithm_reaches_the_best_score(tmp_path, algo, task, steps, share, settings):
-    test_learning.test_defaults_reach_the_best_score(tmp_path, algo, task, steps, share, settings | {"device": "cuda"})
+@pytest.mark.parametrize("launch", ["off", "graphs"])
+def test_every_algorithm_reaches_the_best_score(tmp_path, algo, task, steps, share, settings, launch):
+    settings = settings | {"device": "cuda", "compile": launch}
+    test_learning.test_defaults_reach_the_best_score(tmp_path, algo, task, steps, share, settings)
 
 
 @pytest.mark.parametrize("settings", [{"rnn": "gru"}, {"algo": "qmix"}, {"algo": "maddpg"}], ids=named)
 def test_an_env_on_tensors_is_learned_with_no_worker(tmp_path, settings):
-    summary = train(tmp_path, env=toy("on_tensors:Echo"), steps=15_000, **settings)
+    summary = train(tmp_path, env=toy("on_tensors:Echo"), steps=15_000, **settings, **GRAPHS)
     assert (summary["workers"], summary["evaluation_return"]) == (0, 10)
 
 
@@ -202,6 +205,7 @@ def test_an_update_through_nccl_equals_one_without():
 def test_on_ray_the_learner_takes_the_gpu(tmp_path, env):
     workers = 2 if env.startswith("tasks") else 0
     words = ["--env", toy(env), "--address", "local", "--workers", 2, "--steps", 20_000, "--set", "batch.envs=32"]
+    words.append("compile=graphs")
     with LiveRun(tmp_path / "run", *words) as run:
         assert run.end() == 0, run.output
     assert f"running on {torch.cuda.get_device_name()}, with CUDA graphs" in run.output
