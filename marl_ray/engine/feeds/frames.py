@@ -1,9 +1,17 @@
 """How a replay holds one image of one group: as bytes where it can, and each frame of a stack once."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from marl_ray.data.image_coding import LEVELS, Coding
+
+
+def repeated(one: Tensor, count: int) -> Tensor:
+    """[count, ...]. On a CPU NumPy makes it, as it asks for huge pages, where scattered rows are found sooner."""
+    if one.is_cpu:
+        return torch.from_numpy(np.repeat(one.contiguous().numpy()[None], count, 0))
+    return one.new_empty(count, *one.shape).copy_(one)
 
 
 def to_stored(images: Tensor, coding: Coding) -> Tensor:
@@ -32,7 +40,7 @@ class FrameRing:
     def __init__(self, image: Tensor, coding: Coding, size: int) -> None:
         """`image` is one as it is stored."""
         self._coding = coding
-        self.frames = image.new_zeros(size, *self._split(image).shape[1:])
+        self.frames = repeated(self._split(image)[0], size)
         self.written = 0  # frames ever added. The n-th is at n % size.
 
     @property

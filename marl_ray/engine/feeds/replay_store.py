@@ -10,7 +10,7 @@ from torch import Tensor
 from marl_ray.config.plan import Plan
 from marl_ray.data.image_coding import Coding, Grid
 from marl_ray.data.trajectory import Trajectory, leaves, map_arrays
-from marl_ray.engine.feeds.frames import FrameRing, from_stored, stack_frames, to_stored
+from marl_ray.engine.feeds.frames import FrameRing, from_stored, repeated, stack_frames, to_stored
 from marl_ray.engine.feeds.images import with_images
 
 Image = tuple[int, str]  # a group, and the name of one of its arrays
@@ -39,7 +39,7 @@ class Store:
 
         # Slot-major, so that a sequence is one block of memory. Filling it claims the memory now, not overnight.
         blank = map_arrays(lambda it: torch.from_numpy(it).to(device).transpose(0, 1), plan.blank_trajectory(1))
-        self.rows = map_arrays(lambda it: it.new_zeros(self._slots, *it.shape[1:]), with_images(blank, as_stored))
+        self.rows = map_arrays(lambda it: repeated(it[0], self._slots), with_images(blank, as_stored))
 
     @property
     def nbytes(self) -> int:
