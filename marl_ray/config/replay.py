@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from marl_ray.algorithms.off_policy import ReplaySettings
 from marl_ray.config.plan import ReplayPlan
 from marl_ray.data.image_coding import Coding, Codings
@@ -13,6 +15,7 @@ from marl_ray.support.errors import InputError
 
 DEFAULT_ROWS, DEFAULT_BYTES, DEFAULT_WARMUP = 500_000, 2**30, 2_000
 MAX_SAMPLE_BYTES = 4 * 2**30
+COPIED = {"replay_ratio", "n_step", "priority_exponent", "importance_exponent", "save_replay"}
 SHORTEST_USUAL_EPISODE = 50  # with shorter ones, a replay of stacked frames holds fewer rows than it has slots for
 
 
@@ -47,16 +50,8 @@ def plan_replay(
             f"a sample would take {size / 2**30:,.1f} GiB, and the limit is {MAX_SAMPLE_BYTES // 2**30} GiB. "
             "Lower algorithm.sample_size."
         )
-    frames = tuple({name: _frames(it, spec, length) for name, it in own.items() if it.depth > 1} for own in codings)
-    for group, step, own, counts in zip(spec.groups, slot.steps.groups, codings, frames, strict=False):
-        for name, coding in own.items():
-            array = step.observations[name]
-            held = array.size if coding.grid else array.nbytes
-            if coding.depth > 1:  # and each row has the place of its newest frame
-                held = math.ceil(held * counts[name] / (coding.depth * (length + 1))) + 8 * (length + 1) * len(
-                    group.agents
-                )
-            slot_bytes += held - array.nbytes
+    for step, own in zip(slot.steps.groups, codings, strict=False):
+        slot_bytes -= sum(_bytes_saved(step.observations[name], coding, spec) for name, coding in own.items())
     if settings.replay_size is None:
         slots = max(envs, min(DEFAULT_ROWS // length, DEFAULT_BYTES // slot_bytes))
     elif (slots := -(-settings.replay_size // length)) < envs:
@@ -72,19 +67,23 @@ def plan_replay(
             "rows. Lower it, or raise algorithm.replay_size."
         )
     slots, envs, warmup, sample_size = (-(-it // learners) for it in (slots, envs, warmup, settings.sample_size))
-    room = tuple(  # even for a batch in which no frame comes twice
-        {
-            name: len(group.agents) * max(math.ceil(slots * it), envs * (length + 1) * own[name].depth)
-            for name, it in counts.items()
-        }
-        for group, own, counts in zip(spec.groups, codings, frames, strict=False)
-    )
-    copied = settings.model_dump(
-        include={"replay_ratio", "n_step", "priority_exponent", "importance_exponent", "save_replay"}
-    )
-    return ReplayPlan(
-        slots, slots * length, slots * slot_bytes, warmup, sample_length, burn_in, sample_size, codings, room, **copied
-    )
+
+    def room(coding: Coding) -> int:
+        """For each agent's frames: enough even for a batch in which none comes twice."""
+        return max(math.ceil(slots * _frames(coding, spec, length)), envs * (length + 1) * coding.depth)
+
+    groups = zip(spec.groups, codings, strict=False)
+    frames = tuple({name: len(group.agents) * room(it) for name, it in own.items()} for group, own in groups)
+    sizes = slots, slots * length, slots * slot_bytes, warmup, sample_length, burn_in, sample_size
+    return ReplayPlan(*sizes, codings, frames, **settings.model_dump(include=COPIED))
+
+
+def _bytes_saved(images: np.ndarray, coding: Coding, spec: Spec) -> int:
+    """Of one slot's [T+1, 1, N, ...]."""
+    held, (rows, _, agents) = images.size if coding.grid else images.nbytes, images.shape[:3]
+    if coding.depth > 1:  # each row then holds the place of its newest frame
+        held = math.ceil(held * _frames(coding, spec, rows - 1) / (coding.depth * rows)) + 8 * rows * agents
+    return images.nbytes - held
 
 
 def _frames(coding: Coding, spec: Spec, length: int) -> float:

@@ -7,6 +7,7 @@ A marked method takes and returns tensors, nested in tuples and dicts. A float t
 tensor. It never reads a tensor's value on the host, and keeps what it changes in parameters and buffers.
 """
 
+import inspect
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,12 +40,15 @@ def compilable(method: Method) -> Method:
 
 def accelerate(algorithm: nn.Module, device: torch.device, compiling: bool) -> None:
     """Replace its marked methods. On a GPU they are captured, whether they are compiled first or not."""
-    for name in dir(type(algorithm)):
-        marks = getattr(getattr(type(algorithm), name), "__dict__", {})
-        if compiling and "compilable" in marks:
-            setattr(algorithm, name, compile_step(getattr(algorithm, name), device))
-        if device.type == "cuda" and "capturable" in marks:
-            setattr(algorithm, name, Graphed(getattr(algorithm, name), algorithm, device))
+    for name in marked(algorithm, "compilable") if compiling else ():
+        setattr(algorithm, name, compile_step(getattr(algorithm, name), device))
+    for name in marked(algorithm, "capturable") if device.type == "cuda" else ():
+        setattr(algorithm, name, Graphed(getattr(algorithm, name), algorithm, device))
+
+
+def marked(algorithm: nn.Module, mark: str) -> list[str]:
+    """The names of its methods that have the mark."""
+    return [name for name, it in inspect.getmembers(type(algorithm), inspect.isfunction) if mark in vars(it)]
 
 
 def compile_step(method: Callable[..., Any], device: torch.device, **options: Any) -> Callable[..., Any]:

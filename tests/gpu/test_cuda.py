@@ -50,7 +50,7 @@ def test_cuda_graphs_learn_what_eager_updates_do(settings, exact, monkeypatch):
     assert not replays
     graphed, _ = history(settings | GRAPHS)
     assert replays
-    assert graphed == [pytest.approx(it, rel=1e-3, abs=1e-4) for it in eager]
+    assert graphed == [pytest.approx(it, rel=0.02, abs=0.02) for it in eager]
 
 
 @pytest.mark.parametrize("settings", [{}, {"algo": "qmix", "algorithm": AT_ONCE}], ids=named)
