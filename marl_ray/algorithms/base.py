@@ -47,7 +47,10 @@ class LearningSettings(Settings):
 def averaged(steps: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     """Each scalar's mean over the gradient steps that logged it."""
     names = dict.fromkeys(name for step in steps for name in step)
-    if steps and all(len(step) == len(names) for step in steps):  # in one pass, which a GPU prefers
+    alike = all(len(step) == len(names) for step in steps) and not any(
+        it.ndim for step in steps for it in step.values()
+    )
+    if names and alike:  # in one pass, which a GPU prefers
         table = torch.stack([step[name] for step in steps for name in names]).view(len(steps), -1)
         return dict(zip(names, table.mean(0), strict=True))
     return {name: torch.stack([step[name] for step in steps if name in step]).mean() for name in names}

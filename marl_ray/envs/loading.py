@@ -67,7 +67,7 @@ class EnvRecipe:
     def _batched(self, make: "partial[BatchedEnv]") -> BatchedEnv:
         if self.wrappers:
             raise InputError(f"wrappers need a PettingZoo env, but {self.name} is a batched one.")
-        kind: Any = make.func
+        kind: Any = getattr(make.func, "func", make.func)
         if not issubclass(kind, TensorEnv):
             return make()
         env: Any

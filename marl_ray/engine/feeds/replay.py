@@ -64,10 +64,10 @@ class ReplayFeed(QueueFeed):
         self, algorithm: Any, parts: Sequence[Part], env_steps: int, progress: float, generator: torch.Generator
     ) -> Learned:
         settings, replay = self._settings, self.replay
-        fresh = self._stager.join([part.payload for part in parts])
-        observed = algorithm.observe(fresh, env_steps, progress)
         for part in parts:
             replay.insert(part.payload, part.origin)
+        fresh = self._stager.join([part.payload for part in parts])
+        observed = algorithm.observe(fresh, env_steps, progress)
         logged, refilling = [], self._refilling(env_steps)
         samples = 0 if refilling else replay.samples_earned(fresh.version.shape[1])
         uniforms = torch.rand(samples, settings.sample_size, dtype=torch.float64, generator=generator)
