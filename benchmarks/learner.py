@@ -78,7 +78,7 @@ def measure(names: list[str], devices: list[str], threads: int) -> dict[str, dic
     found: dict[str, dict[str, dict[str, float]]] = {name: {} for name in names}
     with context.Manager() as manager, ProcessPoolExecutor(len(jobs), context) as pool:
         shared = manager.Barrier(len(jobs)), manager.Lock()
-        for (name, device), future in [(job, pool.submit(_measure, *job, threads, *shared)) for job in jobs]:
+        for (name, _), future in [(job, pool.submit(_measure, *job, threads, *shared)) for job in jobs]:
             found[name] |= future.result()
             for way, it in future.result().items():
                 print(f"{name:<18} {way:<12} {it['rate']:>11,.0f} steps/s after {it['start']:.0f} s", flush=True)
