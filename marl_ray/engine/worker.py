@@ -10,7 +10,7 @@ from marl_ray.data.episodes import scores
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.data.stage import Stage
 from marl_ray.data.status import alive
-from marl_ray.data.trajectory import Step, Trajectory, blank_step, map_arrays, row_of
+from marl_ray.data.trajectory import Step, Trajectory, blank_step, copy_arrays, row_of
 from marl_ray.engine.feeds.registry import make_sender
 from marl_ray.engine.parts import Part, Permit, Place
 from marl_ray.engine.remarks import Remarks
@@ -104,7 +104,7 @@ class Worker:
         trajectory, length = self._plan.blank_trajectory(stepper.count), self._plan.batch_length
         trajectory.version[:] = self.version
         row = row_of(trajectory.steps, 0)
-        map_arrays(np.copyto, row, self._last_row)
+        copy_arrays(row, self._last_row)
         steps = 0
         for t in range(length):
             steps += stepper.count - int(np.count_nonzero(stepper.ended))
@@ -116,7 +116,7 @@ class Worker:
             with timed("env"):
                 stepper.step([choice.env_actions for choice in choices], row)
             yield steps
-        map_arrays(np.copyto, self._last_row, row)
+        copy_arrays(self._last_row, row)
         return trajectory
 
     def _record(self, trajectory: Trajectory, t: int, actions: Sequence[Any], log_probs: Sequence[Any]) -> None:

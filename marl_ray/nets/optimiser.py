@@ -96,7 +96,7 @@ class Optimiser(nn.Module):
         self.second = _Buffers([torch.zeros_like(parameter) for parameter in self._others])
         self.steps = _Buffers([torch.zeros(()) for _ in self._others])
 
-    def moved(self) -> list[nn.Parameter]:
+    def _moved(self) -> list[nn.Parameter]:
         return self._matrices + self._others
 
     def step(self, loss: Tensor, lr: Scalar) -> Tensor:
@@ -106,7 +106,7 @@ class Optimiser(nn.Module):
     def gradient(self, loss: Tensor) -> Tensor:
         """The gradient of `loss` for all its parameters, as one vector."""
         with _section("backward"):
-            gradients = torch.autograd.grad(loss, self.moved(), materialize_grads=True)
+            gradients = torch.autograd.grad(loss, self._moved(), materialize_grads=True)
             return across.mean(torch.cat([gradient.reshape(-1) for gradient in gradients]))
 
     @torch.no_grad()
@@ -115,8 +115,8 @@ class Optimiser(nn.Module):
         with _section("optimiser"):
             norm = torch.linalg.vector_norm(gradient)
             clipped = gradient / (norm / self._max_grad_norm).clamp(min=1.0)
-            pieces = clipped.split([parameter.numel() for parameter in self.moved()])
-            gradients = [_shaped(piece, it.shape) for piece, it in zip(pieces, self.moved(), strict=True)]
+            pieces = clipped.split([parameter.numel() for parameter in self._moved()])
+            gradients = [_shaped(piece, it.shape) for piece, it in zip(pieces, self._moved(), strict=True)]
             if self._matrices:
                 self._muon(gradients[: len(self._matrices)], lr)
             if self._others:

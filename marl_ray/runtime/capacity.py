@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from marl_ray.config.plan import Plan
+from marl_ray.config.schema import Config
 from marl_ray.runtime.base import Capacity
 
 WORKER_BYTES = 200 * 2**20  # a process that has imported torch
@@ -27,10 +28,8 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
 
     cpus = int(sum(node.cpus for node in nodes))
     if not plan.has_workers:
-        threads = config.learner_threads or min(max(int(nodes[0].cpus) // config.learners, 1), MAX_LEARNER_THREADS)
-        return Capacity(
-            0, 0, "the learner steps the envs itself, as tensors on its own device (rollouts)", threads, cpus
-        )
+        why = "the learner steps the envs itself, as tensors on its own device (rollouts)"
+        return Capacity(0, 0, why, _learner_threads(config, int(nodes[0].cpus)), cpus)
 
     def in_cpus(cpus: float) -> int:
         return math.floor(cpus / config.worker_cpus + 1e-6)
@@ -67,5 +66,10 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
         threads = int(nodes[0].cpus) - (0 if config.local else fit)  # workers may fill its node first
     elif scale.learner_limits:
         threads = int(nodes[0].cpus) - (0 if config.local else fit if len(nodes) == 1 else 0)
-    threads = config.learner_threads or min(max(threads // config.learners, 1), MAX_LEARNER_THREADS)
-    return Capacity(wanted if can_grow else max(fit, config.learners), fit, why, threads, cpus)
+    wanted = wanted if can_grow else max(fit, config.learners)
+    return Capacity(wanted, fit, why, _learner_threads(config, threads), cpus)
+
+
+def _learner_threads(config: Config, cores: int) -> int:
+    """Each learner's, of the cores that they have between them."""
+    return config.learner_threads or min(max(cores // config.learners, 1), MAX_LEARNER_THREADS)

@@ -29,6 +29,14 @@ def seeded():
     torch.manual_seed(0)
 
 
+def row_by_row(core, x, status, memory):
+    outputs = []
+    for t in range(len(x)):
+        output, memory = core(x[t : t + 1], status[t : t + 1], memory)
+        outputs.append(output)
+    return torch.cat(outputs), memory
+
+
 def test_samples_follow_the_probabilities_and_are_never_illegal():
     logits, masks = torch.tensor([9.0, 0.0, 9.0, math.log(3), 9.0]), torch.tensor([False, True, False, True, False])
     distribution = Categorical(logits.expand(20_000, 5), masks)
@@ -81,10 +89,8 @@ def test_one_pass_over_time_equals_row_by_row(kind, copies, statuses):
     core, status = Recurrent(kind, 4, copies), torch.tensor(statuses).view(6, 2, 2)
     x, memory = torch.randn(6, 2, 2, 4), torch.randn(2, 2, core.memory_size)
     outputs, last = core(x, status, memory)
-    for t in range(6):
-        output, memory = core(x[t : t + 1], status[t : t + 1], memory)
-        there = status[t] != ABSENT
-        torch.testing.assert_close(output[0][there], outputs[t][there])
+    by_row, memory = row_by_row(core, x, status, memory)
+    torch.testing.assert_close(by_row[status != ABSENT], outputs[status != ABSENT])
     torch.testing.assert_close(memory, last)
 
 
@@ -97,12 +103,8 @@ def test_the_fused_call_of_a_gpu_has_the_values_and_gradients_of_one_row_at_a_ti
     core, status = Recurrent(kind, 4, copies), torch.tensor(statuses).view(7, 2, 2)
     shake(core)
     x, first = torch.randn(7, 2, 2, 4, requires_grad=True), torch.randn(2, 2, core.memory_size, requires_grad=True)
-    memory, by_row = first, []
-    for t in range(7):
-        output, memory = core(x[t : t + 1], status[t : t + 1], memory)
-        by_row.append(output)
     found = []
-    for outputs, last in [core.all_at_once(x, status, first), (torch.cat(by_row), memory)]:
+    for outputs, last in [core.all_at_once(x, status, first), row_by_row(core, x, status, first)]:
         gradients = torch.autograd.grad(outputs.sin().sum() + last.cos().sum(), [x, first, *core.parameters()])
         found.append((outputs, last, gradients))
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
