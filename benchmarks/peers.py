@@ -1,6 +1,6 @@
 """Runs one peer at the matched settings, in the peers' own venv: python peers.py NAME SECONDS FILE
 
-For BenchMARL, DEVICE ENVS SCENARIO may follow.
+For BenchMARL, DEVICE ENVS SCENARIO may follow. `suite-mappo SECONDS FILE SCENARIO SEED` runs it with its own settings.
 
 It appends a JSON line to FILE after each of the peer's iterations. It imports nothing of this package.
 """
@@ -10,6 +10,7 @@ import os
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 BATCH, EPOCHS, MINIBATCHES, WIDTHS, LR, GAMMA, LAMBDA, ENTROPY = 12_800, 2, 4, [64, 64], 0.003, 0.95, 0.8, 0.01
 OFF_POLICY_BATCH, REPLAY_RATIO, SAMPLE_ROWS = 3200, 2, {"qmix": 1600, "maddpg": 1024}
@@ -102,8 +103,52 @@ def benchmarl(kind, report, device="cpu", envs=BATCH // 25, scenario="simple_spr
     Experiment(task, algorithm, model, 0, config, model, [Reporter()]).run()
 
 
+def benchmarl_as_shipped(kind, seconds, file, scenario, seed):
+    """Train with its defaults, on one thread. Writes the mean agent's return in 300 greedy episodes, and its cost."""
+    import torch
+    from benchmarl.algorithms import algorithm_config_registry
+    from benchmarl.environments import VmasTask
+    from benchmarl.experiment import Experiment, ExperimentConfig
+    from benchmarl.experiment.callback import Callback
+    from benchmarl.models import MlpConfig
+
+    class Timer(Callback):
+        def __reduce__(self):
+            return Callback, ()
+
+        def on_setup(self):
+            self.began = time.process_time()
+
+        def on_train_end(self, training_td, group):
+            if (spent := time.process_time() - self.began) >= seconds:
+                self.result = {"seconds": round(spent, 1), "env_steps": self.experiment.total_frames}
+                self.experiment._evaluation_loop()
+                Path(file).write_text(json.dumps(self.result))
+                sys.exit(0)
+
+        def on_evaluation_end(self, rollouts):
+            returns = []
+            for rollout in rollouts:  # each goes on past its episode's end
+                length = int(rollout["next", "done"].flatten().int().argmax()) + 1
+                returns.append(rollout["next", "agents", "reward"][:length].sum(0).mean().item())
+            self.result["score"] = sum(returns) / len(returns)
+
+    torch.set_num_threads(1)
+    config, model = ExperimentConfig.get_from_yaml(), MlpConfig.get_from_yaml()
+    config.on_policy_n_envs_per_worker = 60  # in place of 10: the same batch, collected sooner
+    config.max_n_frames = config.evaluation_interval = 6000 * 10**5
+    config.evaluation_episodes, config.render, config.evaluation = 300, False, False
+    config.loggers, config.create_json, config.save_folder = [], False, tempfile.mkdtemp()
+    algorithm, task = algorithm_config_registry[kind].get_from_yaml(), VmasTask[scenario.upper()].get_from_yaml()
+    Experiment(task, algorithm, model, int(seed), config, model, [Timer()]).run()
+
+
 def main():
     name, seconds, file, *more = sys.argv[1:]
+    library, _, kind = name.partition("-")
+    if library == "suite":
+        benchmarl_as_shipped(kind, float(seconds), file, *more)
+        return
     times = []
 
     def report(steps, score):
@@ -115,7 +160,6 @@ def main():
         if times[-1] - times[0] >= float(seconds) and len(times) > 3:
             sys.exit(0)
 
-    library, _, kind = name.partition("-")
     {"rllib": rllib, "benchmarl": benchmarl}[library](kind, report, *more)
 
 

@@ -41,6 +41,7 @@ class A3c(GradientPush):
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: A3cSettings) -> None:
         super().__init__(spec, model, rnn, settings)
+        self.policy.set_deviation(settings.initial_deviation)
         central = settings.central_critic
         self.estimator = AdvantageEstimator(spec, self.policy.actors, central, model.normalise_observations, settings)
         self.critic = self.estimator.make_critic()

@@ -1,8 +1,9 @@
 """State values, advantages and value targets, as the on-policy algorithms share them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+from pydantic import Field
 from torch import Tensor, nn
 
 from marl_ray.algorithms.base import LearningSettings
@@ -16,7 +17,7 @@ from marl_ray.nets.actor import Actor, Inputs, Unrolled
 from marl_ray.nets.critic_input import CriticInput
 from marl_ray.nets.critics import Critic
 from marl_ray.nets.normaliser import Normaliser
-from marl_ray.support.settings import NonNegative, Share, Widths
+from marl_ray.support.settings import NonNegative, Positive, Share, Widths
 
 
 class ActorCriticSettings(LearningSettings):
@@ -24,6 +25,8 @@ class ActorCriticSettings(LearningSettings):
     """Lambda of the advantages and of the value targets. 1 gives n-step returns."""
     entropy: NonNegative = 0.01
     """Weight of the entropy bonus."""
+    initial_deviation: Annotated[Positive, Field(ge=0.001, le=2)] = 0.6
+    """Of continuous actions, where their bounds are -1 and 1. It is learned from there."""
     critic_hidden: Widths = (64, 64)
     """Widths of the critic's ReLU layers."""
     normalise_advantages: bool = True

@@ -77,6 +77,7 @@ class Ppo(OnPolicy):
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: PpoSettings) -> None:
         super().__init__(spec, model, rnn, settings)
+        self.policy.set_deviation(settings.initial_deviation)
         self.estimator = AdvantageEstimator(
             spec, self.policy.actors, self.central, model.normalise_observations, settings
         )

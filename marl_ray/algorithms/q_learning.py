@@ -66,6 +66,8 @@ class QmixSettings(VdnSettings):
     """Width of the monotonic mixer's hidden layer."""
     hyper_width: Count = 64
     """Width of the hidden layer of the network that makes the mixer's weights."""
+    shared_hypernetwork: bool = True
+    """One network, with a normalised hidden layer, makes all of the mixer's weights. False gives the paper's four."""
 
 
 class WeightedSettings(QmixSettings):
@@ -99,7 +101,7 @@ class JointValue(nn.Module):
 
 class QLearning(OffPolicy):
     learning_rates = ("lr", "target_tau")
-    fixed_on_resume: ClassVar[tuple[str, ...]] = ("optimiser", "scale_rewards", "mixer_width", "hyper_width")
+    fixed_on_resume: ClassVar[tuple[str, ...]] = ("optimiser", "scale_rewards")
     head = "value"
     mixes: ClassVar[bool] = True  # whether a team has one value
     sees_state: ClassVar[bool] = False
@@ -256,12 +258,13 @@ class Vdn(QLearning):
 
 class Qmix(QLearning):
     settings_type: ClassVar[type[QmixSettings]] = QmixSettings
+    fixed_on_resume = (*QLearning.fixed_on_resume, "mixer_width", "hyper_width", "shared_hypernetwork")
     sees_state = True
 
     def make_mixer(self, agents: int) -> nn.Module:
-        return mixers.Monotonic(
-            agents, self.critic_input.joint_size, self.settings.mixer_width, self.settings.hyper_width
-        )
+        settings = self.settings
+        mixer = mixers.Monotonic if settings.shared_hypernetwork else mixers.SeparateMonotonic
+        return mixer(agents, self.critic_input.joint_size, settings.mixer_width, settings.hyper_width)
 
 
 class WeightedQmix(Qmix):

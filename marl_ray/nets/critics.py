@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from marl_ray.nets.layers import Dense, Mlp, through
+from marl_ray.nets.layers import Mlp, Output, through
 
 
 class Critic(nn.Module):
@@ -19,7 +19,7 @@ class Critic(nn.Module):
         """`shapes` gives each network's inputs, outputs and copies, and `gain` the size of its first outputs."""
         super().__init__()
         self.bodies = nn.ModuleList(Mlp(inputs, widths, copies) for inputs, _, copies in shapes)
-        self.heads = nn.ModuleList(Dense(widths[-1], outputs, copies, gain) for _, outputs, copies in shapes)
+        self.heads = nn.ModuleList(Output(widths[-1], outputs, copies, gain) for _, outputs, copies in shapes)
 
     def forward(self, *parts: Sequence[Tensor], fixed: bool = False) -> Tensor:
         """Each of `parts` has a piece of every network's input. With `fixed`, gradients reach those alone."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from marl_ray.data.spec import Group
 from marl_ray.nets.actions import Actions
 from marl_ray.nets.distributions import Categorical, Composite, Distribution, EpsilonGreedy, Gaussian
-from marl_ray.nets.layers import Dense
+from marl_ray.nets.layers import Output
 from marl_ray.nets.settings import LOG_SPREAD_BOUNDS, SPREAD_GAIN
 
 EXPLORATION = ("epsilon", "noise_scale", "noise_theta")  # buffers that an algorithm sets, and no run inherits
@@ -30,7 +30,7 @@ class Head(nn.Module):
         super().__init__()
         self.actions = Actions(group)
         self.action_shape: tuple[int, ...] = () if group.discrete else (len(group.choices) + group.reals,)
-        self.linear = Dense(width, self.count_outputs(group), copies, gain=0.01) if width else None
+        self.linear = Output(width, self.count_outputs(group), copies, gain=0.01) if width else None
 
     @staticmethod
     def count_outputs(group: Group) -> int:

@@ -26,6 +26,10 @@ class Dense(nn.Module):
         return through([self], [x], relu)
 
 
+class Output(Dense):
+    """A network's last layer. Adam trains it, because Muon would give every output an equally long step."""
+
+
 class Mlp(nn.Module):
     """Dense layers, each followed by ReLU."""
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from marl_ray.nets.layers import Dense, Mlp
+from marl_ray.nets.layers import Mlp, Output
 
 
 class Independent(nn.Module):
@@ -29,25 +29,45 @@ class Additive(nn.Module):
         return (utilities * present).sum(-1, keepdim=True)
 
 
-class Monotonic(nn.Module):
-    """QMIX's (Rashid et al. 2018): one hidden layer, whose weights come from the state and are never negative.
+def monotonic(utilities: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
+    """QMIX's (Rashid et al. 2018): one hidden layer, whose weights come from the state and are never negative."""
+    w1 = w1.abs().unflatten(-1, (utilities.shape[-1], -1))
+    hidden = nn.functional.elu((utilities.unsqueeze(-1) * w1).sum(-2) + b1)
+    return (hidden * w2.abs()).sum(-1, keepdim=True) + b2
 
-    The hypernetworks for the two layers' weights and biases share their own hidden layer. That layer is scaled to
-    unit size: nothing corrects the value of an episode's last state, and without the scaling it grows without bound.
+
+class SeparateMonotonic(nn.Module):
+    """The paper's hypernetworks: one for each of w1, b1, w2 and b2. That of b1 is linear."""
+
+    def __init__(self, agents: int, state_size: int, width: int, hyper_width: int) -> None:
+        super().__init__()
+
+        def two_layers(hidden: int, outputs: int) -> nn.Module:
+            return nn.Sequential(Mlp(state_size, [hidden]), Output(hidden, outputs, gain=0.3))
+
+        self.w1, self.b1 = two_layers(hyper_width, agents * width), Output(state_size, width, gain=0.3)
+        self.w2, self.b2 = two_layers(hyper_width, width), two_layers(width, 1)
+
+    def forward(self, utilities: Tensor, present: Tensor, state: Tensor) -> Tensor:
+        return monotonic(utilities * present, *(part(state).float() for part in (self.w1, self.b1, self.w2, self.b2)))
+
+
+class Monotonic(nn.Module):
+    """One hypernetwork for all four, whose hidden layer is scaled to unit size.
+
+    Nothing corrects the value of an episode's last state, and without the scaling it can grow without bound.
     """
 
     def __init__(self, agents: int, state_size: int, width: int, hyper_width: int) -> None:
         super().__init__()
         self._sizes = [agents * width, width, width, 1]
         self.hyper = Mlp(state_size, [hyper_width])
-        self.head = Dense(hyper_width, sum(self._sizes), gain=0.3)
+        self.head = Output(hyper_width, sum(self._sizes), gain=0.3)
 
     def forward(self, utilities: Tensor, present: Tensor, state: Tensor) -> Tensor:
         features = self.hyper(state)
-        w1, b1, w2, b2 = self.head(nn.functional.rms_norm(features, features.shape[-1:])).float().split(self._sizes, -1)
-        w1 = w1.abs().unflatten(-1, (utilities.shape[-1], -1))
-        hidden = nn.functional.elu(((utilities * present).unsqueeze(-1) * w1).sum(-2) + b1)
-        return (hidden * w2.abs()).sum(-1, keepdim=True) + b2
+        features = nn.functional.rms_norm(features, features.shape[-1:])
+        return monotonic(utilities * present, *self.head(features).float().split(self._sizes, -1))
 
 
 class Unrestricted(nn.Module):
@@ -56,7 +76,7 @@ class Unrestricted(nn.Module):
     def __init__(self, agents: int, state_size: int, widths: Sequence[int]) -> None:
         super().__init__()
         self.body = Mlp(agents + state_size, widths)
-        self.head = Dense(widths[-1], 1, gain=0.3)
+        self.head = Output(widths[-1], 1, gain=0.3)
 
     def forward(self, utilities: Tensor, present: Tensor, state: Tensor) -> Tensor:
         return self.head(self.body(torch.cat([utilities * present, state], -1))).float()

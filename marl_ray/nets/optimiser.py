@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from marl_ray.maths import across
-from marl_ray.nets.layers import Dense
+from marl_ray.nets.layers import Dense, Output
 from marl_ray.support import heartbeat
 from marl_ray.support.stopwatch import timed
 
@@ -88,7 +88,7 @@ class Optimiser(nn.Module):
         for name, parameter in network.named_parameters():
             if parameter.requires_grad and parameter not in left_out and parameter.numel():
                 owner = network.get_submodule(name.rpartition(".")[0])
-                shape = _as_matrices(owner, parameter) if kind == "muon" and "head" not in name else None
+                shape = _as_matrices(name, owner, parameter) if kind == "muon" else None
                 (self._matrices if shape else self._others).append(parameter)
                 self._shapes += [shape] if shape else []
         self.momentum = _Buffers([torch.zeros_like(parameter) for parameter in self._matrices])
@@ -168,12 +168,14 @@ def _section(name: str) -> AbstractContextManager[None]:
     return timed(name)
 
 
-def _as_matrices(owner: nn.Module, parameter: Tensor) -> tuple[int, int, int] | None:
+def _as_matrices(name: str, owner: nn.Module, parameter: Tensor) -> tuple[int, int, int] | None:
     """The copies, rows and columns that Muon sees in a hidden layer's weights, or None if they are something else."""
-    if parameter.ndim < 2 or isinstance(owner, nn.Embedding):
+    if parameter.ndim < 2 or isinstance(owner, Output | nn.Embedding):
         return None
     if isinstance(owner, Dense):
         return parameter.shape[0], parameter.shape[1], parameter.shape[2]
+    if "head" in name:  # how a user's model marks its output layers
+        return None
     copies = getattr(owner, "groups", 1) if isinstance(owner, nn.Conv2d) else 1
     rows = len(parameter) // copies
     return (copies, rows, parameter[0].numel()) if rows >= MIN_HIDDEN_ROWS else None

@@ -1,5 +1,6 @@
 """The acting networks of all groups: everything that a worker, or a deployed team, needs."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,9 +12,9 @@ from marl_ray.data.trajectory import Choice, GroupStep, Step, Trajectory
 from marl_ray.maths.losses import masked_mean
 from marl_ray.nets.actor import Actor, Inputs, MakeModel, Unrolled
 from marl_ray.nets.custom import FROZEN
-from marl_ray.nets.heads import HEADS
+from marl_ray.nets.heads import HEADS, StochasticHead
 from marl_ray.nets.numpy_actor import Blueprint
-from marl_ray.nets.settings import HeadName, ModelSettings, Rnn
+from marl_ray.nets.settings import SPREAD_GAIN, HeadName, ModelSettings, Rnn
 from marl_ray.nets.state import distinct_state, load_arrays
 from marl_ray.support.errors import InputError, suggest
 
@@ -42,6 +43,13 @@ class Policy(nn.Module):
             actor.frozen = group in names
         if not any(parameter.requires_grad for parameter in self.parameters()):
             raise InputError("model.frozen leaves nothing to learn. To only play a run, use `marl-ray evaluate`.")
+
+    @torch.no_grad()
+    def set_deviation(self, deviation: float) -> None:
+        """Of every continuous action of a stochastic policy."""
+        for actor in self.actors:
+            if isinstance(actor.head, StochasticHead) and not actor.head.actions.discrete:
+                actor.head.spread.fill_(math.log(deviation) / SPREAD_GAIN)
 
     def blank_memory(self, envs: int) -> list[np.ndarray]:
         return [np.zeros((envs, actor.agents, actor.memory_size), np.float32) for actor in self.actors]
