@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install train lint test test-slow test-install test-cluster test-monitoring test-gpu docs results bench bench-gpu
+.PHONY: install train lint test test-slow test-install test-cluster test-monitoring test-gpu docs results suite bench bench-gpu
 
 install: $(READY)
 
@@ -35,6 +35,9 @@ docs: $(READY)
 
 results: $(READY)
 	$(BIN)/python -m benchmarks.results $(ARGS)
+
+suite: $(READY) .venv-peers/.installed
+	$(BIN)/python -m benchmarks.suite $(ARGS)
 
 .venv-peers/.installed: constraints.txt
 	$(PYTHON) -m venv .venv-peers

@@ -9,10 +9,10 @@ import numpy as np
 
 from marl_ray import Config
 from marl_ray.analysis.evaluation import Evaluation
-from marl_ray.analysis.players import RandomPlayer
 from marl_ray.config.plan import env_recipe
 from marl_ray.data.episodes import episode_metrics, scores
 from marl_ray.data.seeds import Stream
+from marl_ray.engine.players import RandomPlayer
 from marl_ray.nets.actor import Choice
 from marl_ray.policy import restore_policy
 from marl_ray.runs.folder import find_checkpoint

@@ -82,10 +82,15 @@ def pursuers(env) -> list[np.ndarray]:
     return [actions]
 
 
-def balance(env) -> list[np.ndarray]:
-    """The heuristic that VMAS ships with the scenario."""
-    import torch
-    from vmas.scenarios.balance import HeuristicPolicy
+def _connects(board: np.ndarray, column: int, plane: int) -> bool:
+    pieces = board[plane] == 1
+    pieces[int(board[:2, :, column].sum()), column] = True
+    lines = [*pieces, *pieces.T, *(it.diagonal(at) for it in (pieces, pieces[::-1]) for at in range(-2, 4))]
+    return any(b"\1" * 4 in line.tobytes() for line in lines)
 
-    seen = env._env.get_from_scenario(True, False, False, False)[0]
-    return [torch.stack([HeuristicPolicy(True).compute_action(it, 1.0) for it in seen], 1).numpy()]
+
+def win_or_block(observation: np.ndarray, mask: np.ndarray, agent: str) -> int:
+    """OpenSpiel's connect four: take a win, or else block a loss, or else play at random."""
+    legal, own = np.flatnonzero(mask), int(agent[-1])
+    urgent = [column for plane in (own, 1 - own) for column in legal if _connects(observation, column, plane)]
+    return urgent[0] if urgent else np.random.choice(legal)

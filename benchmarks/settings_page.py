@@ -5,6 +5,7 @@ from pathlib import Path
 
 from marl_ray import Config, Settings
 from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
+from marl_ray.support.settings import section_of
 from marl_ray.sweeps.search import Sweep
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
@@ -23,14 +24,14 @@ def rows(kind: type[Settings], prefix: str = "") -> dict[str, str]:
     found = {}
     for name, field in kind.model_fields.items():
         default = field.get_default(call_default_factory=True)
-        if isinstance(default, Settings):
-            found |= rows(type(default), f"{name}.")
-        else:
+        if not isinstance(default, Settings):
             shown, meaning = (
                 "" if default is None else f"`{json.dumps(default)}`",
                 field.description.replace("|", "\\|"),
             )
             found[prefix + name] = f"| `{prefix}{name}` | {shown} | {meaning} |"
+        if section := section_of(field):
+            found |= rows(section, f"{name}.")
     return found
 
 

@@ -31,7 +31,7 @@ def _rows(preset: str, algos: str, **rest) -> list[Row]:
 
 
 CONTINUOUS = {"env_kwargs": {"continuous_actions": True}}
-FINER = CONTINUOUS | {"algorithm": {"sample_size": 256, "target_tau": 0.05}}
+FINER = CONTINUOUS | {"algorithm": {"gamma": 0.95, "sample_size": 256, "target_tau": 0.05}}
 QUICKER = {"optimiser": "muon", "lr": 0.001, "replay_ratio": 8}
 VERSUS, LED = (("adversary",), ("agent",)), (("adversary", "leadadversary"), ("agent",))
 SECTIONS = {
@@ -41,7 +41,7 @@ SECTIONS = {
         Row("spread_qmix", "qmix", script=scripted.spread, episodes=300),
         Row("speaker_listener", "maddpg", script=scripted.speaker_listener),
         Row("speaker_listener", "maddpg", "continuous", CONTINUOUS | {"steps": 800_000}),
-        *_rows("simple", "maddpg matd3 iql", script=scripted.simple),
+        *_rows("simple", "maddpg matd3", script=scripted.simple),
         Row("reference", "maddpg"),
     ],
     "Competitive tasks": [
@@ -62,12 +62,8 @@ SECTIONS = {
         Row("tennis", "iddpg", "blind", {"env_kwargs": {"blind": True}, "seconds": 60}),
     ],
     "Other libraries' envs": [
-        Row("cartpole", "mappo", episodes=50),
         Row("rllib_cartpole", "ippo", episodes=30),
-        Row("vmas_balance", "mappo", script=scripted.balance, episodes=300),
-        Row("smax_3m", "mappo", key="env/win_rate", episodes=500),
         Row("smax_3m_qmix", "qmix", key="env/win_rate", episodes=500),
-        Row("foraging", "mappo", episodes=300),
         Row("pursuit", "ippo", "sampled actions", script=scripted.pursuers, episodes=8, explore=True),
         Row("pistonball", "ippo", script=scripted.pistons, episodes=16),
     ],

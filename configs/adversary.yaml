@@ -3,4 +3,8 @@ algo: maddpg
 env: simple_adversary
 score: agent  # a sum over opposing sides would mean nothing
 steps: 400_000
-algorithm: {n_step: 5, sample_length: 26, sample_size: 40}  # one move changes too little for one-step targets to show
+algorithm:
+  gamma: 0.95
+  n_step: 5  # one move changes too little for one-step targets to show
+  sample_length: 26
+  sample_size: 40

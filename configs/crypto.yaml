@@ -4,3 +4,4 @@ env: simple_crypto
 env_kwargs: {continuous_actions: true}
 score: bob  # a sum over opposing sides would mean nothing
 steps: 300_000
+algorithm: {gamma: 0.95}

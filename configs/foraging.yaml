@@ -3,4 +3,3 @@ algo: mappo
 env: gym:lbforaging:Foraging-8x8-2p-2f-coop-v3
 teams: all
 steps: 1_500_000  # sampled play scores 0.9 far sooner, but greedy play still gets stuck then
-batch: {envs: 64, length: 50}

@@ -2,6 +2,7 @@ note: Predator-prey with punishment, which needs Weighted QMIX. Compare --algo q
 algo: ow-qmix
 env: predator_prey
 steps: 300_000
+model: {hidden: [64, 64]}
 batch:
   envs: 16
   length: 25

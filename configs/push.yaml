@@ -3,3 +3,4 @@ algo: maddpg
 env: simple_push
 score: agent  # a sum over opposing sides would mean nothing
 steps: 600_000
+algorithm: {gamma: 0.95}

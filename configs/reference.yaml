@@ -3,3 +3,4 @@ algo: maddpg
 env: simple_reference
 env_kwargs: {continuous_actions: true}
 steps: 1_000_000
+algorithm: {gamma: 0.95}

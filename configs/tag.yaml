@@ -3,4 +3,6 @@ algo: maddpg
 env: simple_tag
 score: agent  # a sum over opposing sides would mean nothing
 steps: 600_000
-algorithm: {output_penalty: 0.01}  # with less, the agent may settle on running out of bounds
+algorithm:
+  gamma: 0.95
+  output_penalty: 0.01  # with less, the agent may settle on running out of bounds

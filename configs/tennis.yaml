@@ -4,6 +4,7 @@ env: tennis
 score: max
 target_return: 0.5
 seconds: 300
+model: {hidden: [64, 64]}
 algorithm:
   noise_start: 0.3
   critic_hidden: [128, 128]

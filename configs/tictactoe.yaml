@@ -1,4 +1,4 @@
-note: Tic-tac-toe by self-play
+note: Tic-tac-toe, with a policy for each seat
 algo: mappo
 env: pettingzoo.classic.tictactoe_v3
 groups:  # one each, so that a seat can be judged with --play

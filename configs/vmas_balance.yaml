@@ -2,5 +2,3 @@ note: Three agents lift a package on a beam. Needs marl-ray[vmas]
 algo: mappo
 env: vmas:balance
 steps: 600_000
-batch: {envs: 256, length: 16}
-algorithm: {epochs: 3}

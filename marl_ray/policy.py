@@ -1,7 +1,7 @@
 """`load_policy`: a trained team that plays from PettingZoo's dicts."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -24,8 +24,10 @@ from marl_ray.support.user_code import SCRIPT, blaming, find_member
 
 
 class TrainedPolicy:
-    def __init__(self, policy: Policy, spec: Spec, seed: int | None = None, fresh_ids: bool = False) -> None:
-        self._policy, self._spec, self._fresh_ids = policy, spec, fresh_ids
+    def __init__(
+        self, policy: Policy, spec: Spec, seed: int | None = None, fresh_ids: bool = False, samples: bool = False
+    ) -> None:
+        self._policy, self._spec, self._fresh_ids, self._samples = policy, spec, fresh_ids, samples
         self._generator = torch.Generator()
         self._generator.manual_seed(self._generator.seed() if seed is None else seed)
         self.reset()
@@ -35,19 +37,43 @@ class TrainedPolicy:
         self._memory, self._seats = self._policy.blank_memory(1), Seats(self._spec.groups)
 
     def act(
-        self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None, explore: bool = False
+        self,
+        observations: Mapping[AgentId, Any],
+        infos: Mapping[AgentId, Any] | None = None,
+        explore: bool | None = None,
     ) -> dict[AgentId, Any]:
         """An action for each agent in `observations`: the most likely, or a sample if `explore`.
+
+        By default it samples only if it was trained by self-play.
 
         Action masks are read from the observations or from `infos`. In a turn-based game, an agent that is left out
         is waiting, and keeps its memory. Elsewhere it has left the episode, and comes back with a fresh one.
         """
-        if not self._fresh_ids:
-            return self._act(observations, infos, explore)
-        slots = self._seat(observations, infos or {})
-        seen, told = ({slots[it]: own[it] for it in slots if it in own} for own in (observations, infos or {}))
-        actions = self._act(seen, told, explore)
-        return {agent: actions[slot] for agent, slot in slots.items()}
+        generator = self._generator if (self._samples if explore is None else explore) else None
+        actions: dict[AgentId, Any] = {}
+        for index, step, present in self._rows(observations, infos or {}):
+            choice = self._policy.actors[index].act(step, self._memory[index], generator)
+            self._memory[index] = choice.memory
+            actions |= {agent: pick_action(choice.env_actions, 0, slot) for agent, slot in present.items()}
+        return {agent: actions[agent] for agent in observations}
+
+    def probabilities(
+        self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None
+    ) -> dict[AgentId, np.ndarray]:
+        """The chance of each action, if `act` were now to sample. It is 0 where masked, and no memory moves on.
+
+        An action of several choices has an entry for each option of each, as its mask does.
+        """
+        found: dict[AgentId, np.ndarray] = {}
+        for index, step, present in self._rows(observations, infos or {}):
+            if present and not (group := self._spec.groups[index]).choices:
+                raise InputError(
+                    f"probabilities are of discrete actions, but {next(iter(present))!r} has {group.action_space}."
+                )
+            if present:
+                chances = self._policy.actors[index].probabilities(step, self._memory[index])
+                found |= {agent: chances[0, slot] for agent, slot in present.items()}
+        return {agent: found[agent] for agent in observations}
 
     def _seat(self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any]) -> dict[AgentId, AgentId]:
         """Each agent's slot. Where those left out may only be waiting, one is given up only when none is free."""
@@ -68,23 +94,21 @@ class TrainedPolicy:
                 memory[0, [it == slot for it in group.agents]] = 0
         return {agent: seats.slots[agent] for agent in observations}
 
-    def _act(
-        self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None, explore: bool
-    ) -> dict[AgentId, Any]:
-        if unknown := [agent for agent in observations if agent not in self._spec.agents]:
+    def _rows(
+        self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any]
+    ) -> Iterator[tuple[int, GroupStep, dict[AgentId, int]]]:
+        """Each group's index, its row, and the slot of each agent that is in `observations`."""
+        seats = self._seat(observations, infos) if self._fresh_ids else {agent: agent for agent in observations}
+        if unknown := [agent for agent in seats.values() if agent not in self._spec.agents]:
             raise InputError(f"the policy has no agent {unknown[0]!r}. {suggest(unknown[0], self._spec.agents)}")
-        actions: dict[AgentId, Any] = {}
-        groups = zip(self._spec.groups, self._policy.actors, blank_step(self._spec, 1).groups, strict=True)
-        for index, (group, actor, step) in enumerate(groups):
+        for index, (group, step) in enumerate(zip(self._spec.groups, blank_step(self._spec, 1).groups, strict=True)):
             step = step._replace(masks=np.ones((1, len(group.agents), sum(group.choices)), bool))
             step.status[:] = Status.WAITING if self._spec.turn_based else Status.ABSENT
-            present = {agent: slot for slot, agent in enumerate(group.agents) if agent in observations}
+            slots = {agent: slot for slot, agent in enumerate(group.agents)}
+            present = {agent: slots[seat] for agent, seat in seats.items() if seat in slots}
             for agent, slot in present.items():
-                _fill(group, step, slot, observations[agent], infos.get(agent) if infos else None)
-            choice = actor.act(step, self._memory[index], self._generator if explore else None)
-            self._memory[index] = choice.memory
-            actions |= {agent: pick_action(choice.env_actions, 0, slot) for agent, slot in present.items()}
-        return {agent: actions[agent] for agent in observations}
+                _fill(group, step, slot, observations[agent], infos.get(agent))
+            yield index, step, present
 
 
 def _reads(observation: Any, info: Any, group: Group) -> bool:
@@ -135,6 +159,5 @@ def load_policy(
     needs `model`: its class, or its name as `file.py:Class`.
     """
     checkpoint = find_checkpoint(path, best)
-    return TrainedPolicy(
-        restore_policy(checkpoint, model), checkpoint.spec, seed, bool(checkpoint.config.get("max_agents"))
-    )
+    fresh_ids = bool(checkpoint.config.get("max_agents"))
+    return TrainedPolicy(restore_policy(checkpoint, model), checkpoint.spec, seed, fresh_ids, checkpoint.samples)

@@ -8,12 +8,12 @@ import torch
 from marl_ray import Config, Trainer
 from marl_ray.algorithms.off_policy import Sample
 from marl_ray.analysis.evaluation import Evaluation
-from marl_ray.analysis.players import RandomPlayer
 from marl_ray.config.planning import make_plan
 from marl_ray.data.seeds import Stream
 from marl_ray.data.trajectory import map_arrays
 from marl_ray.engine.learner import Learner
 from marl_ray.engine.parts import Permit
+from marl_ray.engine.players import RandomPlayer
 from marl_ray.engine.worker import Worker
 from marl_ray.envs.loading import EnvRecipe
 from tests.toys import toy

@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from marl_ray.algorithms.base import LearningSettings
-from marl_ray.algorithms.reward_sharing import RewardSharing
+from marl_ray.algorithms.reward_sharing import RewardSharing, own_steps
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts, alive
 from marl_ray.data.trajectory import Step
@@ -64,9 +64,9 @@ class AdvantageEstimator(nn.Module):
         seen = (steps, inputs, unrolled)
         return [self.critic_input.joint(*seen)] if self._central else self.critic_input.own(*seen)
 
-    def estimate(self, steps: Step, predicted: Tensor) -> Estimates:
+    def estimate(self, steps: Step, predicted: Tensor, own: Tensor | None = None) -> Estimates:
         """From the critic's outputs [T+1, B, V]. No gradient flows through the result."""
-        settings, status = self._settings, self.sharing.status(steps)
+        settings, status = self._settings, self.sharing.status(steps, own)
         values, rewards = self.value_normaliser.restore(predicted.detach()), self.sharing.rewards(steps)
         advantages = generalised_advantages(rewards, values, status, settings.gamma, settings.gae_lambda)
         targets, loss_mask = advantages + values[:-1], alive(status[:-1])
@@ -76,7 +76,8 @@ class AdvantageEstimator(nn.Module):
             self.value_normaliser.update(lambda_returns(rewards, typical, status, settings.gamma, 1.0), loss_mask)
         by_group = [self.sharing.to_agents(advantages)[..., where] for where in self._spec.slices]
         if settings.normalise_advantages:
-            by_group = [standardise(own, acts(it.status[:-1])) for own, it in zip(by_group, steps.groups, strict=True)]
+            groups = zip(by_group, own_steps(self._spec, steps, own).groups, strict=True)
+            by_group = [standardise(theirs, acts(step.status[:-1])) for theirs, step in groups]
         metrics = {
             "mean_advantage": masked_mean(advantages, loss_mask),
             "mean_value": masked_mean(values[:-1], loss_mask),

@@ -81,6 +81,7 @@ class Algorithm(nn.Module, ABC):
     feed: ClassVar[FeedName]  # how what workers send becomes its updates
     learning_rates: ClassVar[tuple[str, ...]] = ()  # settings that rise when a recipe widens its gradient steps
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # settings that decide which tensors a checkpoint holds
+    self_play: ClassVar[bool] = False  # whether it keeps the seats that `Trajectory.own` rules out from all it learns
     regained_lr: ClassVar[float] = 1.0  # a larger budget raises an annealed learning rate to this share at most
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: Any) -> None:

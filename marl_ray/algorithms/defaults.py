@@ -1,4 +1,4 @@
-"""What each built-in algorithm gets on a task, for a few workers. The recipe scales it for more.
+"""What each built-in algorithm gets on a task, for a few workers. The recipe scales it for more, and for the budget.
 
 A setting that is not named here has the default of its algorithm's settings class.
 """
@@ -8,6 +8,30 @@ from typing import Any
 from marl_ray.data.spec import Spec
 
 Sections = dict[str, Any]  # the `batch` and `algorithm` sections of a config
+NARROW, WIDE = [64, 64], [128, 128]
+SHORTEST_HORIZON, FEW_INPUTS = 25, 32
+
+
+def gamma(spec: Spec) -> float:
+    """The objective belongs to the task, so every algorithm has this one."""
+    return 0.9 if _very_short(spec) else 0.95 if spec.short_horizon else 0.99
+
+
+def widths(spec: Spec) -> list[int]:
+    """Of policies and critics. They are wide where anything suggests a harder task, unless a CNN does the work."""
+    if _very_short(spec) or spec.has_images:
+        return NARROW
+    harder = spec.horizon or any(group.reals or group.observation_size > FEW_INPUTS for group in spec.groups)
+    return WIDE if harder else NARROW
+
+
+def _very_short(spec: Spec) -> bool:
+    return spec.horizon is not None and spec.horizon <= SHORTEST_HORIZON
+
+
+def _like_a_robot(spec: Spec) -> bool:
+    """Only continuous actions, in a Python env whose episodes may be long."""
+    return not (spec.batched or spec.short_horizon or spec.has_images or any(group.choices for group in spec.groups))
 
 
 def usual_batch(recurrent: bool) -> dict[str, int]:
@@ -15,29 +39,50 @@ def usual_batch(recurrent: bool) -> dict[str, int]:
 
 
 def ppo_defaults(spec: Spec, recurrent: bool) -> Sections:
-    batch = usual_batch(recurrent)
-    settings: dict[str, Any] = {}
+    batch = usual_batch(recurrent or widths(spec) == WIDE)
+    settings: dict[str, Any] = {"gamma": gamma(spec), "critic_hidden": widths(spec)}
     if spec.short_horizon:
-        settings |= {"gamma": 0.9, "gae_lambda": 0.8}
-    if spec.batched:  # the learner is the limit, so batches are larger, and each is used once
+        settings["gae_lambda"] = 0.8
+    if _like_a_robot(spec):  # wide noise and long steps teach a gait that suits the noise, and is never unlearned
+        batch = {"envs": 16, "length": 64}
+        settings |= {
+            "initial_deviation": 0.3,
+            "entropy": 0.0,
+            "gae_lambda": 0.8,
+            "actor_lr": 0.0003,
+            "critic_lr": 0.001,
+        }
+    elif spec.batched and spec.short_horizon:  # the learner is the limit, so batches are larger, and each is used once
         batch = {"envs": 256, "length": 26}
-        settings |= {"epochs": 1, "actor_lr": 0.004, "critic_lr": 0.004}
-        if spec.short_horizon:  # its gradients are clean enough for long steps
-            settings |= {"muon_lr_scale": 8.0, "entropy": 0.03}
+        settings |= {"epochs": 1, "actor_lr": 0.004, "critic_lr": 0.004, "muon_lr_scale": 8.0, "entropy": 0.03}
+    elif spec.batched:
+        batch = {"envs": 128, "length": 26}
+        settings |= {"epochs": 2, "actor_lr": 0.002, "critic_lr": 0.002, "gae_lambda": 0.8}
     return {"batch": batch, "algorithm": settings}
 
 
+def self_play_defaults(spec: Spec) -> Sections:
+    """Over PPO's. A mixed strategy needs an entropy bonus, a magnet, and batches that average out luck."""
+    settings: dict[str, Any] = {"magnet": 0.2, "magnet_updates": 10}
+    if any(group.choices for group in spec.groups):
+        settings["entropy"] = 0.05
+    if spec.batched or _like_a_robot(spec):
+        return {"algorithm": settings}
+    return {"batch": {"envs": 128, "length": 32}, "algorithm": settings | {"epochs": 2}}
+
+
 def a3c_defaults(spec: Spec, recurrent: bool) -> Sections:
-    settings: dict[str, Any] = {"central_critic": any(len(team) > 1 for team in spec.teams)}
+    settings: dict[str, Any] = {"gamma": gamma(spec), "critic_hidden": widths(spec)}
+    settings["central_critic"] = any(len(team) > 1 for team in spec.teams)
     if spec.short_horizon:
-        settings |= {"gamma": 0.95, "gae_lambda": 0.8}
+        settings["gae_lambda"] = 0.8
     if not spec.batched:  # a small batch's gradient is mostly noise
         settings["muon_lr_scale"] = 1.5
     return {"batch": {"envs": 64 if spec.batched else 16, "length": 20}, "algorithm": settings}
 
 
 def q_learning_defaults(spec: Spec, recurrent: bool) -> Sections:
-    settings: dict[str, Any] = {"gamma": 0.9} if spec.short_horizon else {}
+    settings: dict[str, Any] = {"gamma": gamma(spec)}
     if spec.batched:  # the learner is the limit, so each step is replayed little
         batch = {"envs": 128, "length": 26}
         settings |= {"replay_ratio": 2.0, "lr": 0.002, "sample_size": 64}
@@ -52,7 +97,7 @@ def q_learning_defaults(spec: Spec, recurrent: bool) -> Sections:
 
 
 def ddpg_defaults(spec: Spec, recurrent: bool) -> Sections:
-    settings: dict[str, Any] = {"gamma": 0.95} if spec.short_horizon else {}
+    settings: dict[str, Any] = {"gamma": gamma(spec), "critic_hidden": widths(spec)}
     if spec.batched:
         batch = {"envs": 128, "length": 26}
         settings |= {"replay_ratio": 2.0, "target_tau": 0.02}
@@ -67,6 +112,9 @@ def ddpg_defaults(spec: Spec, recurrent: bool) -> Sections:
         settings |= {"replay_ratio": 16.0, "target_tau": 0.01}
         if not recurrent:
             settings |= {"sample_length": 1, "sample_size": 64 if spec.has_images else 256}
+        if _like_a_robot(spec):  # few envs, so that each plays many episodes, and a gradient step for every 4 steps
+            batch["envs"] = 8
+            settings |= {"replay_ratio": 64.0, "critic_lr": 0.001, "noise_start": 0.3}
     return {"batch": batch, "algorithm": settings}
 
 

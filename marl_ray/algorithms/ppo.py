@@ -4,6 +4,9 @@ With `proximal_decay`, the loss is PPO-EWMA's (Hilton et al. 2022). The clip the
 average of its own weights, and the policy that acted enters only as an importance weight:
 
     objective = pi_proximal / pi_acting * clipped surrogate of (pi / pi_proximal)
+
+With `magnet`, the loss also has magnet * KL(pi || pi_magnet), where pi_magnet is a copy of the policy that is renewed
+now and then (Sokota et al. 2023; NashPG, Yu et al. 2025). Without it, opposed policies circle around an equilibrium.
 """
 
 from collections.abc import Iterable
@@ -17,16 +20,17 @@ from torch import Tensor, nn
 from marl_ray.algorithms.advantages import ActorCriticSettings, AdvantageEstimator
 from marl_ray.algorithms.base import OnPolicy, averaged, follow
 from marl_ray.algorithms.defaults import Sections, ppo_defaults
+from marl_ray.algorithms.reward_sharing import own_steps
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
 from marl_ray.data.trajectory import GroupStep, Trajectory, map_arrays, rows
 from marl_ray.maths.losses import clipped_surrogate, masked_mean, masked_means
 from marl_ray.nets.acceleration import capturable, compilable
-from marl_ray.nets.actor import Inputs
+from marl_ray.nets.actor import Actor, Inputs, Unrolled
 from marl_ray.nets.optimiser import Scalar
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.support.errors import InputError
-from marl_ray.support.settings import Count, Positive, Share, Whole
+from marl_ray.support.settings import Count, NonNegative, Positive, Share, Whole
 
 MAX_IMPORTANCE = 100.0
 
@@ -50,6 +54,10 @@ class PpoSettings(ActorCriticSettings):
     """If above 0, clip against a running average of the weights with this decay, and not against those that acted."""
     target_critic_interval: Whole = 0
     """If above 0, bootstrap from a copy of the critic that is refreshed every so many updates."""
+    magnet: NonNegative = 0.0
+    """Weight of the KL divergence from an earlier copy of the policy. Self-play turns it on."""
+    magnet_updates: Count = 40
+    """Updates after which that copy is renewed."""
 
 
 class ActorRows(NamedTuple):
@@ -61,6 +69,15 @@ class ActorRows(NamedTuple):
     actions: Tensor
     acting_log_probs: Tensor  # as the worker stored them: recomputing them here would hide the lag
     advantages: Tensor
+    own_status: Tensor | None = None  # in self-play: the status, with opponents' seats absent
+
+    @property
+    def counted(self) -> GroupStep:
+        """The step as losses see it."""
+        return self.step if self.own_status is None else self.step._replace(status=self.own_status)
+
+    def unroll(self, actor: Actor) -> Unrolled:
+        return actor.unroll(self.inputs, self.step.masks, self.step.status, self.memory[0])
 
 
 class CriticRows(NamedTuple):
@@ -72,7 +89,15 @@ class CriticRows(NamedTuple):
 class Ppo(OnPolicy):
     settings_type = PpoSettings
     learning_rates = ("actor_lr", "critic_lr")
-    fixed_on_resume = ("optimiser", "critic_hidden", "normalise_values", "target_critic_interval", "proximal_decay")
+    fixed_on_resume = (
+        "optimiser",
+        "critic_hidden",
+        "normalise_values",
+        "target_critic_interval",
+        "proximal_decay",
+        "magnet",
+    )
+    self_play = True
     central: ClassVar[bool]
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: PpoSettings) -> None:
@@ -84,6 +109,7 @@ class Ppo(OnPolicy):
         self.critic = self.estimator.make_critic()
         self.target_critic = deepcopy(self.critic).requires_grad_(False) if settings.target_critic_interval else None
         self.proximal = deepcopy(self.policy).requires_grad_(False).eval() if settings.proximal_decay else None
+        self.magnet = deepcopy(self.policy).requires_grad_(False).eval() if settings.magnet else None
         self.actor_optimiser = settings.make_optimiser(self.policy, settings.actor_max_grad_norm)
         self.critic_optimiser = settings.make_optimiser(self.critic, settings.critic_max_grad_norm)
         self.updates: Tensor
@@ -102,7 +128,7 @@ class Ppo(OnPolicy):
             )
 
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
-        pairs = [(self.target_critic, self.critic), (self.proximal, self.policy)]
+        pairs = [(self.target_critic, self.critic), (self.proximal, self.policy), (self.magnet, self.policy)]
         return [(target, online) for target, online in pairs if target is not None]
 
     def update(self, batch: Trajectory, progress: float, generator: torch.Generator) -> dict[str, Tensor]:
@@ -121,6 +147,8 @@ class Ppo(OnPolicy):
         self.updates += 1
         if self.target_critic is not None:
             follow(self.target_critic, self.critic, (self.updates % settings.target_critic_interval == 0).float())
+        if self.magnet is not None:
+            follow(self.magnet, self.policy, (self.updates % settings.magnet_updates == 0).float())
         return metrics | averaged(logged)
 
     @compilable
@@ -149,18 +177,21 @@ class Ppo(OnPolicy):
     def prepare(self, batch: Trajectory) -> tuple[tuple[ActorRows, ...], CriticRows, dict[str, Tensor]]:
         """Everything that stays fixed over an update's epochs: network inputs, advantages and value targets."""
         steps, estimator = batch.steps, self.estimator
-        self.policy.observe(steps)
+        counted = own_steps(self.spec, steps, batch.own)
+        self.policy.observe(counted)
         inputs = self.policy.inputs(batch)
         unrolled = self.policy.unroll(batch, inputs) if estimator.critic_input.needs_unroll else [None] * len(inputs)
         critic_inputs = estimator.critic_inputs(steps, inputs, unrolled)
         advantages, targets, loss_mask, metrics = estimator.estimate(
-            steps, (self.target_critic or self.critic)(critic_inputs)
+            steps, (self.target_critic or self.critic)(critic_inputs), batch.own
         )
 
         actor_rows = []
-        for x, group, decisions, own in zip(inputs, steps.groups, batch.decisions, advantages, strict=True):
-            x, step = rows((x, group._replace(observations={}, rewards=None)), slice(-1))
-            actor_rows.append(ActorRows(x, step, decisions.memory, decisions.actions, decisions.log_probs, own))
+        for index, (group, decisions) in enumerate(zip(steps.groups, batch.decisions, strict=True)):
+            x, step = rows((inputs[index], group._replace(observations={}, rewards=None)), slice(-1))
+            status = None if batch.own is None else counted.groups[index].status[:-1]
+            taken = decisions.memory, decisions.actions, decisions.log_probs
+            actor_rows.append(ActorRows(x, step, *taken, advantages[index], status))
         return tuple(actor_rows), CriticRows(tuple(x[:-1] for x in critic_inputs), targets, loss_mask), metrics
 
     @torch.no_grad()
@@ -170,8 +201,7 @@ class Ppo(OnPolicy):
             return groups
         decoupled = []
         for actor, given in zip(self.proximal.actors, groups, strict=True):
-            run = actor.unroll(given.inputs, given.step.masks, given.step.status, given.memory[0])
-            log_probs = run.distribution.log_prob(given.actions)
+            log_probs = given.unroll(actor).distribution.log_prob(given.actions)
             importance = (log_probs - given.acting_log_probs).exp().clamp(max=MAX_IMPORTANCE)
             decoupled.append(given._replace(acting_log_probs=log_probs, advantages=importance * given.advantages))
         return tuple(decoupled)
@@ -179,21 +209,25 @@ class Ppo(OnPolicy):
     def actor_loss(self, groups: tuple[ActorRows, ...]) -> tuple[Tensor, dict[str, Tensor]]:
         """Minus the clipped objective and the entropy bonus, averaged over each group's actions, then over groups."""
         settings, losses, measures, unrolled = self.settings, [], [], []
-        for actor, given in zip(self.policy.actors, groups, strict=True):
-            unrolled.append(actor.unroll(given.inputs, given.step.masks, given.step.status, given.memory[0]))
-            distribution, acted = unrolled[-1].distribution, acts(given.step.status)
+        for index, given in enumerate(groups):
+            unrolled.append(given.unroll(self.policy.actors[index]))
+            distribution, acted = unrolled[-1].distribution, acts(given.counted.status)
             # The bound only keeps exp() finite; a ratio near it is far outside the clip range anyway.
             log_ratio = (distribution.log_prob(given.actions) - given.acting_log_probs).clamp(max=20)
             ratio = log_ratio.exp()
             policy_loss, entropy = -clipped_surrogate(ratio, given.advantages, settings.clip), distribution.entropy()
-            losses.append(masked_mean(policy_loss - settings.entropy * entropy, acted))
+            loss, pulls = policy_loss - settings.entropy * entropy, []
+            if self.magnet is not None:
+                pulls = [distribution.kl(given.unroll(self.magnet.actors[index]).distribution)]
+                loss = loss + settings.magnet * pulls[0]
+            losses.append(masked_mean(loss, acted))
             with torch.no_grad():
                 moved = ratio - 1
-                measures.append(
-                    masked_means([policy_loss, entropy, moved - log_ratio, moved.abs() > settings.clip], acted)
-                )
-        auxiliary, metrics = self.policy.auxiliary(unrolled, [given.step for given in groups])
-        metrics |= zip(("policy_loss", "entropy", "approx_kl", "clip_fraction"), _mean(measures), strict=True)
+                terms = [policy_loss, entropy, moved - log_ratio, moved.abs() > settings.clip, *pulls]
+                measures.append(masked_means(terms, acted))
+        auxiliary, metrics = self.policy.auxiliary(unrolled, [given.counted for given in groups])
+        names = ("policy_loss", "entropy", "approx_kl", "clip_fraction", "magnet_kl")
+        metrics |= zip(names, _mean(measures), strict=False)
         return _mean(losses) + auxiliary, metrics
 
     def value_loss(self, given: CriticRows) -> Tensor:

@@ -10,9 +10,10 @@ Weighted QMIX's Q_target is a copy of Q*. The others have w = 1, no Q*, and a co
 import math
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from marl_ray.algorithms.defaults import Sections, q_learning_defaults
@@ -49,7 +50,9 @@ class QSettings(ReplaySettings):
     epsilon_final: Share = 0.05
     """The chance of a random legal action once it has fallen."""
     epsilon_steps: Count | None = None
-    """Steps, over all workers, in which epsilon falls. By default it takes the first tenth of the run's budget."""
+    """Steps, over all workers, in which epsilon falls. If given, it takes the place of `epsilon_share`."""
+    epsilon_share: Annotated[Positive, Field(le=1)] = 0.1
+    """The share of the run's budget in which epsilon falls."""
     lr: Positive = 0.001
     """The learning rate."""
     max_grad_norm: Positive = 10.0
@@ -165,7 +168,7 @@ class QLearning(OffPolicy):
 
     def observe(self, fresh: Trajectory, env_steps: int, progress: float) -> dict[str, Tensor]:
         settings = self.settings
-        explored = env_steps / settings.epsilon_steps if settings.epsilon_steps else 10.0 * progress
+        explored = env_steps / settings.epsilon_steps if settings.epsilon_steps else progress / settings.epsilon_share
         return self.take_in(fresh.steps, min(1.0, explored))
 
     @capturable

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.data.spec import Spec
+from marl_ray.data.status import Status
 from marl_ray.data.trajectory import Step
 
 
@@ -39,11 +40,22 @@ class RewardSharing(nn.Module):
         """[T+1, B, V]"""
         return torch.cat([group.rewards for group in steps.groups], -1) @ self.shares
 
-    def status(self, steps: Step) -> Tensor:
-        """[T+1, B, V]"""
+    def status(self, steps: Step, own: Tensor | None = None) -> Tensor:
+        """[T+1, B, V]. Where `own` [T+1, B, agents] is given, the values of the other seats are absent."""
         everyone = torch.cat([*(group.status for group in steps.groups), steps.status.unsqueeze(-1)], -1)
-        return everyone[..., self.follows]
+        status = everyone[..., self.follows]
+        return status if own is None else status.masked_fill(own.float() @ self.shares == 0, Status.ABSENT.value)
 
     def to_agents(self, per_value: Tensor) -> Tensor:
         """[..., V] to [..., agents]"""
         return per_value[..., self.of_agent]
+
+
+def own_steps(spec: Spec, steps: Step, own: Tensor | None) -> Step:
+    """With the seats that opponents played shown as absent, which keeps them out of every loss and statistic."""
+    if own is None:
+        return steps
+    groups = zip(steps.groups, spec.slices, strict=True)
+    return steps._replace(
+        groups=tuple(it._replace(status=it.status.masked_fill(~own[..., at], Status.ABSENT.value)) for it, at in groups)
+    )

@@ -14,13 +14,13 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from marl_ray.analysis.players import RandomPlayer
 from marl_ray.data.episodes import Episodes
 from marl_ray.data.seeds import seed_globals
 from marl_ray.data.spaces import parts
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import VECTOR, Step, blank_step, leaves
+from marl_ray.engine.players import RandomPlayer
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.observations import lossy_cast, split_mask
 from marl_ray.envs.scales import ImageWatch

@@ -98,6 +98,8 @@ def gather(paths: Sequence[Path]) -> Comparison:
 
 def _read(folder: Path, name: str) -> Run:
     settings = dict(flatten(read_config(folder / "config.yaml")))
+    if settings.pop("self_play", None) or any(path.startswith("self_play.") for path in settings):
+        settings["score"] = "rating"  # so that it never shares a table with returns
     try:
         lines, saved = _lines(folder / "metrics.jsonl"), _lines(folder / SAVED_EVALUATIONS)
         summary = json.loads((folder / "summary.json").read_bytes()) if (folder / "summary.json").exists() else {}

@@ -1,21 +1,26 @@
-"""Greedy play on seeds that training never sees."""
+"""Play on seeds that training never sees."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from marl_ray.analysis.players import Player
+from marl_ray.config.layers import merge
+from marl_ray.config.schema import Config
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import Choice, GroupStep, blank_step, map_arrays, rows
+from marl_ray.engine.lineup import Guest, Lineup
+from marl_ray.engine.players import Player, Players
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.stepper import Stepper
 from marl_ray.nets.actor import Actor
+from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.support.errors import InputError
+from marl_ray.support.user_code import file_of, portable
 
 MAX_EPISODE_STEPS = 100_000
 
@@ -29,6 +34,18 @@ class Played(NamedTuple):
 
     episodes: int
     steps: int
+
+
+def task_of(checkpoint: Checkpoint, given: Mapping[str, Any]) -> Config:
+    """The run's settings under those that are given. Its env is at the checkpoint's stage, unless they differ."""
+    config = Config.parse(checkpoint.config | {"env": portable(checkpoint.config["env"])} | dict(given))
+    staged = {} if "env_kwargs" in given else checkpoint.snapshot.stage.env_kwargs
+    if "env" not in given and (file := file_of(config.env)) and not file.exists():
+        raise InputError(
+            f"the run's env is {config.env}, and there is no {file} here. Run this from the folder that it was "
+            "trained in, or say where the file is now with --env."
+        )
+    return config.model_copy(update={"env_kwargs": merge(config.env_kwargs, staged), "curriculum": ()})
 
 
 class Evaluation:
@@ -48,26 +65,34 @@ class Evaluation:
         self._quotas = np.array([len(range(env, episodes, count)) for env in range(count)])
         self._limit = recipe.max_episode_steps or MAX_EPISODE_STEPS
 
-    def play(self, players: Sequence[Player], explore: bool = False) -> Iterator[Episodes | None]:
-        """Yields None after every row, so that the caller can pause or watch, and lastly the episodes."""
+    def play(
+        self,
+        players: Sequence[Player],
+        explore: bool = False,
+        guests: Sequence[tuple[Guest, np.ndarray]] = (),
+        salt: int = 0,
+    ) -> Iterator[Episodes | None]:
+        """Yields None after every row, so that the caller can pause or watch, and lastly the episodes.
+
+        Each of `guests` takes its seats [agents] from `players`. With a `salt`, the episodes are other ones.
+        """
         stepper, remaining, played = self.stepper, self._quotas.copy(), []
-        generator = torch.Generator().manual_seed(self._seeds[0]) if explore else None
-        row = blank_step(self._spec, stepper.count)
-        memory = [
-            np.zeros((*it.status.shape, who.memory_size), np.float32)
-            for it, who in zip(row.groups, players, strict=True)
-        ]
-        seed_globals(self._seeds[0])
-        stepper.reset(self._seeds, row)
+        seeds = draw_seeds(self._seeds[0], Stream.LEAGUE, salt, count=stepper.count) if salt else self._seeds
+        generator = torch.Generator().manual_seed(seeds[0]) if explore else None
+        lineup = Lineup(self._spec, stepper.count, Players(self._spec, players), generator)
+        for guest, seats in guests:
+            lineup.seat(guest, slice(None), seats)
+        self.row = row = blank_step(self._spec, stepper.count)
+        seed_globals(seeds[0])
+        stepper.reset(seeds, row)
         self.played = Played(0, 0)
         yield None
         while remaining.any():
-            choices = [
-                who.act(step, own, generator) for who, step, own in zip(players, row.groups, memory, strict=True)
-            ]
-            for player, step, choice in zip(players, row.groups, choices, strict=True):
-                self._measure(player, step, choice)
-            row, memory = blank_step(self._spec, stepper.count), [choice.memory for choice in choices]
+            choices = lineup.act(row)
+            for player, step, choice, where in zip(players, row.groups, choices, self._spec.slices, strict=True):
+                if lineup.hosted[0, where].all():
+                    self._measure(player, step, choice)
+            self.row = row = blank_step(self._spec, stepper.count)
             stepper.step([choice.env_actions for choice in choices], row)
             finished, wanted = stepper.take_episodes(), remaining[stepper.scored] > 0
             if wanted.any():

@@ -1,4 +1,4 @@
-"""The acting policy as one ONNX graph. docs/export.md describes its inputs and outputs."""
+"""The acting policy as one ONNX graph. docs/runs.md describes its inputs and outputs."""
 
 import json
 import logging
@@ -23,19 +23,19 @@ TRIAL_BATCH = 3  # a size of 1 would be taken for a constant
 
 
 class _Graph(nn.Module):
-    """`Actor.decide` for every group, from and to flat lists of tensors."""
+    """One step of acting for every group, from and to flat lists of tensors."""
 
-    def __init__(self, policy: Policy, spec: Spec) -> None:
+    def __init__(self, policy: Policy, spec: Spec, sample: bool, probabilities: bool) -> None:
         super().__init__()
-        self.policy, self._spec = policy, spec
+        self.policy, self._spec, self._sample, self._probabilities = policy, spec, sample, probabilities
         self.examples: dict[str, Tensor] = {}
         self.outputs: list[str] = []
         for group, actor, step in zip(spec.groups, policy.actors, blank_step(spec, TRIAL_BATCH).groups, strict=True):
             self.examples |= {f"{group.name}.{name}": it for name, it in _inputs(group, actor, step)}
             names = [".".join(map(str, ("action", *path))) for path, _ in parts(group.action_space)]
-            self.outputs += [
-                f"{group.name}.{name}" for name in names + ["next_memory"] * bool(actor.layout.memory_size)
-            ]
+            names += ["next_memory"] * bool(actor.layout.memory_size)
+            names += ["probabilities"] * bool(probabilities and group.choices)
+            self.outputs += [f"{group.name}.{name}" for name in names]
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         named, outputs = dict(zip(self.examples, tensors, strict=True)), []
@@ -56,8 +56,14 @@ class _Graph(nn.Module):
             status = torch.where(active, Status.ACTIVE.value, away.value)
             masks = given["mask"][None] if "mask" in given else None
             row = GroupStep({name: it[None] for name, it in observations.items()}, masks, None, status[None], {})
-            actions, _, memory, _ = actor.decide(row, given.get("memory", nothing), None)
-            outputs += actor.head.actions.decode(actor.head.unpack(actions)) + [memory] * ("memory" in given)
+            memory = given.get("memory", nothing)
+            run = actor.consider(row, memory)
+            actions = (run.distribution.sample(None) if self._sample else run.distribution.mode())[0]
+            outputs += actor.head.actions.decode(actor.head.unpack(actions))
+            if "memory" in given:
+                outputs.append(actor.remember(run, memory, actions, status))
+            if self._probabilities and group.choices:
+                outputs.append(actor.head.probabilities(run.distribution)[0])
         return tuple(outputs)
 
 
@@ -77,14 +83,14 @@ def _inputs(group: Group, actor: Actor, step: GroupStep) -> Iterator[tuple[str, 
         yield "active", torch.ones(leading, dtype=torch.bool)
 
 
-def export_onnx(policy: Policy, spec: Spec, file: Path) -> list[str]:
+def export_onnx(policy: Policy, spec: Spec, file: Path, sample: bool = False, probabilities: bool = False) -> list[str]:
     """Write the file, and return a line that describes each input and output."""
     try:
         import onnx
         import onnxscript  # noqa: F401  (torch's exporter needs it)
     except ImportError as error:
         raise InputError(f"exporting needs {error.name}{install_hint(error)}") from None
-    graph, batch = _Graph(policy, spec).eval(), torch.export.Dim("batch")
+    graph, batch = _Graph(policy, spec, sample, probabilities).eval(), torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # about torch's own insides
         program = torch.onnx.export(

@@ -3,7 +3,6 @@
 import csv
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from html import escape
 from itertools import combinations
 from pathlib import Path
 
@@ -11,19 +10,15 @@ import numpy as np
 
 from marl_ray.analysis.comparison import KEYS, Comparison, Run
 from marl_ray.analysis.curves import draw_curves
+from marl_ray.analysis.pages import html_table, html_text, write_page
 from marl_ray.analysis.statistics import Estimate, interquartile_mean, probability_of_improvement
 from marl_ray.support.terminal import printable
 
 MOST_PAIRED = 8  # with more methods than this, each is compared with the best alone
 COLUMNS = ("run", "task", "method", "seed", "status", "env_steps", "seconds", "score", "note")
-STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em; color: #222 }
-table { border-collapse: collapse; margin: 1em 0 } img { max-width: 100% }
-th, td { padding: .25em 1.4em .25em 0; text-align: left; border-bottom: 1px solid #ddd; overflow-wrap: anywhere }
-.warning { background: #fff4d6; padding: .4em .8em; margin: .3em 0 }
-"""
 METHOD = (
-    "A run's score is the mean of its last greedy evaluation. IQM is the interquartile mean over runs, and brackets "
+    "A run's score is the mean of its last evaluation, or its rating if it learned by self-play. "
+    "IQM is the interquartile mean over runs, and brackets "
     "hold 95% stratified bootstrap intervals (Agarwal et al. 2021). A curve is the IQM over seeds at the steps that "
     "all of them were measured at, and its band is the same kind of interval."
 )
@@ -37,20 +32,17 @@ def write_report(comparison: Comparison, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     table = comparison.table()
     colours = {name: f"C{index % 10}" for index, name in enumerate(sorted({run.method for run in comparison.runs}))}
-    body = ["<h1>Comparison of runs</h1>", f"<p>{escape(METHOD)}</p>"]
-    body += [f'<p class="warning">{_text(warning)}</p>' for warning in comparison.warnings]
+    body = [f"<p>{html_text(METHOD)}</p>"]
+    body += [f'<p class="warning">{html_text(warning)}</p>' for warning in comparison.warnings]
     for number, (task, methods) in enumerate(table.items(), 1):
-        body += [f"<h2>{_text(task)}</h2>", draw_curves(methods, colours, out / f"curves-{number}")]
+        body += [f"<h2>{html_text(task)}</h2>", draw_curves(methods, colours, out / f"curves-{number}")]
         body += _verdicts({method: [np.array([run.score for run in runs])] for method, runs in methods.items()})
     if len(table) > 1 and (everywhere := _normalised(table)):
         body += ["<h2>All tasks</h2>", "<p>Each task's scores run from 0, its worst run here, to 1, its best.</p>"]
         body += _verdicts(everywhere)
     rows = [_row(run) for methods in table.values() for runs in methods.values() for run in runs]
-    body += ["<h2>Runs</h2>", _table(COLUMNS, rows)]
-    head = (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Comparison of runs</title><style>{STYLE}</style>'
-    )
-    (out / "index.html").write_text("\n".join([head, *body, "</html>"]), encoding="utf-8")
+    body += ["<h2>Runs</h2>", html_table(COLUMNS, rows)]
+    write_page(out, "Comparison of runs", body)
     _write_csv(out / "runs.csv", COLUMNS, rows)
     points = (point for run in comparison.runs for point in _points(run))
     _write_csv(out / "curves.csv", (*COLUMNS[:4], "kind", *KEYS), points)
@@ -111,10 +103,12 @@ def _normalised(table: Mapping[str, Mapping[str, list[Run]]]) -> Scores:
 def _verdicts(scores: Scores) -> list[str]:
     means = {method: interquartile_mean(tasks) for method, tasks in scores.items()}
     ranked = sorted(means, key=lambda method: -means[method].value)
-    tables = [_table(("method", "runs", "IQM"), ((it, sum(map(len, scores[it])), _shown(means[it])) for it in ranked))]
+    tables = [
+        html_table(("method", "runs", "IQM"), ((it, sum(map(len, scores[it])), _shown(means[it])) for it in ranked))
+    ]
     pairs = [pair for pair in combinations(ranked, 2) if len(ranked) <= MOST_PAIRED or pair[0] == ranked[0]]
     chances = [(x, y, _shown(probability_of_improvement(scores[x], scores[y]))) for x, y in pairs]
-    return tables + [_table(("method", "against", "probability of improvement"), chances)] * bool(pairs)
+    return tables + [html_table(("method", "against", "probability of improvement"), chances)] * bool(pairs)
 
 
 def _row(run: Run) -> tuple[object, ...]:
@@ -125,16 +119,6 @@ def _row(run: Run) -> tuple[object, ...]:
 
 def _shown(estimate: Estimate) -> str:
     return f"{estimate.value:.4g}" + ("" if estimate.low is None else f" [{estimate.low:.4g}, {estimate.high:.4g}]")
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = ["".join(f"<th>{name}</th>" for name in header)]
-    lines += ["".join(f"<td>{_text(f'{it:.5g}' if isinstance(it, float) else it)}</td>" for it in row) for row in rows]
-    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
-
-
-def _text(value: object) -> str:
-    return escape(printable(str(value)))
 
 
 def _inert(cell: object) -> object:

@@ -85,9 +85,12 @@ def _with_costs(config: Config, spec: "Spec", findings: "Findings", heavy: bool)
 
 def _defaults(config: Config, spec: "Spec", names: list[str]) -> list[tuple[str, str]]:
     """A line for each recipe, with the algorithms that get it."""
-    from marl_ray.config.recipe import work_out
+    from marl_ray.config.recipe import with_time_limit, with_widths, work_out
 
     config = config.model_copy(update={"algorithm": {}})  # one algorithm's settings would not suit the others
+    spec = with_time_limit(spec, config)
+    networks = " x ".join(map(str, with_widths(config, spec).model.hidden))
+    episodes = f"episodes of at most {spec.horizon:,} steps" if spec.horizon else "episodes of no declared length"
     getting: dict[str, list[str]] = {}
     for name in names:
         algorithm = find_algorithm(name)
@@ -95,7 +98,8 @@ def _defaults(config: Config, spec: "Spec", names: list[str]) -> list[tuple[str,
         batch, settings = sections["batch"], sections["algorithm"]
         values = [f"{it} {settings[it]:g}" for it in (*SHOWN, *algorithm.learning_rates) if it in settings]
         getting.setdefault(", ".join([f"{batch['envs']} envs x {batch['length']} rows", *values]), []).append(name)
-    return [("  defaults", f"{', '.join(algorithms)}: {text}") for text, algorithms in getting.items()]
+    lines = [f"for {episodes}; policies of {networks}", *(f"{', '.join(it)}: {text}" for text, it in getting.items())]
+    return [("  defaults", line) for line in lines]
 
 
 def _advice(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
@@ -114,11 +118,19 @@ def _advice(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
 
 def _notes(config: Config, spec: "Spec", findings: "Findings") -> list[str]:
     from marl_ray.data.episodes import join_episodes
-    from marl_ray.envs.scales import repeated_reward, repeated_reward_remark, unbounded_actions
+    from marl_ray.envs.scales import (
+        repeated_reward,
+        repeated_reward_remark,
+        unbounded_actions,
+        zero_sum,
+        zero_sum_remark,
+    )
 
     notes = [*spec.notes, *findings.notes, *(() if config.model.action_bounds else unbounded_actions(spec))]
     if repeated_reward(join_episodes(spec, findings.episodes)) and not findings.divides_reward:
         notes.append(repeated_reward_remark(spec))
+    if zero_sum(join_episodes(spec, findings.episodes)):
+        notes.append(zero_sum_remark(spec))
     return notes
 
 

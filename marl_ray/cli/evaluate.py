@@ -1,24 +1,22 @@
-"""Play a trained policy greedily and report its returns."""
+"""Play a trained policy and report its returns."""
 
 import argparse
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack, closing, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from marl_ray.cli.flags import add_run_arguments, add_setting_flags, read_count, read_setting_flags
-from marl_ray.config.layers import merge
+from marl_ray.cli.flags import add_run_arguments, add_setting_flags, add_style_flags, read_count, read_setting_flags
 from marl_ray.config.schema import Config
-from marl_ray.data.stage import FIRST
-from marl_ray.support.errors import InputError, suggest
+from marl_ray.support.errors import InputError
 from marl_ray.support.terminal import number, printable, some
-from marl_ray.support.user_code import blaming, file_of, portable
+from marl_ray.support.user_code import blaming
 
 if TYPE_CHECKING:
-    from marl_ray.analysis.players import Player
+    from marl_ray.analysis.seating import Seating
     from marl_ray.data.episodes import Episodes
     from marl_ray.data.spec import Spec
     from marl_ray.runs.checkpoints import Checkpoint
@@ -31,7 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
     parser.add_argument("--episodes", metavar="N", help=f"Default: 100, or {WATCHED_EPISODES} with --video or --show.")
     parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
-    parser.add_argument("--explore", action="store_true", help="Sample actions as in training, instead of the best.")
+    add_style_flags(parser)
+    parser.add_argument(
+        "--exploitability", action="store_true", help="Also find what a best response wins, in a small OpenSpiel game."
+    )
     parser.add_argument("--video", metavar="FILE", help="Record the episodes as a .gif or an .mp4.")
     parser.add_argument("--show", action="store_true", help="Play them in a window.")
     parser.add_argument(
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SEAT=RUN",
         action="append",
         default=[],
-        help="Let another run, or `random`, play a group or one agent. It can be given several times.",
+        help="Give a side, a group or one agent to another run, `random`, `human`, or a function as file.py:name.",
     )
     parser.add_argument(
         "--save", action="store_true", help="Keep the score in the run's folder, for `marl-ray report`."
@@ -49,7 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     watching = bool(arguments.video or arguments.show)
-    count = read_count("--episodes", arguments.episodes, WATCHED_EPISODES if watching else 100, MAX_EPISODES)
+    playing = any(it.lower().endswith("=human") for it in arguments.play)
+    usual = 1 if playing else WATCHED_EPISODES if watching else 100
+    count = read_count("--episodes", arguments.episodes, usual, MAX_EPISODES)
     given = read_setting_flags(arguments, FLAGS)
     Config.parse(given)
     if arguments.save:
@@ -57,36 +60,57 @@ def run(arguments: argparse.Namespace) -> None:
 
     import torch
 
+    from marl_ray.analysis.evaluation import task_of
+    from marl_ray.analysis.seating import seat_players
     from marl_ray.analysis.video import check_video
     from marl_ray.config.plan import env_recipe
     from marl_ray.data.episodes import episode_metrics, join_episodes, scores
+    from marl_ray.envs.sides import find_sides, say_rates, with_rates
     from marl_ray.runs.folder import find_checkpoint, locate, save_evaluation
 
     if arguments.video:
         check_video(Path(arguments.video))
     torch.set_num_threads(1)
     checkpoint = find_checkpoint(arguments.run, arguments.best)
-    config = Config.parse(checkpoint.config | {"env": portable(checkpoint.config["env"])} | given)
-    stage = checkpoint.snapshot.stage if "env_kwargs" not in given else FIRST
-    staged = "env_kwargs" not in given and bool(config.curriculum or stage.number > 1)
-    config = config.model_copy(update={"env_kwargs": merge(config.env_kwargs, stage.env_kwargs), "curriculum": ()})
-    if "env" not in given and (file := file_of(config.env)) and not file.exists():
-        raise InputError(
-            f"the run's env is {config.env}, and there is no {file} here. Run this from the folder that it was "
-            "trained in, or say where the file is now with --env."
-        )
+    config, stage = task_of(checkpoint, given), checkpoint.snapshot.stage
+    staged = "env_kwargs" not in given and bool(checkpoint.config.get("curriculum") or stage.number > 1)
+    explore = checkpoint.samples if arguments.explore is None else arguments.explore
+    if arguments.save and checkpoint.samples:
+        raise InputError("--save keeps a return, but this run is scored by its rating. Use `marl-ray tournament`.")
     with redirect_stdout(sys.stderr):  # an env that prints must not spoil the JSON
-        spec = replace(env_recipe(config).probe(), labels=checkpoint.spec.labels)
+        spec = replace(env_recipe(config).probe(), labels=checkpoint.spec.labels, teams=checkpoint.spec.teams)
         if misfit := checkpoint.spec.misfit(spec):
             raise InputError(f"{arguments.run} cannot play {config.env}: {misfit}.")
         scores(spec, join_episodes(spec, []), config.score)
-        players, seats = _players(arguments, checkpoint, spec, config.seed)
-        episodes, notes = _play(arguments, config, spec, players, count)
+        seating = seat_players(
+            arguments.run,
+            checkpoint,
+            spec,
+            arguments.play,
+            config.seed,
+            arguments.best,
+            arguments.model,
+            arguments.explore,
+        )
+        exact = (
+            {"exploitability": _exploitability(arguments, checkpoint, config, explore)}
+            if arguments.exploitability
+            else {}
+        )
+        episodes, notes = _play(arguments, config, spec, seating, count, explore)
 
+    seats, own_tallies, sides = seating.names, list(episodes.tallies), find_sides(spec)
+    sides = sides if checkpoint.samples or arguments.play else ()
+    for side in sides:
+        episodes = with_rates(episodes, side)
+    if checkpoint.samples and not arguments.play:
+        notes.append(
+            f"the run played both sides. To judge it, try --play {sides[1].name}=random, or `marl-ray tournament`."
+        )
     returns = episodes.returns.sum(1)
     result = {"env": config.env, "env_steps": checkpoint.snapshot.env_steps, "episodes": len(returns)}
     result |= {"stage": stage.number} if staged else {}
-    metrics = episode_metrics(spec, episodes, config.score) | {"episode_return_std": float(returns.std())}
+    metrics = episode_metrics(spec, episodes, config.score) | {"episode_return_std": float(returns.std())} | exact
     if arguments.save:
         seconds = checkpoint.counters.get("seconds", 0.0)
         save_evaluation(Path(locate(arguments.run)), result | {"seconds": seconds, "seed": config.seed} | metrics)
@@ -98,7 +122,7 @@ def run(arguments: argparse.Namespace) -> None:
     error = f" +- {number(returns.std(ddof=1) / len(returns) ** 0.5)} (standard error)" if len(returns) > 1 else ""
     heading = f"episodes of {config.env}"
     if arguments.run in seats.values():
-        kind = "exploring" if arguments.explore else "greedy"
+        kind = "greedy" if not explore else "sampled" if checkpoint.samples else "exploring"
         heading = f"{kind} {heading}, after {checkpoint.snapshot.env_steps:,} training steps"
     else:
         heading += f", in which {arguments.run} played no seat"
@@ -111,7 +135,12 @@ def run(arguments: argparse.Namespace) -> None:
         *[f"score   {number(metrics['score'])} ({config.score})"] * (config.score != "sum"),
         f"return  {number(returns.mean())}{error}, summed over agents",
         *(f"  {agent}  {number(metrics[f'agent_return/{agent}'])}" for agent in spec.agents),
-        *(f"{name}  {number(metrics[name])}" for name in episodes.tallies if name in metrics),
+        *(f"{name}  {number(metrics[name])}" for name in own_tallies if name in metrics),
+        *(f"{side.name} {say_rates(metrics, side)}" for side in sides),
+        *(
+            f"exploitability  {number(value)}: what a best response wins in a game, on average"
+            for value in exact.values()
+        ),
         *(f"note: {note}" for note in notes),
         *[f"wrote {arguments.video}"] * bool(arguments.video),
         *["saved for `marl-ray report`"] * arguments.save,
@@ -133,39 +162,23 @@ def _check_saving(arguments: argparse.Namespace, given: Mapping[str, object]) ->
         raise InputError(f"--save needs a run folder on this machine, and {arguments.run} is not one.")
 
 
-def _players(
-    arguments: argparse.Namespace, checkpoint: "Checkpoint", spec: "Spec", seed: int
-) -> "tuple[list[Player], dict[str, str]]":
-    """A player for each group, and the name of who plays each agent."""
-    from marl_ray.analysis.players import RandomPlayer, Seated
+def _exploitability(arguments: argparse.Namespace, checkpoint: "Checkpoint", config: Config, explore: bool) -> float:
     from marl_ray.policy import restore_policy
-    from marl_ray.runs.folder import find_checkpoint
 
-    teams: dict[str, Sequence[Player]] = {arguments.run: restore_policy(checkpoint, arguments.model).actors}
-    seats = {str(agent): arguments.run for agent in spec.agents}
-    named = {agent: [agent] for agent in seats} | {it.name: list(map(str, it.agents)) for it in spec.groups}
-    assignments = [assignment.partition("=")[::2] for assignment in arguments.play]
-    # One agent's player wins over its group's, in whichever order they are given.
-    for name, who in sorted(assignments, key=lambda it: -len(named.get(it[0], ()))):
-        if not who:
-            raise InputError(f"--play takes SEAT=RUN or SEAT=random, but it was given {name!r}.")
-        if name not in named:
-            raise InputError(f"--play names {name!r}, which is no group or agent of this env. {suggest(name, named)}")
-        if who.lower() == "random":
-            who = "random"
-            teams[who] = [RandomPlayer(group, seed + index) for index, group in enumerate(spec.groups)]
-        elif who not in teams:
-            other = find_checkpoint(who, arguments.best)
-            if misfit := other.spec.misfit(spec):
-                raise InputError(f"{who} cannot play {name!r}: {misfit}.")
-            teams[who] = restore_policy(other, arguments.model).actors
-        seats |= dict.fromkeys(named[name], who)
-    by_seat = [[teams[seats[str(agent)]][index] for agent in group.agents] for index, group in enumerate(spec.groups)]
-    return [own[0] if len(set(own)) == 1 else Seated(own) for own in by_seat], seats
+    prefix, _, name = config.env.partition(":")
+    if prefix.lower() != "spiel":
+        raise InputError(
+            f"--exploitability needs one of OpenSpiel's games, as spiel:GAME, and {config.env} is not one."
+        )
+    from marl_ray.analysis.exploitability import exploitability
+    from marl_ray.envs.adapters.spiel import load_game
+
+    policy = restore_policy(checkpoint, arguments.model)
+    return exploitability(load_game(name, config.env_kwargs), policy, checkpoint.spec, greedy=not explore)
 
 
 def _play(
-    arguments: argparse.Namespace, config: Config, spec: "Spec", players: "list[Player]", count: int
+    arguments: argparse.Namespace, config: Config, spec: "Spec", seating: "Seating", count: int, explore: bool
 ) -> "tuple[Episodes, list[str]]":
     """The episodes, and what else the user should hear."""
     from marl_ray.analysis import video
@@ -179,12 +192,18 @@ def _play(
         with blaming(f"could not make the env {config.env}"):
             recipe = replace(env_recipe(config), pictures=watching)
             evaluation = stack.enter_context(
-                closing(Evaluation(recipe, spec, count, config.seed, Stream.EVALUATION, watching))
+                closing(
+                    Evaluation(recipe, spec, count, config.seed, Stream.EVALUATION, watching or bool(seating.person))
+                )
             )
         viewers = [stack.enter_context(video.recorder(Path(arguments.video).expanduser()))] if arguments.video else []
         viewers += [stack.enter_context(video.window(config.env))] if arguments.show else []
-        rows = evaluation.play(players, arguments.explore)
+        if seating.person:
+            seating.person.env = evaluation.stepper.env
+        rows = evaluation.play(seating.players, explore, seating.guests)
         while (episodes := next(rows)) is None:
+            if seating.person and evaluation.stepper.ended[0]:
+                seating.person.see_end(evaluation.row)
             if viewers:
                 with blaming(f"could not draw {config.env}"):
                     picture = evaluation.stepper.env.render(0)

@@ -10,6 +10,10 @@ from marl_ray.support.terminal import printable
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
     parser.add_argument("--onnx", metavar="FILE", required=True, help="The file to write.")
+    parser.add_argument("--greedy", action="store_true", help="Take the best action, even after self-play.")
+    parser.add_argument(
+        "--probabilities", action="store_true", help="Also give each action's chance, as a self-play run always does."
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -18,5 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     from marl_ray.runs.folder import find_checkpoint
 
     checkpoint = find_checkpoint(arguments.run, arguments.best)
-    lines = export_onnx(restore_policy(checkpoint, arguments.model), checkpoint.spec, Path(arguments.onnx).expanduser())
+    policy, file = restore_policy(checkpoint, arguments.model), Path(arguments.onnx).expanduser()
+    sample, probabilities = checkpoint.samples and not arguments.greedy, checkpoint.samples or arguments.probabilities
+    lines = export_onnx(policy, checkpoint.spec, file, sample, probabilities)
     print(printable("\n".join([f"wrote {arguments.onnx}", *lines])))

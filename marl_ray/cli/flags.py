@@ -33,6 +33,15 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="FILE:CLASS", help="The model, for a run that has one of your own.")
 
 
+def add_style_flags(parser: argparse.ArgumentParser) -> None:
+    """`explore` is then True, False, or None for each run's own way."""
+    style = parser.add_mutually_exclusive_group()
+    sampling = "Sample actions as in training. It is the default for a run trained with --self-play."
+    style.add_argument("--explore", action="store_const", const=True, help=sampling)
+    greedy = "Take the best action. It is the default for other runs."
+    style.add_argument("--greedy", action="store_const", const=False, dest="explore", help=greedy)
+
+
 def add_set_flag(parser: argparse._ActionsContainer) -> None:
     example = "Any setting, such as algorithm.epochs=2 or model.hidden=[128,128]."
     parser.add_argument("--config", metavar="FILE", help="A YAML file of settings, or a preset. Flags override it.")

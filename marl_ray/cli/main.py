@@ -6,13 +6,14 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from marl_ray.cli import check, evaluate, export, listing, report, sweep, train
+from marl_ray.cli import check, evaluate, export, listing, report, sweep, tournament, train
 from marl_ray.support.errors import InputError, RunError, suggest
 from marl_ray.support.terminal import printable
 
 COMMANDS = {
     "train": train,
     "evaluate": evaluate,
+    "tournament": tournament,
     "check": check,
     "export": export,
     "sweep": sweep,

@@ -10,6 +10,7 @@ FLAGS = {
     "env": "ENV",
     "env_kwargs": "JSON",
     "max_episode_steps": "N",
+    "self_play": "",
     "rnn": "KIND",
     "steps": "N",
     "seconds": "S",

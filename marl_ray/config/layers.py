@@ -64,6 +64,8 @@ def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any
     """`merge` for whole configs: a layer that gives a budget replaces the one below, of whatever kind."""
     if any(above.get(key) is not None for key in BUDGET):
         below = {key: value for key, value in below.items() if key not in BUDGET}
+    if above.get("self_play") is True:  # the switch leaves a section below it as it is
+        above = {**above, "self_play": {}}
     return merge(below, above)
 
 

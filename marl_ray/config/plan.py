@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from marl_ray.algorithms.registry import FeedName, find_algorithm
 from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config
@@ -14,6 +16,7 @@ from marl_ray.data.trajectory import Layout, Trajectory, blank_trajectory
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import pack_names
 from marl_ray.envs.numbering import Owner
+from marl_ray.envs.sides import find_sides
 from marl_ray.nets.numpy_actor import Blueprint
 from marl_ray.support.errors import InputError
 from marl_ray.support.settings import Settings
@@ -77,6 +80,7 @@ class Plan:
     stage: Stage = FIRST  # at the start of this invocation
     worker_slots: int = 1
     gpu: bool = False  # whether the learner gets one
+    opponents: tuple[Any, ...] = ()  # an `Entrant` for each of self_play.opponents
 
     @property
     def algorithm(self) -> "type[Algorithm]":
@@ -157,7 +161,9 @@ class Plan:
         return next(width for width in range(widest, 0, -1) if self.learner_envs % width == 0)
 
     def blank_trajectory(self, envs: int) -> Trajectory:
-        return blank_trajectory(self.spec, self.batch_length, envs, self.layouts, 2 if self.burn_in else 1)
+        blank = blank_trajectory(self.spec, self.batch_length, envs, self.layouts, 2 if self.burn_in else 1)
+        seats = (self.batch_length + 1, envs, len(self.spec.agents))
+        return blank._replace(own=np.ones(seats, bool)) if self.config.self_play else blank
 
     def check_fits(self, available: float, where: str) -> None:
         """Refuse a learner that needs more than the `available` bytes."""
@@ -181,11 +187,16 @@ class Plan:
             size += ", images as bytes" * any(it.grid for it in codings)
             size += ", each frame of a stack once" * any(it.depth > 1 for it in codings)
             lines.append(("replay", f"{size}, each row sampled {replay.replay_ratio:g} times"))
+        if self_play := self.config.self_play:
+            sides = " against ".join(side.name for side in find_sides(self.spec))
+            pool = ", ".join([f"up to {self_play.pool_size} snapshots", *map(portable, self_play.opponents)])
+            lines.append(("self-play", f"{sides}; {self_play.pool_share:.0%} of episodes against a pool of {pool}"))
+            lines.append(("score", "a rating: random play is 0, and a lead of 400 means odds of 10 to 1"))
         return [*lines, ("recipe", self.scale.said)]
 
     def parcel(self) -> Parcel:
         """What other processes need of this one's script."""
-        return pack_names(self.config.env, [self.config.algo, self.config.model.custom or ""])
+        return pack_names(self.config.env, self.config.other_code)
 
     def saved(self) -> dict[str, Any]:
         """The settings that rerun this run."""

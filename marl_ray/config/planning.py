@@ -15,12 +15,14 @@ from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.config.replay import plan_replay
 from marl_ray.config.schema import Config
 from marl_ray.config.stages import check_fits, stage_at
-from marl_ray.data.episodes import join_episodes, scores
+from marl_ray.data.episodes import OVER_AGENTS, join_episodes, scores
 from marl_ray.data.image_coding import Codings
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.trajectory import row_bytes
+from marl_ray.envs.adapters.regrouped import regrouped
 from marl_ray.envs.grouping import check_teams
 from marl_ray.envs.naming import BUILT_IN
+from marl_ray.envs.sides import find_sides, need_sides
 from marl_ray.envs.weighing import weigh
 from marl_ray.support.errors import InputError
 from marl_ray.support.settings import Settings
@@ -50,9 +52,18 @@ def make_plan(
     if issubclass(algorithm, OffPolicy) and not isinstance(settings, ReplaySettings):
         raise InputError(f"the settings_type of {config.algo} should be a subclass of marl_ray.ReplaySettings.")
     config = _with_lag(config, queued=algorithm.feed != "gradients")
+    if config.self_play and not algorithm.self_play:
+        raise InputError(
+            f"{config.algo} cannot learn by self-play, which needs a policy that mixes its moves and learns from fresh "
+            "games. Use --algo mappo or --algo ippo."
+        )
     labels = _labels(config)
     config, spec, weighed = _probe(config)
     spec = replace(spec, teams=_teams(config, spec, algorithm), labels=labels)
+    if config.self_play:
+        config, spec = _with_like_sides_joined(config, spec)
+    spec = recipe.with_time_limit(spec, config)
+    config = recipe.with_widths(config, spec)
     config = _with_rollouts(config, spec, algorithm, gpu)
     draft = Plan(config, spec, 1, 1, algorithm.feed, stage=stage_at(config, None, 0, {}))
     algorithm.check(config.algo, spec, settings, config.batch.envs or MAX_BATCH_BYTES)
@@ -66,7 +77,7 @@ def make_plan(
     config, timed = with_step_cost(config, spec, lambda: time_step(draft) if time_step else None)
 
     remembers = any(layout.memory_size for layout in layouts)
-    filled, scale = recipe.work_out(config, algorithm, spec, remembers, gpu)
+    filled, scale = recipe.work_out(config, algorithm, spec, remembers, gpu, settings)
     settings = algorithm.settings_type.parse(filled["algorithm"], "algorithm.")
     envs, length = filled["batch"]["envs"], filled["batch"]["length"]
     filled["algorithm"] = settings.model_dump(mode="json")
@@ -147,8 +158,30 @@ def _with_rollouts(config: Config, spec: Spec, algorithm: type[Algorithm], gpu: 
             f"rollouts=learner needs an env on tensors (VMAS, JaxMARL or a marl_ray.TensorEnv), and {config.env} is "
             "not one. Leave it out."
         )
-    chosen = config.rollouts == "auto" and gpu and spec.tensors == "gpu"
+    chosen = config.rollouts == "auto" and gpu and spec.tensors == "gpu" and not config.self_play
     return config.model_copy(update={"rollouts": "learner"}) if chosen else config
+
+
+def _with_like_sides_joined(config: Config, spec: Spec) -> tuple[Config, Spec]:
+    """A group on each side, with the same spaces and size, become one, unless the config says how to group or score."""
+    sides, joined = need_sides(spec, "self-play"), {}
+    firsts, seconds = ([it for it in spec.groups if set(it.agents) <= set(side.agents)] for side in sides)
+    for first in firsts:
+        for second in seconds:
+            if (
+                len(first.agents) == len(second.agents)
+                and replace(first, name=second.name, agents=second.agents) == second
+            ):
+                joined[f"{first.name}_{second.name}"] = (*first.agents, *second.agents)
+                seconds.remove(second)
+                break
+    by_group = config.groups or config.model.frozen or config.init_from or config.score.lower() not in OVER_AGENTS
+    if by_group or not joined:
+        return config, spec
+    grouped = replace(spec, groups=regrouped(spec, joined))
+    if not find_sides(grouped):  # they were known only by their groups
+        return config, spec
+    return config.model_copy(update={"groups": joined}), grouped
 
 
 def _labels(config: Config) -> tuple[tuple[str, int], ...]:

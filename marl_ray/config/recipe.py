@@ -10,15 +10,17 @@ Which side is slower is judged from the fixed figures below and never from this 
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from marl_ray.algorithms.base import Algorithm
-from marl_ray.algorithms.defaults import Sections, usual_batch
+from marl_ray.algorithms.defaults import Sections, self_play_defaults, usual_batch, widths
 from marl_ray.config.layers import merge
 from marl_ray.config.plan import Scale
 from marl_ray.config.schema import Config, StepCost
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import row_bytes
+from marl_ray.support.settings import Settings
 
 FEW_WORKERS = 4  # the algorithms' defaults suit this many, whatever a step costs
 
@@ -39,6 +41,7 @@ COSTS: dict[StepCost, CostClass] = {
 PART_SECONDS, GRADIENT_STEP_SECONDS, ROW_SECONDS = 1e-3, 5e-3, 8e-6
 MOST_BATCH_ROWS, LONGEST_BATCH, MOST_SAMPLE_GROWTH = 16_384, 32, 4
 LEAST_EPOCHS, LEAST_REPLAY_RATIO, FEWEST_ENVS = 1, 2.0, 4
+FEWEST_UPDATES, SMALL_BUDGET_ENVS = 20, 16
 HEAVY_ENVS, LONGEST_HEAVY_BATCH = 8, 128
 FEWEST_GPU_UPDATES, GPU_EPOCHS, GPU_REPLAY_RATIO = 100, 2, 8.0
 PATIENT_SECONDS = 8.0  # for one batch
@@ -61,6 +64,18 @@ def advise_batch(seconds: float, workers: int) -> tuple[dict[str, int], dict[str
     return usual, usual | {"envs": envs}
 
 
+def with_time_limit(spec: Spec, config: Config) -> Spec:
+    """`max_episode_steps` is part of the task. In a turn-based game it counts moves, which tell less."""
+    limit = config.max_episode_steps
+    return replace(spec, horizon=min(limit, spec.horizon or limit)) if limit and not spec.turn_based else spec
+
+
+def with_widths(config: Config, spec: Spec) -> Config:
+    if "hidden" in config.model.model_fields_set:
+        return config
+    return config.model_copy(update={"model": config.model.model_copy(update={"hidden": tuple(widths(spec))})})
+
+
 def follows_step_cost(config: Config) -> bool:
     return (config.workers or 0) > FEW_WORKERS and config.rollouts != "learner"
 
@@ -74,21 +89,22 @@ class _Family:
     most_gpu_envs = 4096
     learns = True  # whether the learner takes the gradients
 
-    def __init__(self, config: Config, algorithm: type[Algorithm], unscaled: Sections, row_bytes: int) -> None:
+    def __init__(
+        self, config: Config, algorithm: type[Algorithm], typed: Settings, unscaled: Sections, row_bytes: int
+    ) -> None:
         self._config, self._algorithm = config, algorithm
-        typed = algorithm.settings_type.parse(config.algorithm, "algorithm.")  # a number may have come as text
         self._chosen = {
             "batch": config.batch.model_dump(exclude_none=True),
             "algorithm": typed.model_dump(mode="json", exclude_unset=True),
         }
-        given = merge(unscaled, self._chosen)
-        settings = algorithm.settings_type.parse(given["algorithm"], "algorithm.")
-        self._base = given | {"algorithm": settings.model_dump(mode="json")}
+        self._base = merge(merge({"algorithm": typed.model_dump(mode="json")}, unscaled), self._chosen)
         self._row_bytes, batch = row_bytes, self._base["batch"]
         if config.copy_cost == "heavy" and config.batch.envs is None:
             batch |= self._with_few_envs(batch) | self._chosen["batch"]
         while config.batch.envs is None and batch["envs"] > FEWEST_ENVS and not self._fits(batch, DEFAULT_BATCH_BYTES):
             batch["envs"] //= 2
+        if config.batch.envs is None:
+            batch["envs"] = self._usable_envs(batch)
         self._cost = COSTS[config.step_cost or "slow"]
 
     def work_out(self, spec: Spec, gpu: bool) -> tuple[Sections, Scale]:
@@ -135,6 +151,9 @@ class _Family:
 
     def _finish(self, sections: Sections) -> Sections:
         return sections
+
+    def _usable_envs(self, batch: Mapping[str, int]) -> int:
+        return batch["envs"]
 
     def _with_few_envs(self, batch: Mapping[str, int]) -> dict[str, int]:
         """As many rows from fewer envs."""
@@ -212,6 +231,13 @@ class _Queue(_Family):
     shown = ("epochs", "proximal_decay")
     relief = "use a GPU, more learner_threads, or fewer algorithm.epochs"
     relief_on_gpu = "raise batch.envs, or lower algorithm.epochs or algorithm.minibatches"
+
+    def _usable_envs(self, batch: Mapping[str, int]) -> int:
+        """Fewer where the budget would leave few updates, but one for each minibatch of each learner."""
+        envs, steps = batch["envs"], self._config.steps or math.inf
+        while envs > SMALL_BUDGET_ENVS and steps < FEWEST_UPDATES * envs * batch["length"]:
+            envs //= 2
+        return max(envs, self._base["algorithm"].get("minibatches", 1) * self._config.learners)
 
     def _on_gpu(self, growth: int) -> Sections:
         values = self._base["algorithm"]
@@ -329,8 +355,16 @@ def _rows(sections: Mapping[str, Any]) -> int:
 
 
 def work_out(
-    config: Config, algorithm: type[Algorithm], spec: Spec, remembers: bool, gpu: bool = False
+    config: Config,
+    algorithm: type[Algorithm],
+    spec: Spec,
+    remembers: bool,
+    gpu: bool = False,
+    typed: Settings | None = None,
 ) -> tuple[Sections, Scale]:
-    """The `batch` and `algorithm` sections in full. What the user has set stays as it is."""
+    """The `batch` and `algorithm` sections in full. `typed` is what the user has set of the latter, and it stays."""
     family = {"queue": _Queue, "replay": _Replay, "gradients": _Gradients}[algorithm.feed]
-    return family(config, algorithm, algorithm.defaults(spec, remembers), row_bytes(spec)).work_out(spec, gpu)
+    unscaled = algorithm.defaults(spec, remembers)
+    if config.self_play and algorithm.self_play:
+        unscaled = merge(unscaled, self_play_defaults(spec))
+    return family(config, algorithm, typed or algorithm.settings_type(), unscaled, row_bytes(spec)).work_out(spec, gpu)

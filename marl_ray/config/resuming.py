@@ -23,6 +23,11 @@ def resume_config(saved: Mapping[str, Any], given: Config) -> tuple[Config, list
     """The settings given now over those that the run had, and what that changes. Refuses what cannot change."""
     before = Config.parse({key: value for key, value in saved.items() if key not in PLACE}).with_code(portable)
     after = Config.parse(overlay(before.model_dump(), given.model_dump(exclude_unset=True)))
+    if (before.self_play is None) != (after.self_play is None):
+        raise InputError(
+            f"self_play cannot be turned {'off' if before.self_play else 'on'} on resume, as scores would not compare. "
+            f"Start another run with --init-from {given.run_dir or given.name}."
+        )
     same_algo = _same_code(before.algo, after.algo)
     algorithm = find_algorithm(after.algo)
     if same_algo:  # a setting that is newer than the run keeps its plain default, whatever a recipe would choose

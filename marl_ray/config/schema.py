@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
+from marl_ray.config.self_play import SelfPlaySettings, is_function, switch_as_section
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.support.errors import suggest
 from marl_ray.support.limits import MAX_AGENTS
@@ -106,7 +107,7 @@ class Config(Settings):
     algo: Annotated[str, Named, AfterValidator(_known_algorithm)] = "mappo"
     """The algorithm: a built-in name, or your own as file.py:Class or module:Class."""
     env: Annotated[Location, Named, AfterValidator(_without_vmas)] = "simple_spread"
-    """A built-in name, a module, a registry id, file.py:factory, module:factory, gym:X, vmas:X, jaxmarl:X or smax:X."""
+    """A built-in name, a module, a registry id, file.py:factory, or a name after gym: vmas: jaxmarl: smax: spiel:"""
     env_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """Arguments for the env, as JSON."""
     wrappers: tuple[Wrapper, ...] = ()
@@ -127,6 +128,8 @@ class Config(Settings):
     """Who learns from a summed reward: `env` (as the env declares), `all`, `none`, or lists of agents."""
     groups: dict[str, tuple[str | int, ...]] = Field(default_factory=dict)
     """Groups of your own, as `name: [agents]`. By default, agents with the same spaces and name stem are a group."""
+    self_play: Annotated[SelfPlaySettings | None, BeforeValidator(switch_as_section)] = None
+    """In a two-sided game, also play past versions of the policy, and score it by a rating. For mappo and ippo."""
     rnn: Annotated[Rnn, Lowered, BeforeValidator(lambda value: "none" if value is None else value)] = "none"
     """The policy's memory: none, gru or lstm."""
     seed: Annotated[Whole, Field(lt=2**64)] = 0
@@ -212,9 +215,19 @@ class Config(Settings):
             raise UnknownSettingError(error.path, error.known + inner) from None
 
     def with_code(self, rename: Callable[[str], str]) -> Self:
-        """With `rename` applied to the names of the env, the algorithm and the model."""
+        """With `rename` applied to the names of the env, the algorithm, the model and opponents that are functions."""
         model = self.model.model_copy(update={"custom": self.model.custom and rename(self.model.custom)})
-        return self.model_copy(update={"env": rename(self.env), "algo": rename(self.algo), "model": model})
+        changes = {"env": rename(self.env), "algo": rename(self.algo), "model": model}
+        if self.self_play:
+            opponents = tuple(rename(it) if is_function(it) else it for it in self.self_play.opponents)
+            changes["self_play"] = self.self_play.model_copy(update={"opponents": opponents})
+        return self.model_copy(update=changes)
+
+    @property
+    def other_code(self) -> list[str]:
+        """The names of what may be a user's code, beside the env."""
+        opponents = self.self_play.opponents if self.self_play else ()
+        return [self.algo, self.model.custom or "", *filter(is_function, opponents)]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -236,6 +249,12 @@ class Config(Settings):
             raise ValueError("resume needs to know which run to continue. Give --run-dir or --name")
         if self.worker_cpus > 1 and self.worker_cpus % 1:
             raise ValueError(f"worker_cpus is {self.worker_cpus}, but above 1 Ray reserves only whole CPUs")
+        if self.self_play and self.target_return is not None and self.evaluation.episodes == 0:
+            raise ValueError("in self-play, target_return is a rating, which needs evaluation.episodes above 0")
+        if self.self_play and any(stage.until_score is not None for stage in self.curriculum):
+            raise ValueError("training scores mean nothing in self-play, so end each stage by until_steps")
+        if self.self_play and self.rollouts == "learner":
+            raise ValueError("workers play the pool's opponents, so self_play cannot go with rollouts=learner")
         for number, stage in enumerate(self.curriculum, 1):
             ends = stage.until_score is not None or stage.until_steps is not None
             if not ends and number < len(self.curriculum):

@@ -12,6 +12,7 @@ class Stream(IntEnum):
     WORKER = 1
     EVALUATOR = 2  # during training
     EVALUATION = 3  # afterwards, so that the best checkpoint is not judged on the episodes that chose it
+    LEAGUE = 4  # opponents in self-play
 
 
 def draw_seeds(seed: int, stream: Stream, *place: int, count: int = 1) -> list[int]:

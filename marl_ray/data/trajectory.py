@@ -61,6 +61,7 @@ class Trajectory(NamedTuple):
     steps: Step
     decisions: tuple[Decisions, ...]
     version: Array  # [1, B] int64: how many updates were behind the weights that acted
+    own: Array | None = None  # in self-play, [T+1, B, agents] bool: false where an opponent from the pool has the seat
 
 
 def map_arrays(function: Callable[..., Array], tree: Tree, *others: Tree) -> Tree:

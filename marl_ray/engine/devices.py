@@ -1,5 +1,8 @@
 """Whether a GPU can be used, and how updates are launched on it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from marl_ray.config.schema import Config
@@ -22,3 +25,13 @@ def launching(config: Config, device: torch.device) -> str:
     if config.compile == "auto" or (config.compile == "graphs" and device.type != "cuda"):
         return "off"
     return config.compile
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """The momentum of a dead ReLU decays below 1e-38, where a CPU's arithmetic is many times slower. Envs keep them."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

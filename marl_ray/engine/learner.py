@@ -13,8 +13,9 @@ from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.seeds import Stream, draw_seeds
 from marl_ray.data.stage import Stage
 from marl_ray.engine.curriculum import Curriculum
-from marl_ray.engine.devices import launching
+from marl_ray.engine.devices import flushing_denormals, launching
 from marl_ray.engine.feeds.registry import make_feed
+from marl_ray.engine.league import League
 from marl_ray.engine.packing import PackedState
 from marl_ray.engine.parts import Part
 from marl_ray.engine.peers import Peers
@@ -23,6 +24,7 @@ from marl_ray.nets.acceleration import accelerate
 from marl_ray.nets.optimiser import Optimiser
 from marl_ray.nets.state import POLICY_PREFIX, distinct_state, misfits, policy_share
 from marl_ray.runs.checkpoints import Snapshot
+from marl_ray.runs.past import LEAGUE
 from marl_ray.support.errors import InputError, RunError
 
 MAX_REJECTED_IN_A_ROW = 10
@@ -48,6 +50,7 @@ class Committed(NamedTuple):
     version: int
     env_steps: int
     stage: Stage
+    league: dict[str, np.ndarray]
 
 
 class Learner:
@@ -78,12 +81,14 @@ class Learner:
         for_workers = self.feed.for_workers({name: name for name in distinct_state(self.algorithm)})
         self._state = PackedState(self.algorithm, first=set(for_workers.values()))
         if start:
-            arrays = start.learner | {POLICY_PREFIX + name: array for name, array in start.policy.items()}
+            arrays = {name: array for name, array in start.learner.items() if not name.startswith(LEAGUE)}
+            arrays |= {POLICY_PREFIX + name: array for name, array in start.policy.items()}
             self._generator.set_state(torch.tensor(arrays.pop(RANDOM_STATE)))
             if found := misfits(self._state.live(), arrays):
                 raise InputError(f"cannot resume, because the networks have changed since the checkpoint: {found}.")
             self._load(arrays)
         self.curriculum = Curriculum(plan, start.stage if start else None)
+        self.league = League(plan, start.learner if start else {}) if config.self_play else None
         self._rejected, self._earlier_progress, self._easing_from, self._has_learned = 0, progress, 0.0, False
         self._commit()
 
@@ -95,6 +100,7 @@ class Learner:
             if module is self.algorithm.policy or not (isinstance(module, Optimiser) or misfits(ours, theirs)):
                 self._load(theirs)
         self.algorithm.move_targets(1.0)
+        self.league = self.league and League(self._plan, {})  # its first snapshot is of the inherited weights
         self._commit()
 
     def update(self, own: Sequence[Part], other_progress: float) -> Update:
@@ -102,11 +108,14 @@ class Learner:
         parts = [part for theirs in self._peers.gather([it._replace(payload=None) for it in own]) for part in theirs]
         steps, env_steps = self._plan.config.steps, self.env_steps + sum(part.env_steps for part in parts)
         progress = self._eased(min(1.0, max(other_progress, self.env_steps / steps if steps else 0.0)))
-        logged, counted, stepped = self.feed.learn(self.algorithm, own, env_steps, progress, self._generator)
+        with flushing_denormals():
+            logged, counted, stepped = self.feed.learn(self.algorithm, own, env_steps, progress, self._generator)
         metrics, vector = self._accept(logged)
         lags = [self.version - part.version for part in parts]
         self.version, self.env_steps = self.version + 1, env_steps
         self.curriculum.see(parts, env_steps)
+        if self.league:
+            self.league.see(parts)
         self._commit(vector)
         episodes = join_episodes(self._plan.spec, [part.episodes for part in parts])
         learned = stepped and metrics is not None
@@ -121,10 +130,10 @@ class Learner:
 
     def snapshot(self, committed: Committed | None = None, with_feed: bool = True) -> Snapshot:
         """Of the latest state that was committed, or of an earlier one."""
-        vector, random_state, version, env_steps, stage = committed or self.committed
+        vector, random_state, version, env_steps, stage, league = committed or self.committed
         arrays = self._state.arrays(vector)
         rest = {name: array for name, array in arrays.items() if not name.startswith(POLICY_PREFIX)}
-        rest[RANDOM_STATE] = random_state.numpy()
+        rest |= league | {RANDOM_STATE: random_state.numpy()}
         saved = self.feed.saved() if with_feed else {}
         return Snapshot(policy_share(arrays), rest, version, env_steps, saved, stage)
 
@@ -167,8 +176,10 @@ class Learner:
     def _commit(self, vector: Tensor | None = None) -> None:
         """By default, the state as it stands."""
         vector = self._state.pack() if vector is None else vector
-        random_state = self._generator.get_state()
-        self.committed = Committed(vector, random_state, self.version, self.env_steps, self.curriculum.stage)
+        if self.league:
+            self.league.advance(self.version, lambda: policy_share(self._state.arrays(vector, only_first=True)))
+        random_state, league = self._generator.get_state(), self.league.saved() if self.league else {}
+        self.committed = Committed(vector, random_state, self.version, self.env_steps, self.curriculum.stage, league)
 
 
 def _check_shared(algorithm: nn.Module, name: str) -> None:

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from marl_ray.data.episodes import Episodes
 from marl_ray.data.stage import FIRST, Stage
 
@@ -17,6 +19,19 @@ class Permit(NamedTuple):
     envs: int  # the part's width
 
 
+class Games(NamedTuple):
+    """Who played in each of a part's episodes, in self-play. Each is [episodes]."""
+
+    pooled: np.ndarray  # whether an opponent from the pool took a side. If not, the rest mean nothing.
+    opponents: np.ndarray  # its id
+    sides: np.ndarray  # the learner's: 0 or 1
+
+
+class Opponent(NamedTuple):
+    id: int
+    ticket: Any  # with which a worker fetches a snapshot. A fixed opponent needs none.
+
+
 class Part(NamedTuple):
     permit: Permit
     payload: Any  # the trajectory, or its gradient
@@ -26,12 +41,14 @@ class Part(NamedTuple):
     origin: tuple[int, ...] = (0,)  # its worker's place, then a serial that rises by 1 while the same envs go on
     worker: int = 0  # its worker's slot
     stage: int = FIRST.number  # in which it was played
+    games: Games | None = None
 
 
 class Weights(NamedTuple):
     version: int
     ticket: Any  # with which a worker fetches them
     stage: Stage = FIRST  # to be played with them
+    opponents: tuple[Opponent, ...] = ()
 
 
 class Grant(NamedTuple):

@@ -11,7 +11,7 @@ from marl_ray.data.status import has_future
 from marl_ray.data.trajectory import Step
 from marl_ray.engine.feeds.images import Shrunk, restore
 from marl_ray.envs.base import BatchedEnv
-from marl_ray.envs.scales import ImageWatch, repeated_reward, repeated_reward_remark
+from marl_ray.envs.scales import ImageWatch, repeated_reward, repeated_reward_remark, zero_sum, zero_sum_remark
 
 WATCHED_ROWS = 256  # of images, counted over all envs
 
@@ -19,7 +19,9 @@ WATCHED_ROWS = 256  # of images, counted over all envs
 class Remarks:
     def __init__(self, plan: Plan) -> None:
         self._spec, self._images, self._rows = plan.spec, ImageWatch(plan.spec, plan.config.model.image_bounds), 0
-        self._episodes: Episodes | None = join_episodes(plan.spec, []) if plan.config.score == "sum" else None
+        self._score = plan.config.score.lower()
+        summed = self._score in ("sum", "mean") and not plan.config.self_play
+        self._episodes: Episodes | None = join_episodes(plan.spec, []) if summed else None
         codings = enumerate(plan.replay.codings if plan.replay else ())
         self._grids = {(group, name): it.grid for group, own in codings for name, it in own.items() if it.grid}
         self._said, self._new = set[str](), list[str]()
@@ -33,9 +35,12 @@ class Remarks:
         if self._episodes is not None and len(episodes.lengths):
             seen = join_episodes(self._spec, [self._episodes, episodes])
             self._episodes = Episodes(seen.returns[seen.returns.any(1)], seen.lengths[seen.returns.any(1)], {})
-            if (repeated := repeated_reward(self._episodes)) is not None:
+            repeated, cancelled = repeated_reward(self._episodes), zero_sum(self._episodes)
+            if repeated and self._score == "sum" and not env.divides_reward:
+                found.append(repeated_reward_remark(self._spec))
+            found += [zero_sum_remark(self._spec)] * bool(cancelled)
+            if repeated is not None and cancelled is not None:
                 self._episodes = None
-                found += [repeated_reward_remark(self._spec)] * (repeated and not env.divides_reward)
         self._new += [text for text in found if text not in self._said]
         self._said.update(found)
 

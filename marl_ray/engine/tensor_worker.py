@@ -53,7 +53,7 @@ class TensorWorker(Worker):
             with timed("inference"):
                 shown = tuple(group._replace(rewards=None, labels={}) for group in row.groups)
                 env_actions, actions, log_probs, memory = self._act(shown, tuple(self._memory))
-            self._record(trajectory, t, actions, log_probs)
+            self._record(trajectory, t, actions, log_probs, self._memory)
             self._memory, row = list(memory), row_of(trajectory.steps, t + 1)
             with timed("env"):
                 try:

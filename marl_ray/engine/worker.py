@@ -12,6 +12,8 @@ from marl_ray.data.stage import Stage
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import Step, Trajectory, blank_step, copy_arrays, row_of
 from marl_ray.engine.feeds.registry import make_sender
+from marl_ray.engine.lineup import Lineup
+from marl_ray.engine.matchmaking import Matchmaker
 from marl_ray.engine.parts import Part, Permit, Place
 from marl_ray.engine.remarks import Remarks
 from marl_ray.envs.loading import EnvRecipe
@@ -30,11 +32,15 @@ class Worker:
         self._plan, self._place, self._stage = plan, place, plan.stage
         self._slot, self.remarks = place[1] if len(place) > 1 else 0, Remarks(plan)
         self._sender = make_sender(plan)
-        self._policy: Any = policy or (NumpyPolicy(plan.blueprints) if plan.blueprints else plan.make_policy())
+        self._policy: Any = policy or self._make_policy()
+        self.matchmaker = Matchmaker(plan, self._make_policy) if plan.config.self_play else None
         self._unseen_labels = {name for name, _ in plan.spec.labels}
         self.version = -1
         self._serial = 0
         self._stepper: Stepper | None = None
+
+    def _make_policy(self) -> Any:
+        return NumpyPolicy(self._plan.blueprints) if self._plan.blueprints else self._plan.make_policy()
 
     def load(self, version: int, weights: Mapping[str, np.ndarray]) -> None:
         self._policy.load_weights(self._sender.load(weights))
@@ -63,9 +69,10 @@ class Worker:
 
     def _start(self, recipe: EnvRecipe, seeds: Sequence[int], sampling: int) -> Stepper:
         """Make the envs, and all that goes with their number."""
-        self._generator = self._policy.make_generator(sampling)
         self._last_row = blank_step(self._plan.spec, len(seeds))
-        self._memory = self._policy.blank_memory(len(seeds))
+        self._lineup = Lineup(self._plan.spec, len(seeds), self._policy, self._policy.make_generator(sampling))
+        if self.matchmaker:
+            self.matchmaker.start(self._lineup, sampling)
         return Stepper(recipe, len(seeds))
 
     def collect(self, permit: Permit) -> Part:
@@ -77,14 +84,16 @@ class Worker:
         trajectory = yield from self._rolling_out(stepper)
         steps = self._on_host(stepper, trajectory.steps)
         env_steps = int(alive(steps.status[:-1]).sum())  # a restart is no step
-        episodes = stepper.take_episodes()
+        episodes, games = stepper.take_episodes(), None
+        if self.matchmaker:
+            episodes, games = self.matchmaker.take(episodes)
         self._check_labels(steps, ended=len(episodes.lengths) > 0)
         self.remarks.see(stepper.env, steps, episodes)
         payload = self._sender.payload(trajectory)
         self.remarks.see_payload(payload)
         self._serial += 1
         origin = (*self._place, self._serial)
-        return Part(permit, payload, self.version, env_steps, episodes, origin, self._slot, self._stage.number)
+        return Part(permit, payload, self.version, env_steps, episodes, origin, self._slot, self._stage.number, games)
 
     def close(self) -> None:
         if self._stepper is not None:
@@ -105,21 +114,29 @@ class Worker:
         trajectory.version[:] = self.version
         row = row_of(trajectory.steps, 0)
         copy_arrays(row, self._last_row)
-        steps = 0
+        steps, lineup = 0, self._lineup
+        if trajectory.own is not None:
+            trajectory.own[0] = lineup.hosted
         for t in range(length):
-            steps += stepper.count - int(np.count_nonzero(stepper.ended))
+            restarting, memory = stepper.ended, lineup.memory
+            steps += stepper.count - int(np.count_nonzero(restarting))
             with timed("inference"):
-                choices = self._policy.act(row, self._memory, self._generator)
-            self._record(trajectory, t, [it.actions for it in choices], [it.log_probs for it in choices])
-            self._memory = [choice.memory for choice in choices]
+                choices = lineup.act(row)
+            self._record(trajectory, t, [it.actions for it in choices], [it.log_probs for it in choices], memory)
             row = row_of(trajectory.steps, t + 1)
             with timed("env"):
                 stepper.step([choice.env_actions for choice in choices], row)
+            if self.matchmaker and trajectory.own is not None:
+                self.matchmaker.pair(restarting)
+                self.matchmaker.note(stepper.scored)
+                trajectory.own[t + 1] = lineup.hosted
             yield steps
         copy_arrays(self._last_row, row)
         return trajectory
 
-    def _record(self, trajectory: Trajectory, t: int, actions: Sequence[Any], log_probs: Sequence[Any]) -> None:
+    def _record(
+        self, trajectory: Trajectory, t: int, actions: Sequence[Any], log_probs: Sequence[Any], memory: Sequence[Any]
+    ) -> None:
         """Each group's decisions in row t, and the memory that entered it if that row's is kept."""
         remembered_rows = (0, self._plan.batch_length - self._plan.burn_in)
         for index, decisions in enumerate(trajectory.decisions):
@@ -127,7 +144,7 @@ class Worker:
             if t in remembered_rows:
                 for stored, stored_row in zip(decisions.memory, remembered_rows, strict=False):
                     if t == stored_row:
-                        stored[:] = self._memory[index][..., : stored.shape[-1]]
+                        stored[:] = memory[index][..., : stored.shape[-1]]
 
     def _on_host(self, stepper: Stepper, steps: Step) -> Step:
         """As much of a rollout as is needed to count its steps and to remark on it."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_ray.data.spec import Spec
+from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.trajectory import Step
 
 
@@ -40,6 +40,10 @@ class BatchedEnv(ABC):
 
     def render(self, copy: int) -> np.ndarray | None:
         """A picture [height, width, 3] of one copy, in uint8, or None if the env has none."""
+        return None
+
+    def describe(self, copy: int, agent: AgentId) -> tuple[str, dict[int, str]] | None:
+        """For a person who plays: what the agent may know, as text, and the names of its moves. Or None."""
         return None
 
     def close(self) -> None:  # noqa: B027

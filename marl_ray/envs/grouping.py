@@ -11,13 +11,18 @@ from marl_ray.data.spec import AgentId, Group, Teams
 from marl_ray.support.errors import InputError, suggest
 
 
+def stem_of(agent: AgentId) -> str:
+    """Its name without a final number."""
+    return re.sub(r"[\W_]*\d+$", "", str(agent)) or "agent"
+
+
 def group_agents(
     agents: Iterable[tuple[AgentId, spaces.Space, spaces.Space]], masks: bool = False
 ) -> tuple[Group, ...]:
     """Group agents that have the same observation and action spaces, and the same name but for a final number."""
     groups: list[Group] = []
     for agent, observed, acted in agents:
-        stem = re.sub(r"[\W_]*\d+$", "", str(agent)) or "agent"
+        stem = stem_of(agent)
         for index, group in enumerate(groups):
             if (group.name, group.observation_space, group.action_space) == (stem, observed, acted):
                 groups[index] = replace(group, agents=(*group.agents, agent))

@@ -19,11 +19,12 @@ BUILT_IN = {
     "tennis": "marl_ray.envs.native.tennis:Tennis",
     "camera_tracking": "marl_ray.envs.native.cameras:CameraTracking",
 }
-# Libraries that step a whole batch themselves. The rest of the name is their scenario.
+# Libraries whose adapters step a whole batch. The rest of the name is their scenario.
 BATCHED = {
     "vmas": "marl_ray.envs.adapters.vmas:Vmas",
     "smax": "marl_ray.envs.adapters.smax:Smax",
     "jaxmarl": "marl_ray.envs.adapters.jaxmarl:JaxMarl",
+    "spiel": "marl_ray.envs.adapters.spiel:Spiel",
 }
 _rllib_creators: dict[str, Callable[..., Any]] = {}  # Ray forgets them when it shuts down
 

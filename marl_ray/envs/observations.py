@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from marl_ray.data.spaces import image_shape, parts
+from marl_ray.data.spaces import assemble, image_shape, parts
 from marl_ray.data.spec import Group
 from marl_ray.data.trajectory import VECTOR, map_arrays
 
@@ -49,6 +49,17 @@ def read_observation(group: Group, observation: Any, info: Any) -> tuple[dict[st
     if mask.shape != (sum(group.choices),):
         raise ValueError(f"an action mask of shape {mask.shape}, but there are {sum(group.choices)} actions")
     return arrays, mask != 0
+
+
+def as_observed(group: Group, arrays: Mapping[str, np.ndarray]) -> Any:
+    """One agent's arrays, put back into the form of its observation space."""
+    images, values, at = (arrays[name] for name in group.images), [], 0
+    for _, part in parts(group.observation_space):
+        if image_shape(part):
+            values.append(next(images).astype(part.dtype))
+        else:
+            values.append(spaces.unflatten(part, arrays[VECTOR][at : (at := at + spaces.flatdim(part))].copy()))
+    return assemble(group.observation_space, iter(values))
 
 
 def lossy_cast(group: Group, observation: Any) -> str | None:

@@ -63,3 +63,19 @@ def repeated_reward_remark(spec: Spec) -> str:
         f"every agent earns the same return, so the sum over agents is {len(spec.agents)} times the team's. Published "
         "scores of such envs are usually one agent's, which --score mean gives."
     )
+
+
+def zero_sum(episodes: Episodes) -> bool | None:
+    """Whether the agents' returns cancel out. None while too few episodes have earned anything."""
+    returns = episodes.returns
+    if (np.abs(returns.sum(1)) > 1e-5 * np.abs(returns).sum(1)).any():
+        return False
+    return True if np.count_nonzero(returns.any(1)) >= TELLING_EPISODES else None
+
+
+def zero_sum_remark(spec: Spec) -> str:
+    other = f", or --score {spec.groups[0].name} for that group's return" * (len(spec.groups) > 1)
+    return (
+        "what one side wins the other loses, so the score, a sum over agents, is always 0 and cannot pick the best "
+        f"checkpoint. Use --self-play with mappo or ippo, which gives a rating{other}."
+    )

@@ -18,6 +18,7 @@ from rich.text import Text
 from marl_ray.config.plan import Plan
 from marl_ray.data.spec import Group as AgentGroup
 from marl_ray.envs.scales import unbounded_actions
+from marl_ray.envs.sides import RESULTS, find_sides, say_rates
 from marl_ray.monitoring.meter import bottleneck
 from marl_ray.support.terminal import greedy, number, printable, some
 from marl_ray.support.user_code import SCRIPT, portable
@@ -135,7 +136,7 @@ class Display:
             self._live = Live(Text("starting..."), console=self._console, auto_refresh=False, transient=True)
             self._live.start(refresh=True)
 
-    def update(self, line: Mapping[str, Any], elapsed: float, evaluation: float | None) -> None:
+    def update(self, line: Mapping[str, Any], elapsed: float, evaluation: Mapping[str, float]) -> None:
         if self._over:
             return
         limit, advice = bottleneck(line, self._plan)
@@ -147,10 +148,7 @@ class Display:
             **({} if "policy_lag_max" in line or not elapsed else {"collected": f"{line['collected_steps']:,}"}),
             **({"stage": str(line["stage"])} if "stage" in line else {}),
             "steps/s": f"{line['steps_per_second']:,.0f}",
-            "score": f"{number(line['running_score'])} so far"
-            if "running_score" in line
-            else number(line.get("score")),
-            "greedy": number(evaluation),
+            **self._scores(line, evaluation),
             "lag": number(line.get("policy_lag")),
             "workers": str(line["workers"]),
         }
@@ -171,14 +169,34 @@ class Display:
             self._printed_at = elapsed
             self.say("  ".join(f"{name} {value}" for name, value in cells.items()) + f"  {verdict}")
 
+    def _scores(self, line: Mapping[str, Any], evaluation: Mapping[str, float]) -> dict[str, str]:
+        if not self._config.self_play:
+            score = f"{number(line['running_score'])} so far" if "running_score" in line else number(line.get("score"))
+            return {"score": score, "greedy": number(evaluation.get("score"))}
+        cells = {"rating": _rating(evaluation.get("score"))}
+        for side in find_sides(self._plan.spec):
+            rates = [evaluation.get(f"versus_random/{word}_rate/{side.name}") for word in RESULTS]
+            shown = "/".join(f"{100 * rate:.0f}" for rate in rates if rate is not None)
+            cells[printable(f"{side.name} v random W/D/L")] = shown or "-"
+        return cells
+
+    def _say_rates(self, summary: Mapping[str, Any]) -> None:
+        for prefix in dict.fromkeys(name.partition("/")[0] for name in summary if name.startswith("versus_")):
+            for side in find_sides(self._plan.spec):
+                who = prefix.removeprefix("versus_").replace("past", "earlier weights", prefix == "versus_past")
+                self.say(f"as {side.name} against {who}: {say_rates(summary, side, f'{prefix}/')}")
+
     def conclude(self, summary: Mapping[str, Any]) -> None:
         self.close()
         last = greedy(summary["evaluation_score"], summary["evaluation_env_steps"], summary["env_steps"])
+        scores = f"score {number(summary['score'])}, greedy {last}, best {number(summary['best_evaluation_score'])}"
+        if self._config.self_play:
+            scores = f"rating {last}, best {number(summary['best_evaluation_score'])}"
         self.say(
             f"{summary['status']}: {summary['env_steps']:,} steps in {summary['seconds']:,.0f} s "
-            f"({summary['steps_per_second']:,.0f} steps/s), score {number(summary['score'])}, "
-            f"greedy {last}, best {number(summary['best_evaluation_score'])}"
+            f"({summary['steps_per_second']:,.0f} steps/s), {scores}"
         )
+        self._say_rates(summary)
         if left := summary.get("stages_left"):
             self.say(f"these are scores of stage {summary['stage']}. The curriculum has {left} more to go.")
         if summary["env_steps"]:
@@ -205,6 +223,10 @@ class Display:
         if self._live:
             self._live.stop()
             self._live = None
+
+
+def _rating(value: float | None) -> str:
+    return "-" if value is None else f"{value:z,.0f}"
 
 
 def _plain(name: str) -> str:

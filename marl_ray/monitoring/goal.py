@@ -30,6 +30,13 @@ class Goal:
             self.solved = dict(zip(KEYS, (self._target, episode, round(seconds, 3), env_steps), strict=True))
         return self.solved is not None
 
+    def see_rating(self, rating: float, episodes: int, seconds: float, env_steps: int) -> bool:
+        """In self-play, one evaluation's rating takes the window's place."""
+        if self._target is None or self.solved or rating < self._target:
+            return False
+        self.solved = dict(zip(KEYS, (self._target, episodes, round(seconds, 3), env_steps), strict=True))
+        return True
+
     def forget(self) -> None:
         """The episodes so far were of another stage."""
         self._recent = np.zeros(0)

@@ -88,6 +88,8 @@ class Meter:
         self.evaluation: dict[str, float] = {}  # for the next line
         self._shares = dict.fromkeys(SHARES, 0.0)
         self._line_at = 0.0
+        self._self_play = plan.config.self_play is not None
+        self.rating: float | None = None
         self._has_curriculum = bool(plan.config.curriculum)
         self.rewind(0, 0, {}, plan.stage)
 
@@ -102,7 +104,7 @@ class Meter:
         self.played_stage = int(last_line.get("stage", stage.number))  # that of the recent episodes
         self._recent = join_episodes(self._spec, [])
         self._collected, self._underway, self._running = env_steps, dict[int, int](), dict[int, float]()
-        carried = ("score", "episode_return", "episode_length", "policy_lag")
+        carried = ("score", "rating", "episode_return", "episode_length", "policy_lag")
         self._standing = {name: last_line[name] for name in carried if name in last_line}
         self._rated = self._updated = (env_steps, self._clock.total)
 
@@ -169,8 +171,12 @@ class Meter:
 
     def evaluation_line(self) -> dict[str, Any]:
         """Where the run stands, with the evaluation that waits for a line. The means go on to the next whole line."""
-        self._standing |= episode_metrics(self._spec, self._recent, self._score)
-        running = {"running_score": fmean(self._running.values())} if self._running else {}
+        played = episode_metrics(self._spec, self._recent, self._score)
+        running = {"running_score": fmean(self._running.values())} if self._running and not self._self_play else {}
+        if self._self_play:  # its score is the latest rating
+            played.pop("score", None)
+            played |= {} if self.rating is None else {"score": self.rating, "rating": self.rating}
+        self._standing |= played
         evaluation, self.evaluation = self.evaluation, {}
         return {
             "env_steps": self.env_steps,

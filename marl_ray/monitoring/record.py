@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from marl_ray.analysis.ladder import RATING, with_rung
 from marl_ray.config.plan import Plan
 from marl_ray.config.stages import is_last
 from marl_ray.config.yaml_text import write_yaml
@@ -48,6 +49,7 @@ class Record:
         self._log = MetricsLog(folder.path)
         self._best = folder.best_checkpoint()
         self._evaluation: dict[str, float] = {}
+        self.ladder = resumed.ladder if resumed else {}
         self._writer = ThreadPoolExecutor(1, "checkpoints")
         self._writes: list[Future[float]] = []
         self._saved_at = self._save_cost = 0.0
@@ -114,6 +116,7 @@ class Record:
         counts = is_last(config, stage) and report.update.played_stage == stage.number  # an easier stage solves nothing
         if (
             counts
+            and not config.self_play
             and self.goal.see(scored, meter.counters["episodes"], report.at, meter.env_steps)
             and self.goal.solved
         ):
@@ -164,7 +167,8 @@ class Record:
 
     def as_checkpoint(self, snapshot: Snapshot, seconds: float) -> Checkpoint:
         counters = {"seconds": seconds, "progress": self.meter.progress, **self.meter.counters, **self.goal.counters()}
-        return Checkpoint(snapshot, self._plan.saved(), self._plan.spec, self._plan.algorithm.head, counters)
+        plan = self._plan
+        return Checkpoint(snapshot, plan.saved(), plan.spec, plan.algorithm.head, counters, ladder=self.ladder)
 
     def checkpoint(self, snapshot: Snapshot) -> Checkpoint:
         self._mend()
@@ -181,8 +185,11 @@ class Record:
         result |= {"env_steps": checkpoint.snapshot.env_steps, "seconds": checkpoint.counters["seconds"]}
         result |= {"stage": checkpoint.snapshot.stage.number} if self.meter.staged else {}
         result |= {} if scheduled is None else {"scheduled_steps": scheduled}
+        if self._plan.config.self_play:
+            result["score"] = result[RATING]
+            self._rated(checkpoint, result[RATING])
         if result["env_steps"] >= self._evaluation.get("env_steps", 0):
-            self._evaluation = result
+            self._evaluation, self.meter.rating = result, result.get(RATING)
         if self.meter.evaluation:  # a line has room for one
             self._write_line(self.meter.evaluation_line(), show=False)
         self.meter.evaluation = {f"evaluation/{name}": value for name, value in result.items()}
@@ -192,6 +199,13 @@ class Record:
             self._writes.append(self._writer.submit(self._save, self._best, BEST, 1))
         for listener in self._on_evaluation:
             listener(dict(result))
+
+    def _rated(self, checkpoint: Checkpoint, rating: float) -> None:
+        snapshot, counters = checkpoint.snapshot, checkpoint.counters
+        self.ladder = with_rung(self.ladder, snapshot.version, snapshot.policy, rating)
+        reached = int(counters["episodes"]), counters["seconds"], snapshot.env_steps
+        if is_last(self._plan.config, snapshot.stage) and self.goal.see_rating(rating, *reached):
+            self.say(f"solved in {snapshot.env_steps:,} steps: the rating reached {self._plan.config.target_return:g}.")
 
     def _beats_best(self, stage: int, score: float) -> bool:
         """Scores of different stages do not compare, and the later stage wins."""
@@ -240,6 +254,7 @@ class Record:
             "evaluation_env_steps": self._evaluation.get("env_steps"),
             "best_evaluation_score": self._best and self._best.evaluation_score,
             "best_evaluation_env_steps": self._best and self._best.snapshot.env_steps,
+            **{name: it for name, it in self._evaluation.items() if name.startswith((RATING, "versus_"))},
             "solved": self.goal.solved,
             **(self._stages() if self.meter.staged else {}),
             **{name: line[name] for name in ("updates", "workers", *self.meter.counters)},
@@ -292,7 +307,7 @@ class Record:
         with self._surviving("metrics"):
             self._log.write(line)
         if show:
-            self._display.update(line, self.clock.elapsed, self._evaluation.get("score"))
+            self._display.update(line, self.clock.elapsed, self._evaluation)
         for listener in self._on_metrics:
             listener(dict(line))
 

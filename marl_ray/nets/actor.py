@@ -129,28 +129,44 @@ class Actor(nn.Module):
         """Stored actions as a network's input [..., action_size]."""
         return self.head.actions.encode(self.head.unpack(actions))
 
+    def consider(self, row: GroupStep, memory: Tensor) -> Unrolled:
+        """`unroll` over one row [1, B, N, ...]."""
+        inputs = self.inputs(row, Decisions(actions=(), log_probs=(), memory=memory[None]))
+        return self.unroll(inputs, row.masks, row.status, memory)
+
+    def remember(self, run: Unrolled, memory: Tensor, actions: Tensor, status: Tensor) -> Tensor:
+        """The memory after that row, in which it took `actions` [B, N, ...], less any noise."""
+        if not self._action_size:
+            return run.memory
+        last = carry(memory[..., self.state_size : self.layout.memory_size], self.encode(actions), status)
+        return torch.cat([run.memory, last], -1)
+
     def decide(
         self, row: GroupStep, memory: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor, Tensor, Mapping[str, Tensor]]:
-        """`unroll` over one row [1, B, N, ...]: actions, log-probabilities, the next memory and any predictions."""
-        inputs = self.inputs(row, Decisions(actions=(), log_probs=(), memory=memory[None]))
-        distribution, _, _, after, predictions = self.unroll(inputs, row.masks, row.status, memory)
-        noise, status = memory[None, ..., self.layout.memory_size :], row.status[0]
+        """For one row [1, B, N, ...]: actions, log-probabilities, the next memory and any predictions."""
+        run, noise, status = self.consider(row, memory), memory[None, ..., self.layout.memory_size :], row.status[0]
         if generator is None:
-            actions, log_probs = distribution.mode(), torch.zeros_like(row.status, dtype=torch.float32)
+            actions, log_probs = run.distribution.mode(), torch.zeros_like(row.status, dtype=torch.float32)
         else:
-            actions, log_probs, noise = self.head.draw(distribution, noise, generator)
-        if self._action_size:
-            last = carry(memory[..., self.state_size : self.layout.memory_size], self.encode(actions[0]), status)
-            after = torch.cat([after, last], -1)
+            actions, log_probs, noise = self.head.draw(run.distribution, noise, generator)
+        after = self.remember(run, memory, actions[0], status)
         if noise.shape[-1]:
             after = torch.cat([after, noise[0] * alive(status).unsqueeze(-1)], -1)
-        return actions[0], log_probs[0], after, predictions
+        return actions[0], log_probs[0], after, run.predictions
 
     @torch.inference_mode()
     def act(self, step: GroupStep, memory: np.ndarray, generator: torch.Generator | None) -> Choice:
         """`decide` on NumPy arrays [B, N, ...]. Greedy if there is no generator."""
-        row = map_arrays(lambda array: torch.from_numpy(array[None]), step._replace(rewards=None, labels={}))
-        actions, log_probs, after, predictions = self.decide(row, torch.from_numpy(memory), generator)
+        actions, log_probs, after, predictions = self.decide(_as_row(step), torch.from_numpy(memory), generator)
         env_actions = self.head.actions.to_env(self.head.unpack(actions))
         return Choice(env_actions, actions.numpy(), log_probs.numpy(), after.numpy(), predictions)
+
+    @torch.inference_mode()
+    def probabilities(self, step: GroupStep, memory: np.ndarray) -> np.ndarray:
+        """[B, N, options] with which `act` would sample."""
+        return self.head.probabilities(self.consider(_as_row(step), torch.from_numpy(memory)).distribution)[0].numpy()
+
+
+def _as_row(step: GroupStep) -> GroupStep:
+    return map_arrays(lambda array: torch.from_numpy(array[None]), step._replace(rewards=None, labels={}))

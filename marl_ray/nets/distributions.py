@@ -1,6 +1,7 @@
 """Action distributions."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Protocol
 
@@ -19,6 +20,11 @@ class Distribution(Protocol):
     def entropy(self) -> Tensor: ...
 
 
+def _noise(draw: Callable[..., Tensor], like: Tensor, generator: torch.Generator | None) -> Tensor:
+    """The exporter takes no generator, not even None."""
+    return draw(like.shape, device=like.device, **({"generator": generator} if generator else {}))
+
+
 class Categorical:
     def __init__(self, logits: Tensor, masks: Tensor | None) -> None:
         if masks is not None:
@@ -29,7 +35,7 @@ class Categorical:
     def sample(self, generator: torch.Generator) -> Tensor:
         cumulative = self._log_probs.exp().cumsum_(0)
         # A point in (0, total] cannot fall on a choice of zero width, so rounding never picks an illegal action.
-        point = (1 - torch.rand(cumulative.shape[1:], generator=generator, device=cumulative.device)) * cumulative[-1]
+        point = (1 - _noise(torch.rand, cumulative[-1], generator)) * cumulative[-1]
         return (cumulative < point).sum(0)
 
     def mode(self) -> Tensor:
@@ -41,13 +47,20 @@ class Categorical:
     def entropy(self) -> Tensor:
         return -(self._log_probs.exp() * self._log_probs).sum(0)
 
+    def kl(self, other: "Categorical") -> Tensor:
+        """KL(self || other). With the same masks on both, it is over the legal actions."""
+        return (self._log_probs.exp() * (self._log_probs - other._log_probs)).sum(0)
+
+    def probabilities(self) -> Tensor:
+        return self._log_probs.exp().movedim(0, -1)
+
 
 class Gaussian:
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self._mean, self._log_std = mean, log_std
 
     def sample(self, generator: torch.Generator) -> Tensor:
-        noise = torch.randn(self._mean.shape, generator=generator, device=self._mean.device)
+        noise = _noise(torch.randn, self._mean, generator)
         return self._mean + self._log_std.exp() * noise
 
     def mode(self) -> Tensor:
@@ -59,6 +72,10 @@ class Gaussian:
 
     def entropy(self) -> Tensor:
         return (self._log_std + 0.5 + HALF_LOG_TAU).sum(-1).expand(self._mean.shape[:-1])
+
+    def kl(self, other: "Gaussian") -> Tensor:
+        log_ratio, shift = self._log_std - other._log_std, (self._mean - other._mean) / other._log_std.exp()
+        return (0.5 * ((2 * log_ratio).exp() + shift.square() - 1) - log_ratio).sum(-1)
 
 
 class Composite:
@@ -80,6 +97,12 @@ class Composite:
     def entropy(self) -> Tensor:
         return self._chosen.entropy().sum(-1) + self._reals.entropy()
 
+    def kl(self, other: "Composite") -> Tensor:
+        return self._chosen.kl(other._chosen).sum(-1) + self._reals.kl(other._reals)
+
+    def probabilities(self) -> Tensor:
+        return self._chosen.probabilities()
+
 
 class EpsilonGreedy:
     """The legal action of the highest value or, with probability `epsilon`, any legal action."""
@@ -100,6 +123,9 @@ class EpsilonGreedy:
 
     def entropy(self) -> Tensor:
         return self._mixture.entropy()
+
+    def probabilities(self) -> Tensor:
+        return self._mixture.probabilities()
 
     @cached_property
     def _mixture(self) -> Categorical:

@@ -50,6 +50,11 @@ class Head(nn.Module):
         """What this head draws, in the form that `Actions` takes."""
         return actions
 
+    def probabilities(self, distribution: Any) -> Tensor:
+        """[..., options] the chance that `draw` takes each option of each choice."""
+        chances = distribution.probabilities()
+        return chances if self.actions.discrete else chances[..., self.actions.owner, self.actions.option]
+
 
 class StochasticHead(Head):
     """A softmax for each choice, and a Gaussian for the reals. Only the env's copy of a sample is clipped."""
@@ -93,6 +98,10 @@ class ValueHead(Head):
     def unpack(self, actions: Tensor) -> Tensor:
         return actions if self.actions.discrete else self.combinations[actions].float()
 
+    def probabilities(self, distribution: Any) -> Tensor:
+        chances = distribution.probabilities()
+        return chances if self.actions.discrete else chances @ self.actions.encode(self.combinations.float())
+
 
 class Intent:
     """What a deterministic policy means to do: the best legal option of each choice, and reals squashed by tanh."""
@@ -103,6 +112,10 @@ class Intent:
 
     def mode(self) -> Tensor:
         return self._actions.join(self.logits.max(-1).indices, self.reals) if self._actions.choices else self.reals
+
+    def probabilities(self) -> Tensor:
+        chances = self.logits.softmax(-1)
+        return chances.squeeze(-2) if self._actions.discrete else chances
 
     def relaxed(self, temperature: float, generator: torch.Generator | None) -> Tensor:
         """An encoded action. Its choices are one-hot, with a Gumbel-softmax's gradient (Jang et al. 2017)."""

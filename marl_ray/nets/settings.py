@@ -17,7 +17,7 @@ LOG_SPREAD_BOUNDS = (-7, 1)
 
 class ModelSettings(Settings):
     hidden: Widths = (64, 64)
-    """Widths of the policy's ReLU layers. A GRU or LSTM, as wide as the last, follows them."""
+    """Widths of the policy's ReLU layers, which by default follow the env. A GRU or LSTM is as wide as the last."""
     share_weights: bool = True
     """One set of weights for each group of like agents, instead of one for each agent."""
     agent_id: bool | None = None

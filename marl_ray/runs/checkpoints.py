@@ -16,7 +16,8 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.stage import FIRST, Stage
 from marl_ray.support.errors import InputError, describe
 
-# Format 2 added settings, counters and the stage. Format 3 added settings, a replay's shards and its compact images.
+# Format 2 added settings, counters and the stage. Format 3 added settings, a replay's shards, its compact images,
+# and self-play's pool and ladder.
 FORMAT = 3  # an older one is read with the defaults for what it lacks
 RENAMED_SINCE_1 = {  # the starts of the learner's tensors' names
     "appraiser.outlook.normaliser.": "estimator.critic_input.normaliser.",
@@ -24,7 +25,7 @@ RENAMED_SINCE_1 = {  # the starts of the learner's tensors' names
     "outlook.normaliser.": "critic_input.normaliser.",
 }
 MANIFEST, POLICY, LEARNER = "manifest.json", "policy.safetensors", "learner.safetensors"
-REPLAY = "replay.safetensors"
+REPLAY, LADDER = "replay.safetensors", "ladder.safetensors"
 LATEST, BEST, UNFINISHED = "step-", "best-", ".unfinished-"
 
 
@@ -52,6 +53,12 @@ class Checkpoint:
     head: str  # the kind of policy, so that playing it needs no algorithm
     counters: dict[str, float] = field(default_factory=dict)  # the driver's: seconds, episodes, restarts
     evaluation_score: float | None = None
+    ladder: dict[str, np.ndarray] = field(default_factory=dict)  # in self-play, earlier weights with their ratings
+
+    @property
+    def samples(self) -> bool:
+        """Whether its policy plays by sampling, unless it is told otherwise."""
+        return self.config.get("self_play") is not None
 
     @property
     def progress(self) -> float:
@@ -79,6 +86,8 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint, kind: str, keep: int)
     files = {POLICY: save(snapshot.policy), LEARNER: save(snapshot.learner)}
     if snapshot.replay and kind == LATEST:
         files[REPLAY] = save(snapshot.replay)
+    if checkpoint.ladder:
+        files[LADDER] = save(checkpoint.ladder)
     manifest = {
         "format": FORMAT,
         "version": snapshot.version,
@@ -123,7 +132,8 @@ def read_checkpoint(folder: Path, with_replay: bool = False) -> Checkpoint:
                 "Upgrade marl_ray."
             )
         arrays = {}
-        for name in [POLICY, LEARNER] + [REPLAY] * (with_replay and REPLAY in manifest["sha256"]):
+        optional = [name for name in [LADDER] + [REPLAY] * with_replay if name in manifest["sha256"]]
+        for name in [POLICY, LEARNER, *optional]:
             data = (folder / name).read_bytes()
             if hashlib.sha256(data).hexdigest() != manifest["sha256"][name]:
                 raise DamagedCheckpointError(f"the checkpoint {folder} is damaged: {name} fails its checksum.")
@@ -135,8 +145,8 @@ def read_checkpoint(folder: Path, with_replay: bool = False) -> Checkpoint:
             arrays[POLICY], arrays[LEARNER], *counts, arrays.get(REPLAY, {}), Stage(**manifest.get("stage", {}))
         )
         spec = Spec.from_json(manifest["spec"])
-        rest = (manifest[key] for key in ("head", "counters", "evaluation_score"))
-        return Checkpoint(snapshot, manifest["config"], spec, *rest)
+        head, counters, score = (manifest[key] for key in ("head", "counters", "evaluation_score"))
+        return Checkpoint(snapshot, manifest["config"], spec, head, counters, score, arrays.get(LADDER, {}))
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:

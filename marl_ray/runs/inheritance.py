@@ -2,19 +2,26 @@
 
 import numpy as np
 
+from marl_ray.config.layers import merge
 from marl_ray.config.plan import Plan
+from marl_ray.config.schema import Config
 from marl_ray.nets.heads import EXPLORATION
 from marl_ray.nets.state import distinct_state, misfits
 from marl_ray.runs.checkpoints import Checkpoint
-from marl_ray.runs.folder import find_checkpoint
 from marl_ray.support.errors import InputError
 
 
-def inherit(plan: Plan) -> tuple[dict[str, np.ndarray], str]:
+def with_widths_of(source: Checkpoint, config: Config) -> Config:
+    """Widths that the config leaves to the defaults are the source's, so that its networks fit."""
+    given, widths = config.model_dump(exclude_unset=True), {"model": {"hidden": source.config["model"]["hidden"]}}
+    if source.config["algo"] == config.algo and "critic_hidden" in source.config["algorithm"]:
+        widths["algorithm"] = {"critic_hidden": source.config["algorithm"]["critic_hidden"]}
+    return Config.parse(merge(widths, given))
+
+
+def inherit(plan: Plan, source: Checkpoint) -> tuple[dict[str, np.ndarray], str]:
     """Tensors by their names in the new run's algorithm, and a sentence that says what was taken."""
     config = plan.config
-    assert config.init_from is not None
-    source = find_checkpoint(config.init_from)
     theirs, ours = ([group.name for group in spec.groups] for spec in (source.spec, plan.spec))
     if not set(theirs) & set(ours):
         raise InputError(f"{config.init_from} has the groups {theirs}, and none is among this env's: {ours}.")

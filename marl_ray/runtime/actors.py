@@ -28,9 +28,9 @@ class RayWire:
     at_home, address = True, ""
     shares_references = False  # those can cross only in Ray's own encoding
 
-    def share(self, value: Any) -> Any:
+    def share(self, value: Any, lasting: bool = False) -> Any:
         buffer = _flat(value)
-        if len(buffer) <= INLINE_BYTES:
+        if len(buffer) <= INLINE_BYTES and not lasting:
             return buffer
         self.shares_references = True
         return ray.put(buffer)  # in the object store, it crosses the network once per node

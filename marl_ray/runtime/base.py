@@ -38,8 +38,8 @@ class Wire(Protocol):
     address: str  # of this machine, as other nodes reach it
     at_home: bool  # whether this is the driver's machine, where the run folder is
 
-    def share(self, value: Any) -> Any:
-        """A ticket with which any role can `fetch` the value."""
+    def share(self, value: Any, lasting: bool = False) -> Any:
+        """A ticket with which any role can `fetch` the value. A `lasting` one is sent often, so it never holds it."""
 
     def fetch(self, ticket: Any) -> Any: ...
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from marl_ray.analysis.evaluation import Played
@@ -130,9 +130,9 @@ class Evaluations:
         self._manager.call(actor, "start", self._plan, index, then=lambda _: setattr(evaluator, "started", True))
 
     def _play(self, evaluator: _Evaluator, job: _Job, began: float, first: bool = False) -> None:
-        weights = job.checkpoint.snapshot.policy if first else None
+        given = (replace(job.checkpoint.snapshot, learner={}, replay={}), self._record.ladder) if first else (None, {})
         then = partial(self._played, evaluator, job, began)
-        self._manager.call(evaluator.actor, "evaluate", weights, job.checkpoint.snapshot.stage, job.final, then=then)
+        self._manager.call(evaluator.actor, "evaluate", *given, job.final, then=then)
 
     def _played(self, evaluator: _Evaluator, job: _Job, began: float, reply: Episodes | Played | str) -> None:
         if job is not evaluator.job:

@@ -55,7 +55,7 @@ def _swap_random(states: tuple[Any, Any, Any] | None) -> tuple[Any, Any, Any]:
 class _DirectWire:
     blocking, at_home, address = False, True, ""
 
-    def share(self, value: Any) -> Any:
+    def share(self, value: Any, lasting: bool = False) -> Any:
         return value
 
     def fetch(self, ticket: Any) -> Any:

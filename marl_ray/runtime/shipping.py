@@ -60,7 +60,7 @@ class UserCode:
 
 def gather_code(config: Config, parcel: Parcel, other_nodes: bool) -> UserCode:
     """Call it once the user's code has been imported. With `other_nodes`, its folders are packed too."""
-    names = [config.env, config.model.custom or "", config.algo] if other_nodes else []
+    names = [config.env, *config.other_code] if other_nodes else []
     archives = tuple((root, [ray.put(pack(root))]) for root in dict.fromkeys(map(source_root, names)) if root)
     return UserCode(ray.get_runtime_context().get_node_id(), str(Path.cwd()), tuple(sys.path), archives, parcel)
 

@@ -12,12 +12,13 @@ from marl_ray.config.resuming import resume_config
 from marl_ray.config.schema import Config
 from marl_ray.config.stages import check_fits, stage_at
 from marl_ray.data.stage import Stage
+from marl_ray.engine.players import fixed_opponents
 from marl_ray.engine.trial_runs import time_step, watch_images
 from marl_ray.monitoring.display import Display, Placement
 from marl_ray.monitoring.record import Listener, Record
 from marl_ray.runs.checkpoints import Checkpoint
-from marl_ray.runs.folder import RunFolder, impermanence, new_location
-from marl_ray.runs.inheritance import inherit
+from marl_ray.runs.folder import RunFolder, find_checkpoint, impermanence, new_location
+from marl_ray.runs.inheritance import inherit, with_widths_of
 from marl_ray.runtime.base import Runtime
 from marl_ray.runtime.signals import catching_signals
 from marl_ray.runtime.supervisor import Supervisor
@@ -69,22 +70,28 @@ class Trainer:
             config, changes, saved = self.config, list[str](), folder.claim(display.say)
             if saved is not None:
                 config, changes = resume_config(saved, config)
-            plan = make_plan(config, time_step, watch_images)
             resumed = folder.latest_checkpoint(display.say)
+            if source := find_checkpoint(config.init_from) if config.init_from and not resumed else None:
+                config = with_widths_of(source, config)
+            plan = make_plan(config, time_step, watch_images)
             _check_same_env(plan, resumed)
             before = resumed.snapshot.stage if resumed else None
             self._changes = merge(before.changes if before else {}, self._changes)
             plan = replace(plan, stage=stage_at(plan.config, before, before.position if before else 0, self._changes))
             if self._changes:
                 _check_changes(plan, plan.stage)
-            inherited, inheriting = inherit(plan) if plan.config.init_from and not resumed else ({}, "")
+            inherited, inheriting = inherit(plan, source) if source else ({}, "")
+            names = plan.config.self_play.opponents if plan.config.self_play else ()
+            opponents = fixed_opponents(names, plan.spec, plan.config.model.custom)
             runtime = stack.enter_context(closing(_start_runtime(plan, folder.name)))
             interrupted = stack.enter_context(catching_signals())  # after Ray, which sets a handler of its own
             if runtime.gpu and plan.spec.tensors:  # its rollouts may now be made there
                 plan = replace(make_plan(config, time_step, watch_images, gpu=True), stage=plan.stage)
                 runtime.fit(plan)
             capacity = runtime.capacity
-            plan = replace(plan, worker_slots=max(capacity.wanted, config.learners), gpu=runtime.gpu)
+            plan = replace(
+                plan, worker_slots=max(capacity.wanted, config.learners), gpu=runtime.gpu, opponents=opponents
+            )
             if capacity.wanted > max(capacity.fit, config.learners):
                 plan = with_time_to_grow(plan)
             folder.begin(plan.saved(), display.say)

@@ -38,7 +38,8 @@ EXTRAS = {
     **dict.fromkeys(["onnx", "onnxscript"], "onnx"),
     **dict.fromkeys(["lbforaging", "rware"], "gym"),
     **dict.fromkeys(["jax", "jaxmarl"], "jaxmarl"),
-    **dict.fromkeys(["pymunk", "Box2D", "chess", "rlcard", "shimmy", "pyspiel"], "pettingzoo"),
+    **dict.fromkeys(["pymunk", "Box2D", "chess", "rlcard", "shimmy"], "pettingzoo"),
+    **dict.fromkeys(["pyspiel", "open_spiel"], "spiel"),
     "vmas": "vmas",
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
 
 from marl_ray.support.errors import InputError, suggest
 from marl_ray.support.user_code import name_of
@@ -77,8 +78,14 @@ class Settings(BaseModel):
         """The dotted path of every section and setting."""
         for name, field in cls.model_fields.items():
             yield name
-            if isinstance(field.default, Settings):
-                yield from (f"{name}.{inner}" for inner in field.default.paths())
+            if section := section_of(field):
+                yield from (f"{name}.{inner}" for inner in section.paths())
+
+
+def section_of(field: FieldInfo) -> type[Settings] | None:
+    """The class of a setting that is a section, or may be one."""
+    kinds = get_args(field.annotation) if field.default is None else (type(field.default),)
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)), None)
 
 
 class UnknownSettingError(InputError):

@@ -9,6 +9,7 @@ import torch
 
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR
+from marl_ray.nets.distributions import Gaussian
 from tests.making import collect, pair, shake, tensors
 from tests.maths.test_returns import slow_advantages
 from tests.toys import toy
@@ -219,3 +220,38 @@ def test_learning_rates_reach_zero_with_the_budget():
     assert all(map(torch.equal, before, algorithm.parameters()))
     update(algorithm, batch, progress=0.9)
     assert not any(map(torch.equal, before, algorithm.parameters()))
+
+
+@torch.no_grad()
+def test_the_magnet_adds_the_divergence_over_legal_actions_and_is_renewed_on_time():
+    settings = {"magnet": 0.3, "magnet_updates": 2}
+    algorithm, batch = fresh(env=toy("tasks:Shifts"), algorithm=settings)
+    groups = algorithm.prepare(batch)[0]
+    shake(algorithm.policy)
+    pulled, _ = algorithm.actor_loss(groups)
+    means = []
+    for index, given in enumerate(groups):
+        actors, terms = (algorithm.policy.actors[index], algorithm.magnet.actors[index]), []
+        for at in map(tuple, np.argwhere(given.step.status.numpy() == ACTIVE)):
+            p, q = (
+                it.head.linear(it.encoder(given.inputs.vector))[at][given.step.masks[at]].softmax(0) for it in actors
+            )
+            terms.append((p * (p / q).log()).sum().item())
+        means.append(np.mean(terms))
+    shake(algorithm.magnet)  # it is now the policy
+    assert (pulled - algorithm.actor_loss(groups)[0]).item() == pytest.approx(0.3 * np.mean(means), rel=1e-3)
+    for renewed in (False, True, False):
+        with torch.enable_grad():
+            update(algorithm, batch)
+        assert all(map(torch.allclose, algorithm.magnet.parameters(), algorithm.policy.parameters())) == renewed
+
+
+def test_the_divergence_of_gaussians_is_torchs():
+    means, spreads = torch.randn(2, 2, 5, 3, generator=torch.Generator().manual_seed(0))
+    theirs = torch.distributions.kl_divergence(*map(torch.distributions.Normal, means, spreads.exp()))
+    torch.testing.assert_close(Gaussian(means[0], spreads[0]).kl(Gaussian(means[1], spreads[1])), theirs.sum(-1))
+
+
+def test_continuous_actions_start_with_the_deviation_that_is_set():
+    _, batch = fresh(env=toy("tasks:Aim"), algorithm={"initial_deviation": 0.1})
+    assert batch.decisions[0].actions.std().item() == pytest.approx(0.1, rel=0.15)

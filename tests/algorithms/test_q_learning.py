@@ -35,8 +35,13 @@ def slow_mix(mixer, utilities, state):
             return sum(utilities)
         case "Unrestricted":
             return dense(mixer.head, mlp(mixer.body, torch.cat([torch.stack(utilities), state])))[0]
-    hidden = mlp(mixer.hyper, state)
-    w1, b1, w2, b2 = dense(mixer.head, hidden / hidden.square().mean().sqrt()).split([32 * len(utilities), 32, 32, 1])
+        case "SeparateMonotonic":
+            w1, w2, b2 = (dense(last, mlp(first, state)) for first, last in (mixer.w1, mixer.w2, mixer.b2))
+            b1 = dense(mixer.b1, state)
+        case _:
+            hidden = mlp(mixer.hyper, state)
+            outputs = dense(mixer.head, hidden / hidden.square().mean().sqrt())
+            w1, b1, w2, b2 = outputs.split([32 * len(utilities), 32, 32, 1])
     return elu(torch.stack(utilities) @ w1.view(-1, 32).abs() + b1) @ w2.abs() + b2[0]
 
 
@@ -109,6 +114,7 @@ def slow_loss(algorithm, batch, algo, lam=0.0, n=None):
         ("vdn", {"td_lambda": 0.6}),
         ("qmix", {}),
         ("qmix", {"n_step": 3}),
+        ("qmix", {"shared_hypernetwork": False}),
         ("ow-qmix", {"alpha": ALPHA}),
         ("ow-qmix", {"alpha": ALPHA, "q_star": False}),
         ("cw-qmix", {"alpha": ALPHA}),

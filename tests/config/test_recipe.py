@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from marl_ray import Config
-from marl_ray.algorithms.registry import find_algorithm
+from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
 from marl_ray.cli.main import main
 from marl_ray.config.layers import merge, read_config
 from marl_ray.config.planning import make_plan, with_time_to_grow
@@ -145,3 +145,32 @@ def test_a_subclass_of_a_built_in_algorithm_builds_on_its_defaults():
 
     sections, _ = work_out(Config(), Patient, make_plan(Config()).spec, remembers=False)
     assert (sections["algorithm"]["gamma"], sections["batch"]["envs"]) == (0.5, 256)
+
+
+@pytest.mark.parametrize(
+    ("settings", "gamma"),
+    [
+        ({"env": "simple_spread"}, 0.9),
+        ({"env": MPE2}, 0.9),
+        ({"env": "gym:lbforaging:Foraging-8x8-2p-2f-coop-v3"}, 0.95),
+        ({"env": "gym:CartPole-v1"}, 0.99),
+        ({"env": "gym:CartPole-v1", "max_episode_steps": 40}, 0.95),
+        ({"env": ECHO}, 0.99),
+    ],
+)
+def test_every_algorithm_has_the_tasks_gamma(settings, gamma):
+    assert {recipe(algo=algo, **settings).settings.gamma for algo in ALGORITHMS} == {gamma}
+
+
+@pytest.mark.parametrize(
+    ("env", "width"), [("simple_spread", 64), (MPE2, 64), (ECHO, 64), ("gym:CartPole-v1", 128), (toy("tasks:Aim"), 128)]
+)
+def test_widths_follow_the_task_unless_they_are_set(env, width):
+    config = recipe(env=env).config
+    assert list(config.model.hidden) == config.algorithm["critic_hidden"] == [width, width]
+    assert recipe(env=env, model={"hidden": [64, 64]}).config.model.hidden == (64, 64)
+
+
+def test_a_small_budget_gets_fewer_envs_but_one_for_each_minibatch():
+    assert [recipe(steps=steps).batch_envs for steps in (1_000_000, 15_000, 1000)] == [64, 32, 16]
+    assert recipe(env=toy("tasks:Aim"), algorithm={"minibatches": 32}).batch_envs == 32

@@ -80,3 +80,14 @@ def test_a_trajectory_begins_where_the_last_one_ended():
     observations = [it.steps.groups[0].observations[VECTOR] for it in (first, second)]
     np.testing.assert_array_equal(observations[0][-1], observations[1][0])
     np.testing.assert_array_equal(np.eye(3)[first.decisions[0].actions[-1]], second.decisions[0].memory[0])
+
+
+def test_an_update_leaves_no_denormal_momentum_and_the_envs_arithmetic_as_it_was():
+    learner, worker = pair()
+    first = learner.algorithm.policy.actors[0].encoder.layers[0]
+    first.bias.data[0] = -1e3  # a dead ReLU
+    (momentum,) = learner.algorithm.actor_optimiser.momentum.tensors()
+    momentum[0, 0] = 2e-38
+    learn(learner, collect(worker))
+    assert not momentum[0, 0].any()
+    assert torch.tensor(2e-38) / 4 > 0

@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from marl_ray.analysis.players import RandomPlayer
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status, alive
 from marl_ray.data.trajectory import blank_step, map_arrays
 from marl_ray.data.trajectory import rows as at
+from marl_ray.engine.players import RandomPlayer
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import BUILT_IN
 from marl_ray.envs.stepper import Stepper

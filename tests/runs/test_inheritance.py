@@ -41,3 +41,10 @@ def test_shapes_that_do_not_fit_are_named(tmp_path):
     with pytest.raises(InputError, match=r"encoder.layers.0.weight is \[1, 16, 5\] there and \[1, 8, 5\] here"):
         train(tmp_path / "second", init_from=tmp_path / "first", model={"hidden": [8]})
     assert not (tmp_path / "second").exists()
+
+
+def test_widths_that_are_not_set_are_those_of_the_run_that_it_starts_from(tmp_path):
+    train(tmp_path / "first", algorithm={"critic_hidden": [12]})
+    train(tmp_path / "second", init_from=tmp_path / "first", model={})
+    config = find_checkpoint(tmp_path / "second").config
+    assert (config["model"]["hidden"], config["algorithm"]["critic_hidden"]) == ([16], [12])

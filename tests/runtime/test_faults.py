@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from marl_ray.runs.folder import find_checkpoint
+from marl_ray.runs.past import LEAGUE, unpack_policies
 from tests.live import LiveRun, only_rises, until
 from tests.making import lines
 from tests.toys import toy
@@ -80,3 +81,21 @@ def test_sigterm_saves(tmp_path, address):
         assert run.end() == 0, run.output
     assert run.summary["status"] == "interrupted"
     assert find_checkpoint(run.folder).snapshot.env_steps == run.summary["env_steps"] >= seen > 0
+
+
+@pytest.mark.slow
+def test_self_play_keeps_its_pool_when_its_actors_are_killed(tmp_path, address):
+    words = ["--env", toy("games:Quiz"), "--self-play", "--address", address, "--seconds", 200, *QUICK, "batch.envs=16"]
+    pool = [f"self_play.opponents={toy('games:knowing')}", "self_play.snapshot_updates=3", "self_play.pool_size=1000"]
+    with LiveRun(folder := tmp_path / "league", *words, *pool) as run:
+        run.line(lambda line: line["updates"] > 20 and "rating" in line)
+        before = unpack_policies(find_checkpoint(folder).snapshot.learner, LEAGUE)
+        for name in ("worker-0", "learner", "evaluator"):
+            run.kill(name)
+        back = run.line(lambda line: line["learner_restarts"] == 1)
+        run.line(lambda line: line["updates"] > back["updates"] + 20 and "evaluation/rating" in line)
+        assert run.end(signal.SIGINT) == 0, run.output
+    after = unpack_policies(find_checkpoint(folder).snapshot.learner, LEAGUE)
+    assert 1 < len(before) < len(after)
+    assert all((after[version][name] == it).all() for version in before for name, it in before[version].items())
+    assert run.summary["worker_restarts"] == 2

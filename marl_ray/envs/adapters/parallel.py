@@ -13,7 +13,7 @@ from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import GroupStep, Step
 from marl_ray.envs.adapters.masks import find_masks
-from marl_ray.envs.adapters.shim import NOTES, Shim, has_state, layers
+from marl_ray.envs.adapters.shim import NOTES, Shim, declared_horizon, has_state, layers
 from marl_ray.envs.adapters.slotted import Slotted
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import check_teams, group_agents, particle_teams
@@ -76,13 +76,13 @@ def _spec(env: Any, state_space: spaces.Space | None) -> Spec:
     else:
         teams = check_teams(getattr(env, "metadata", {}).get("teams", ()), agents)
     state_size = None if state_space is None else int(spaces.flatdim(state_space))
-    horizon = env.unwrapped.max_cycles if _is_particles(env) else None  # so that it has its built-in twin's objective
+    turn_based = getattr(env, "turn_based", False)
     return Spec(
         groups,
         state_size,
         teams,
-        horizon=horizon,
-        turn_based=getattr(env, "turn_based", False),
+        horizon=None if turn_based else declared_horizon(env),
+        turn_based=turn_based,
         notes=tuple(getattr(env, "metadata", {}).get(NOTES, ())),
     )
 

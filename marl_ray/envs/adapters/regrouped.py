@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_ray.data.spec import AgentId, Group
+from marl_ray.data.spec import AgentId, Group, Spec
 from marl_ray.data.trajectory import Step, copy_arrays, map_arrays
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import check_teams
@@ -19,26 +19,14 @@ class Regrouped(BatchedEnv):
 
     def __init__(self, env: BatchedEnv, named: Mapping[str, Sequence[AgentId]]) -> None:
         self.env = env
-        home = {agent: group for group in env.spec.groups for agent in group.agents}
-        if not all(named.values()):
-            raise InputError(f"groups.{next(name for name in named if not named[name])} has no agents.")
-        members = dict(zip(named, check_teams(named.values(), env.spec.agents, "group"), strict=True))
-        taken = {agent for agents in members.values() for agent in agents}
-        for group in env.spec.groups:
-            if rest := tuple(agent for agent in group.agents if agent not in taken):
-                members[str(rest[0]) if group.name in members else group.name] = rest
-        self.spec = replace(env.spec, groups=tuple(_group(name, agents, home) for name, agents in members.items()))
-        self._old, self._new = (
-            {agent: (index, slot) for index, group in enumerate(spec.groups) for slot, agent in enumerate(group.agents)}
-            for spec in (env.spec, self.spec)
-        )
+        self.spec = replace(env.spec, groups=regrouped(env.spec, named))
 
     def reset(self, seeds: Sequence[int], out: Step) -> None:
         self.env.reset(seeds, inner := self._blank(out))
         self._copy(inner, out)
 
     def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:
-        theirs = [_gather(actions, [self._new[agent] for agent in group.agents]) for group in self.env.spec.groups]
+        theirs = regroup(actions, self.spec, self.env.spec)
         self.env.step(theirs, restart, inner := self._blank(out))
         self._copy(inner, out)
 
@@ -48,18 +36,31 @@ class Regrouped(BatchedEnv):
     def render(self, copy: int) -> np.ndarray | None:
         return self.env.render(copy)
 
+    def describe(self, copy: int, agent: AgentId) -> tuple[str, dict[int, str]] | None:
+        return self.env.describe(copy, agent)
+
     def close(self) -> None:
         self.env.close()
 
     def _blank(self, out: Step) -> Step:
         """The rows of `out`, which is blank, as the env has them."""
-        groups = [_gather(out.groups, [self._new[agent] for agent in group.agents]) for group in self.env.spec.groups]
-        return out._replace(groups=tuple(groups))
+        return out._replace(groups=regroup(out.groups, self.spec, self.env.spec))
 
     def _copy(self, inner: Step, out: Step) -> None:
         self.notices, self.spoiled, self.divides_reward = self.env.notices, self.env.spoiled, self.env.divides_reward
-        for group, step in zip(self.spec.groups, out.groups, strict=True):
-            copy_arrays(step, _gather(inner.groups, [self._old[agent] for agent in group.agents]))
+        copy_arrays(out.groups, regroup(inner.groups, self.env.spec, self.spec))
+
+
+def regrouped(spec: Spec, named: Mapping[str, Sequence[AgentId]]) -> tuple[Group, ...]:
+    home = {agent: group for group in spec.groups for agent in group.agents}
+    if not all(named.values()):
+        raise InputError(f"groups.{next(name for name in named if not named[name])} has no agents.")
+    members = dict(zip(named, check_teams(named.values(), spec.agents, "group"), strict=True))
+    taken = {agent for agents in members.values() for agent in agents}
+    for group in spec.groups:
+        if rest := tuple(agent for agent in group.agents if agent not in taken):
+            members[str(rest[0]) if group.name in members else group.name] = rest
+    return tuple(_group(name, agents, home) for name, agents in members.items())
 
 
 def _group(name: str, agents: tuple[AgentId, ...], home: Mapping[AgentId, Group]) -> Group:
@@ -73,6 +74,12 @@ def _group(name: str, agents: tuple[AgentId, ...], home: Mapping[AgentId, Group]
                 )
     alike = first.interchangeable and all(home[agent] is first for agent in agents)
     return replace(first, name=name, agents=agents, interchangeable=alike)
+
+
+def regroup(groups: Sequence[Any], old: Spec, new: Spec) -> tuple[Any, ...]:
+    """Arrays [B, N, ...] for each group of `old`, as those for each group of `new`."""
+    places = {agent: (index, slot) for index, it in enumerate(old.groups) for slot, agent in enumerate(it.agents)}
+    return tuple(_gather(groups, [places[agent] for agent in group.agents]) for group in new.groups)
 
 
 def _gather(groups: Sequence[Any], places: Sequence[tuple[int, int]]) -> Any:

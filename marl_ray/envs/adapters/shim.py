@@ -1,6 +1,7 @@
 """What the envs of other APIs share once they have PettingZoo's parallel one."""
 
 from collections.abc import Iterator, Mapping, Set
+from numbers import Integral
 from typing import Any
 
 from gymnasium import spaces
@@ -25,6 +26,13 @@ def layers(env: Any) -> Iterator[Any]:
         yield env
         own = getattr(env, "__dict__", {})
         env = own.get("env", own.get("aec_env"))
+
+
+def declared_horizon(env: Any) -> int | None:
+    """The most steps in an episode, under the names that PettingZoo, Gymnasium's TimeLimit and SMAC give it."""
+    owners = [getattr(it, "__dict__", {}) for layer in layers(env) for it in (layer, getattr(layer, "unwrapped", None))]
+    limits = [own.get(name) for own in owners for name in ("max_cycles", "_max_episode_steps", "episode_limit")]
+    return min((int(it) for it in limits if isinstance(it, Integral) and int(it) > 0), default=None)
 
 
 class Shim(ParallelEnv):

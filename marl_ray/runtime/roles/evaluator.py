@@ -7,10 +7,12 @@ import numpy as np
 import torch
 
 from marl_ray.analysis.evaluation import EndlessEpisodeError, Evaluation, Played
+from marl_ray.analysis.ladder import rate
 from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.data.episodes import Episodes
 from marl_ray.data.seeds import Stream
 from marl_ray.data.stage import Stage
+from marl_ray.runs.checkpoints import Snapshot
 from marl_ray.runtime.base import Role
 
 # For each call. In one process, training goes on between them.
@@ -25,16 +27,22 @@ class EvaluatorRole(Role):
         self._plan, self._policy, self._owner = plan, plan.make_policy(), plan.evaluator_owner(index)
         self._open(Stream.EVALUATOR, plan.stage)
 
-    def evaluate(self, weights: Mapping[str, np.ndarray] | None, stage: Stage, final: bool) -> Episodes | Played | str:
-        """Play for a turn: afresh with `weights`, or else on from the last call.
+    def evaluate(
+        self, given: Snapshot | None, ladder: Mapping[str, np.ndarray], final: bool
+    ) -> Episodes | Played | str:
+        """Play for a turn: afresh with the `given` weights, or else on from the last call.
 
         The `final` weights play fresh envs, and the very episodes that `marl-ray evaluate` plays. Returns the episodes,
         or how far it has come, or why there can be none.
         """
         torch.set_num_threads(1)
-        if weights is not None:
-            self._policy.load_weights(weights)
-            self._rows = self._open(Stream.EVALUATION if final else Stream.EVALUATOR, stage).play(self._policy.actors)
+        if given is not None:
+            self._policy.load_weights(given.policy)
+            evaluation = self._open(Stream.EVALUATION if final else Stream.EVALUATOR, given.stage)
+            if self._plan.config.self_play:
+                self._rows = rate(evaluation, self._plan, self._policy, given.version, ladder)
+            else:
+                self._rows = evaluation.play(self._policy.actors)
         assert self._evaluation is not None
         deadline = time.monotonic() + (TURN_SECONDS if self._wire.blocking else SHARED_TURN_SECONDS)
         try:

@@ -16,7 +16,7 @@ from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.engine.devices import launching, why_no_gpu
 from marl_ray.engine.learner import Committed, Learner
 from marl_ray.engine.memory import available_bytes, check_memory
-from marl_ray.engine.parts import Part, Permit, Place, Weights
+from marl_ray.engine.parts import Opponent, Part, Permit, Place, Weights
 from marl_ray.engine.peers import LOOPBACK, Group, Peers, open_store
 from marl_ray.engine.permits import Permits, Roster
 from marl_ray.engine.tensor_worker import TensorWorker
@@ -83,6 +83,7 @@ class LearnerRole(Role):
             self._rollouts = TensorWorker(plan, self._place, learner.algorithm.policy, device, cuda and launch != "off")
             self._rollouts.enter(learner.committed.stage)
             self._rollouts.prepare(plan.learner_envs)
+        self._tickets: dict[int, Any] = {}  # of the pool's snapshots
         self._permits = Permits(learner.feed, config.max_lag == 0, self._share_weights())
         self._lock = threading.Lock()  # over what the next report will hold
         self._collected, self._updated, self._committed = list[Collected](), list[Updated](), learner.committed
@@ -224,4 +225,11 @@ class LearnerRole(Role):
         return len(update.episodes.lengths)
 
     def _share_weights(self) -> Weights:
-        return Weights(self._learner.version, self._wire.share(self._learner.weights()), self._learner.committed.stage)
+        learner, opponents = self._learner, []
+        if league := learner.league:
+            self._tickets = {who: ticket for who, ticket in self._tickets.items() if who in league.snapshots}
+            for who in league.draw(learner.version):
+                if who in league.snapshots and who not in self._tickets:
+                    self._tickets[who] = self._wire.share(league.snapshots[who], lasting=True)
+                opponents.append(Opponent(who, self._tickets.get(who)))
+        return Weights(learner.version, self._wire.share(learner.weights()), learner.committed.stage, tuple(opponents))

@@ -33,6 +33,8 @@ class WorkerRole(Role):
         assert self._worker is not None
         worker, version = self._worker, -1  # a restored learner uses versions again
         push = Push(self._place, version)
+        if worker.matchmaker:
+            worker.matchmaker.forget()
         while True:
             began = time.perf_counter()
             reply = self._push(learner, push)
@@ -43,6 +45,8 @@ class WorkerRole(Role):
                 version = grant.weights.version
                 worker.load(version, self._wire.fetch(grant.weights.ticket))
                 worker.enter(grant.weights.stage)
+                if worker.matchmaker:
+                    worker.matchmaker.meet(grant.weights.opponents, self._wire.fetch)
             transfer_seconds, push = time.perf_counter() - began - reply.waited, Push(self._place, version)
             yield
             if grant:

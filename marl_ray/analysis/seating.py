@@ -1,0 +1,57 @@
+"""`--play SEAT=WHO`: who takes which seats from the run that is evaluated."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from marl_ray.analysis.person import HUMAN, Person
+from marl_ray.config.self_play import RANDOM
+from marl_ray.data.spec import Spec
+from marl_ray.engine.lineup import Guest
+from marl_ray.engine.players import Player, check_entrant, find_entrant, function_guest
+from marl_ray.envs.sides import find_sides
+from marl_ray.policy import restore_policy
+from marl_ray.runs.checkpoints import Checkpoint
+from marl_ray.support.errors import InputError, suggest
+
+
+class Seating(NamedTuple):
+    players: Sequence[Player]  # the run's
+    guests: list[tuple[Guest, np.ndarray]]
+    names: dict[str, str]  # of who plays each agent
+    person: Person | None
+
+
+def seat_players(
+    run: str,
+    checkpoint: Checkpoint,
+    spec: Spec,
+    assignments: Sequence[str],
+    seed: int,
+    best: bool,
+    model: str | None,
+    sample: bool | None,
+) -> Seating:
+    names = {str(agent): run for agent in spec.agents}
+    named = {side.name: list(map(str, side.agents)) for side in find_sides(spec)}
+    named |= {agent: [agent] for agent in names} | {it.name: list(map(str, it.agents)) for it in spec.groups}
+    # One agent's player wins over its group's, in whichever order they are given.
+    for seat, who in sorted((it.partition("=")[::2] for it in assignments), key=lambda it: -len(named.get(it[0], ()))):
+        if not who:
+            raise InputError(f"--play takes SEAT=RUN or SEAT=random, but it was given {seat!r}.")
+        if seat not in named:
+            raise InputError(f"--play names {seat!r}, which is no group or agent of this env. {suggest(seat, named)}")
+        names |= dict.fromkeys(named[seat], who.lower() if who.lower() in (RANDOM, HUMAN) else who)
+
+    guests, person = [], None
+    for index, who in enumerate(it for it in dict.fromkeys(names.values()) if it != run):
+        agents = [agent for agent in spec.agents if names[str(agent)] == who]
+        if who == HUMAN:
+            person = Person(spec, agents)
+            guest = function_guest(spec, person.choose, "you")
+        else:
+            check_entrant(entrant := find_entrant(who, best), spec, repr(agents[0]))
+            guest = entrant.guest(spec, seed + index, model, sample)
+        guests.append((guest, np.array([agent in agents for agent in spec.agents])))
+    return Seating(restore_policy(checkpoint, model).actors, guests, names, person)

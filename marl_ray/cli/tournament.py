@@ -1,0 +1,112 @@
+"""Let runs and checkpoints of a two-sided game play each other, and rate them."""
+
+import argparse
+import json
+import sys
+from contextlib import closing, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from marl_ray.cli.flags import add_setting_flags, add_style_flags, read_count, read_setting_flags
+from marl_ray.config.schema import Config
+from marl_ray.support.errors import InputError
+from marl_ray.support.terminal import printable
+
+if TYPE_CHECKING:
+    from marl_ray.engine.players import Entrant
+
+FLAGS = {"env": "ENV", "env_kwargs": "JSON", "max_episode_steps": "N", "seed": "N"}
+MOST_PLAYERS, MOST_GAMES = 64, 1_000_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    players = "Run folders, checkpoints, or functions as file.py:name. Random play always takes part."
+    parser.add_argument("runs", metavar="RUNS", nargs="+", help=players)
+    parser.add_argument("--episodes", metavar="N", help="Games of each pair from each side. Default: 100.")
+    parser.add_argument("--past", metavar="N", help="Also enter N snapshots from each run's pool, evenly spread.")
+    parser.add_argument("--best", action="store_true", help="Take each run's best checkpoint, not its latest.")
+    parser.add_argument("--model", metavar="FILE:CLASS", help="The model, for runs that have one of your own.")
+    add_style_flags(parser)
+    parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
+    parser.add_argument("--out", metavar="DIR", help="Write index.html, with a heat map, and tournament.json there.")
+    add_setting_flags(parser.add_argument_group("in place of the first run's settings"), FLAGS, defaults=False)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    games = read_count("--episodes", arguments.episodes, 100, MOST_GAMES)
+    past = read_count("--past", arguments.past, 1, MOST_PLAYERS) if arguments.past else 0
+    given = read_setting_flags(arguments, FLAGS)
+    Config.parse(given)
+    _check_count(len(set(arguments.runs)))
+
+    import torch
+
+    from marl_ray.analysis.evaluation import Evaluation, task_of
+    from marl_ray.analysis.tournament import METHOD, play_tournament, standings, write_tournament
+    from marl_ray.config.plan import env_recipe
+    from marl_ray.config.self_play import RANDOM
+    from marl_ray.data.seeds import Stream
+    from marl_ray.engine.players import check_entrant, find_entrant
+    from marl_ray.envs.sides import need_sides
+
+    torch.set_num_threads(1)
+    named = [find_entrant(name, arguments.best) for name in (RANDOM, *arguments.runs)]
+    entrants = {it.name: it for entrant in named for it in (*_past(entrant, past), entrant)}
+    _check_count(len(entrants) - 1)
+    if (first := next((it.checkpoint for it in named if it.checkpoint), None)) is None:
+        raise InputError("a tournament takes its game from its first run, so one player must be a run or a checkpoint.")
+    config = task_of(first, given)
+    with redirect_stdout(sys.stderr):  # an env that prints must not spoil the JSON
+        spec = replace(env_recipe(config).probe(), teams=first.spec.teams)
+        for entrant in entrants.values():
+            check_entrant(entrant, spec, config.env)
+        sides = need_sides(spec, "a tournament")
+        guests = {
+            name: entrant.guest(spec, config.seed + index, arguments.model, arguments.explore)
+            for index, (name, entrant) in enumerate(entrants.items())
+        }
+        with closing(Evaluation(env_recipe(config), spec, games, config.seed, Stream.EVALUATION)) as evaluation:
+            result = {"env": config.env} | play_tournament(evaluation, spec, sides, guests, config.seed, _progress)
+    _progress(0, 0)
+    if arguments.out:
+        try:
+            write_tournament(result, out := Path(arguments.out).expanduser())
+            (out / "tournament.json").write_text(json.dumps(result, indent=1))
+        except OSError as error:
+            raise InputError(f"cannot write the page to {arguments.out}: {error.strerror}.") from None
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    rows = [[printable(cell) for cell in row] for row in standings(result)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    print(printable(f"{config.env}: each pair played {games:,} games from each side\n"))
+    for row in rows:
+        print("  ".join(it.ljust(widths[at]) if at == 1 else it.rjust(widths[at]) for at, it in enumerate(row)))
+    print(f"\nA numbered column has each player's share of the points against that one. {METHOD}")
+    if arguments.out:
+        print(printable(f"wrote {out / 'index.html'}"))
+
+
+def _check_count(players: int) -> None:
+    if players > MOST_PLAYERS:
+        raise InputError(f"there are {players} players, and the limit is {MOST_PLAYERS}.")
+
+
+def _past(entrant: "Entrant", count: int) -> "list[Entrant]":
+    """The snapshots that lie nearest to 1, 2, ... `count` parts in `count` + 1 of a run's updates."""
+    from marl_ray.runs.past import LEAGUE, unpack_policies
+
+    if (checkpoint := entrant.checkpoint) is None or not (pool := unpack_policies(checkpoint.snapshot.learner, LEAGUE)):
+        return []
+    marks = [checkpoint.snapshot.version * part / (count + 1) for part in range(1, count + 1)]
+    found = []
+    for version in dict.fromkeys(min(pool, key=lambda it: abs(it - mark)) for mark in marks):
+        earlier = replace(checkpoint, snapshot=replace(checkpoint.snapshot, policy=dict(pool[version])))
+        found.append(entrant._replace(name=f"{entrant.name} at update {version:,}", checkpoint=earlier))
+    return found
+
+
+def _progress(done: int, matches: int) -> None:
+    if sys.stderr.isatty():
+        print(f"match {done + 1} of {matches}" if matches else " " * 24, end="\r", file=sys.stderr, flush=True)

@@ -1,0 +1,78 @@
+"""A worker's side of self-play: each episode draws its opponent and the side that learns."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from marl_ray.config.plan import Plan
+from marl_ray.data.episodes import Episodes
+from marl_ray.engine.lineup import Guest, Lineup
+from marl_ray.engine.parts import Games, Opponent
+from marl_ray.envs.sides import find_sides, with_rates
+
+
+class Matchmaker:
+    def __init__(self, plan: Plan, make_policy: Callable[[], Any]) -> None:
+        assert plan.config.self_play is not None
+        self._plan, self._settings, self._make_policy = plan, plan.config.self_play, make_policy
+        self._sides = find_sides(plan.spec)
+        self._known: dict[int, Guest] = {}  # the one that was drawn last comes last
+        self._drawn: list[int] = []
+        self._rng = np.random.default_rng(0)
+
+    def start(self, lineup: Lineup, seed: int) -> None:
+        """With fresh envs. Their first episodes are against the policy itself, if no opponent has come yet."""
+        envs = len(lineup.hosted)
+        self._lineup, self._rng = lineup, np.random.default_rng([seed, envs])
+        self._playing = Games(np.zeros(envs, bool), np.zeros(envs, np.int64), np.zeros(envs, np.int64))
+        self._finished: list[Games] = []
+        self.pair(np.ones(envs, bool))
+
+    def meet(self, opponents: Sequence[Opponent], fetch: Callable[[Any], Any]) -> None:
+        """Episodes that start from now on choose among these. A snapshot is fetched once."""
+        for who, ticket in opponents:
+            self._known[who] = self._known.pop(who) if who in self._known else self._welcome(who, ticket, fetch)
+        self._drawn = [who for who, _ in opponents]
+        most = self._settings.pool_size + len(self._plan.opponents) + len(opponents)
+        self._known = dict(list(self._known.items())[-most:])
+
+    def forget(self) -> None:
+        """A learner that has gone back to a checkpoint gives its ids to other weights."""
+        self._known, self._drawn = {}, []
+
+    def pair(self, starting: np.ndarray) -> None:
+        """Fill the seats of the envs whose episodes start in this row."""
+        if not len(envs := np.flatnonzero(starting)):
+            return
+        self._lineup.clear(envs)
+        playing, rng = self._playing, self._rng
+        playing.pooled[envs] = rng.random(len(envs)) < self._settings.pool_share * bool(self._drawn)
+        if not len(envs := envs[playing.pooled[envs]]):
+            return
+        opponents, sides = rng.choice(self._drawn, len(envs)), rng.integers(2, size=len(envs))
+        playing.opponents[envs], playing.sides[envs] = opponents, sides
+        for who, side in sorted(set(zip(opponents.tolist(), sides.tolist(), strict=True))):
+            self._lineup.seat(self._known[who], envs[(opponents == who) & (sides == side)], ~self._sides[side].seats)
+
+    def note(self, scored: np.ndarray) -> None:
+        """These envs' episodes have just been played to their end."""
+        if scored.any():
+            self._finished.append(Games(*(column[scored] for column in self._playing)))
+
+    def take(self, episodes: Episodes) -> tuple[Episodes, Games]:
+        """The episodes that have been noted, with the rates of their results, and who played in each."""
+        none = Games(*(column[:0] for column in self._playing))
+        games, self._finished = Games(*map(np.concatenate, zip(none, *self._finished, strict=True))), []
+        for index, side in enumerate(self._sides):
+            episodes = with_rates(episodes, side, "versus_self/", ~games.pooled)
+            episodes = with_rates(episodes, side, "versus_pool/", games.pooled & (games.sides == index))
+        return episodes, games
+
+    def _welcome(self, who: int, ticket: Any, fetch: Callable[[Any], Any]) -> Guest:
+        seed = int(self._rng.integers(2**32))
+        if who < 0:
+            return self._plan.opponents[-1 - who].guest(self._plan.spec, seed, self._plan.config.model.custom)
+        policy = self._make_policy()
+        policy.load_weights(fetch(ticket))
+        return Guest(policy, policy.make_generator(seed))

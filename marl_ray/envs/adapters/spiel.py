@@ -1,0 +1,110 @@
+"""OpenSpiel's games: `--env spiel:leduc_poker`. Simultaneous moves are made in turns, unseen by the others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyspiel
+from gymnasium import spaces
+
+from marl_ray.data.spec import AgentId, Spec
+from marl_ray.data.status import Status
+from marl_ray.data.trajectory import VECTOR, Step
+from marl_ray.envs.base import BatchedEnv
+from marl_ray.envs.grouping import group_agents
+from marl_ray.support.errors import InputError, suggest
+
+Kind = pyspiel.GameType
+
+
+def load_game(name: str, options: dict[str, Any]) -> Any:
+    """`name` may have parameters, as in `go(board_size=9)`. Those in `options` lie over them."""
+    known = {it.short_name: it for it in pyspiel.registered_games()}
+    if (plain := name.partition("(")[0].strip().lower()) not in known:
+        raise InputError(f"OpenSpiel has no game {plain!r}. {suggest(plain, known)}")
+    given = pyspiel.game_parameters_from_string(name) | options
+    given.pop("name")
+    for key in given.keys() - (takes := known[plain].parameter_specification).keys():
+        raise InputError(f"{plain} has no parameter {key!r}. {suggest(key, takes) if takes else ''}".strip())
+    game = pyspiel.load_game(plain, given)
+    kind = game.get_type()
+    if kind.dynamics == Kind.Dynamics.MEAN_FIELD:
+        raise InputError(f"{plain} is a mean-field game, which has no seats to play.")
+    if not (kind.provides_information_state_tensor or kind.provides_observation_tensor):
+        raise InputError(f"{plain} gives its players no observation as numbers, so a network cannot play it.")
+    return pyspiel.convert_to_turn_based(game) if kind.dynamics == Kind.Dynamics.SIMULTANEOUS else game
+
+
+def view_of(game: Any) -> tuple[Any, tuple[int, ...]]:
+    """What a player is shown, as a function of a state and a player, and its shape.
+
+    Where something is hidden, that is all that it has seen so far, if the game offers it.
+    """
+    kind = game.get_type()
+    hidden = kind.information != Kind.Information.PERFECT_INFORMATION
+    if kind.provides_information_state_tensor and (hidden or not kind.provides_observation_tensor):
+        return pyspiel.State.information_state_tensor, tuple(game.information_state_tensor_shape())
+    return pyspiel.State.observation_tensor, tuple(game.observation_tensor_shape())
+
+
+class Spiel(BatchedEnv):
+    def __init__(self, count: int, scenario: str, **options: Any) -> None:
+        self._game = game = load_game(scenario, options)
+        self._view, shape = view_of(game)
+        agents = tuple(f"player_{index}" for index in range(game.num_players()))
+        seen = spaces.Box(-np.inf, np.inf, shape)
+        acted: spaces.Space = spaces.Discrete(game.num_distinct_actions())
+        teams = (agents,) * (game.get_type().utility == Kind.Utility.IDENTICAL and len(agents) > 1)
+        self.spec = Spec(group_agents([(it, seen, acted) for it in agents], masks=True), teams=teams, turn_based=True)
+        self._array = next(iter(self.spec.groups[0].images), VECTOR)
+        self._states: list[Any] = [None] * count
+        self._paid = np.zeros((count, len(agents)))  # so far in each episode
+
+    def reset(self, seeds: Sequence[int], out: Step) -> None:
+        self._rngs = [np.random.default_rng(seed) for seed in seeds]
+        self.step([np.zeros(self._paid.shape, int)], np.ones(len(seeds), bool), out)
+
+    def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:
+        (step,), players = out.groups, range(self._paid.shape[1])
+        assert step.masks is not None
+        seen, returns = [], []
+        step.status[:] = Status.WAITING
+        for copy, (chosen, restarting) in enumerate(zip(actions[0].tolist(), restart.tolist(), strict=True)):
+            state = self._states[copy] = self._start(copy) if restarting else self._moved(copy, chosen)
+            seen.append([self._view(state, player) for player in players])
+            returns.append([0.0] * len(players) if restarting else state.returns())
+            if state.is_terminal():
+                step.status[copy] = out.status[copy] = Status.TERMINATED.value
+            else:
+                player = state.current_player()
+                step.status[copy, player] = Status.ACTIVE.value
+                step.masks[copy, player] = state.legal_actions_mask()
+        observations = step.observations[self._array]
+        observations[:] = np.array(seen, np.float32).reshape(observations.shape)
+        self._paid[restart] = 0
+        step.rewards[:], self._paid = np.array(returns) - self._paid, np.array(returns)
+
+    def describe(self, copy: int, agent: AgentId) -> tuple[str, dict[int, str]]:
+        state, player, kind = self._states[copy], self.spec.agents.index(agent), self._game.get_type()
+        if kind.information == Kind.Information.PERFECT_INFORMATION or state.is_terminal():
+            text = str(state)
+        elif kind.provides_information_state_string:
+            text = state.information_state_string(player)
+        else:
+            text = state.observation_string(player)
+        return text, {action: state.action_to_string(player, action) for action in state.legal_actions(player)}
+
+    def _start(self, copy: int) -> Any:
+        while (state := self._past_chance(copy, self._game.new_initial_state())).is_terminal():
+            pass  # a deal that ends the game leaves nothing to decide
+        return state
+
+    def _moved(self, copy: int, chosen: Sequence[int]) -> Any:
+        state = self._states[copy]
+        state.apply_action(chosen[state.current_player()])
+        return self._past_chance(copy, state)
+
+    def _past_chance(self, copy: int, state: Any) -> Any:
+        while state.is_chance_node():
+            state.apply_action(pyspiel.sample_action(state.chance_outcomes(), self._rngs[copy].random())[0])
+        return state
