@@ -80,7 +80,7 @@ TASKS = [
         "foraging 8x8 coop",
         True,
         _foraging("8x8"),
-        [_steps("mappo", 1_000_000, 1.0), _steps("qmix", 1_000_000, 0.96)],
+        [_steps("mappo", 1_000_000, 1.0), _steps("qmix", 2_000_000, 0.96)],
         FORAGING,
     ),
     Task(

@@ -23,10 +23,11 @@ def run(line):
     if words[:2] == ["make", "install"]:  # which has brought this test here
         return 0
     assert words[0] == "marl-ray"
-    return main(words[1:] + {"train": SMALL, "evaluate": ["--episodes", "2"]}.get(words[1], []))
+    few = ["--episodes", "2"]
+    return main(words[1:] + {"train": SMALL, "evaluate": few, "tournament": few}.get(words[1], []))
 
 
-@pytest.mark.parametrize("page", ["README.md", pytest.param("docs/envs.md", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("page", ["README.md", *(pytest.param(f"docs/{it}.md", marks=pytest.mark.slow) for it in ("envs", "self-play"))])
 def test_every_command_and_snippet_runs(tmp_path, monkeypatch, page):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

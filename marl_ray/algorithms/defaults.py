@@ -3,13 +3,14 @@
 A setting that is not named here has the default of its algorithm's settings class.
 """
 
+import math
 from typing import Any
 
 from marl_ray.data.spec import Spec
 
 Sections = dict[str, Any]  # the `batch` and `algorithm` sections of a config
 NARROW, WIDE = [64, 64], [128, 128]
-SHORTEST_HORIZON, FEW_INPUTS = 25, 32
+SHORTEST_HORIZON, FEW_INPUTS, GAIT_STEPS = 25, 32, 200_000
 
 
 def gamma(spec: Spec) -> float:
@@ -21,8 +22,8 @@ def widths(spec: Spec) -> list[int]:
     """Of policies and critics. They are wide where anything suggests a harder task, unless a CNN does the work."""
     if _very_short(spec) or spec.has_images:
         return NARROW
-    harder = spec.horizon or any(group.reals or group.observation_size > FEW_INPUTS for group in spec.groups)
-    return WIDE if harder else NARROW
+    large = any(group.reals or group.observation_size > FEW_INPUTS for group in spec.groups)
+    return WIDE if large or spec.horizon or spec.turn_based else NARROW
 
 
 def _very_short(spec: Spec) -> bool:
@@ -43,7 +44,10 @@ def ppo_defaults(spec: Spec, recurrent: bool) -> Sections:
     settings: dict[str, Any] = {"gamma": gamma(spec), "critic_hidden": widths(spec)}
     if spec.short_horizon:
         settings["gae_lambda"] = 0.8
-    if _like_a_robot(spec):  # wide noise and long steps teach a gait that suits the noise, and is never unlearned
+    if spec.turn_based:  # or the players settle on one line of play, and never meet the rest
+        settings["entropy"] = 0.1
+    if _like_a_robot(spec) and (spec.budget or math.inf) >= GAIT_STEPS:
+        # Wide noise learns sooner, but it teaches a gait that suits the noise, and that is never unlearned.
         batch = {"envs": 16, "length": 64}
         settings |= {
             "initial_deviation": 0.3,
@@ -93,6 +97,8 @@ def q_learning_defaults(spec: Spec, recurrent: bool) -> Sections:
         settings["target_tau"] = 0.01
         if spec.has_images:  # with long steps, a CNN learns the replay's noise by heart
             settings |= {"sample_size": 8, "muon_lr_scale": 1.0}
+        elif spec.short_horizon:  # a reward that needs the whole team is found only while all still explore
+            settings |= {"muon_lr_scale": 8.0, "target_tau": 0.03, "td_lambda": 0.4, "epsilon_share": 0.4}
     return {"batch": batch, "algorithm": settings}
 
 

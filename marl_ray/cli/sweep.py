@@ -117,7 +117,8 @@ def _tell(trial: str, outcome: dict[str, Any]) -> None:
         return
     score, steps = outcome.get("evaluation_score"), outcome.get("env_steps")
     shown = greedy(score, outcome.get("evaluation_env_steps"), steps or 0)
-    _say(f"{trial}: {outcome['status']}" + ("" if score is None else f", {steps:,} steps, greedy {shown}"))
+    kind = "rating" if "rating" in outcome else "greedy"
+    _say(f"{trial}: {outcome['status']}" + ("" if score is None else f", {steps:,} steps, {kind} {shown}"))
 
 
 def _say(text: str) -> None:

@@ -364,7 +364,7 @@ def work_out(
 ) -> tuple[Sections, Scale]:
     """The `batch` and `algorithm` sections in full. `typed` is what the user has set of the latter, and it stays."""
     family = {"queue": _Queue, "replay": _Replay, "gradients": _Gradients}[algorithm.feed]
-    unscaled = algorithm.defaults(spec, remembers)
+    unscaled = algorithm.defaults(replace(spec, budget=config.steps), remembers)
     if config.self_play and algorithm.self_play:
         unscaled = merge(unscaled, self_play_defaults(spec))
     return family(config, algorithm, typed or algorithm.settings_type(), unscaled, row_bytes(spec)).work_out(spec, gpu)

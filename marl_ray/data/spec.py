@@ -64,6 +64,7 @@ class Spec:
     labels: tuple[tuple[str, int], ...] = ()  # the name and size of each label that a model asks of the env
     # Where it can be stepped on tensors, if it can. That decides only where a run's rollouts are made.
     tensors: Literal["", "cpu", "gpu"] = field(default="", compare=False, kw_only=True)
+    budget: int | None = field(default=None, compare=False, kw_only=True)  # the run's steps, for choosing defaults
     notes: tuple[str, ...] = field(default=(), compare=False)  # how the env was read, where that may surprise
 
     @cached_property

@@ -7,7 +7,6 @@ from marl_ray.config.layers import read_config
 from tests.toys import toy
 
 EVALUATION = {"episodes": 64, "seconds": 1000}
-MYOPIC = {"algorithm": {"gamma": 0}}  # for tasks that are about a kind of space, and reward each step on its own
 CASES = [
     # algo, task, steps, share of the best score, other settings
     ("mappo", "Shifts", 30_000, 0.97, {}),
@@ -25,22 +24,22 @@ CASES = [
     ("a3c", "Shifts", 50_000, 0.97, {}),
     ("a3c", "Recall", 40_000, 0.97, {"rnn": "lstm"}),
     ("a3c", "Aim", 200_000, 0.9, {}),
-    ("maddpg", "Aim", 12_000, 0.9, {}),
-    ("iddpg", "Aim", 12_000, 0.9, {"algorithm": {"noise": "ou"}}),
-    ("matd3", "Aim", 12_000, 0.9, {}),
+    ("maddpg", "Aim", 8_000, 0.9, {}),
+    ("iddpg", "Aim", 8_000, 0.9, {"algorithm": {"noise": "ou"}}),
+    ("matd3", "Aim", 8_000, 0.9, {}),
     ("maddpg", "Shifts", 12_000, 0.97, {}),
-    ("mappo", "Console", 14_000, 0.97, MYOPIC),
-    ("iql", "Console", 8_000, 0.97, {"env_kwargs": {"lever": False}, "algorithm": {"gamma": 0, "epsilon_final": 1}}),
-    ("iddpg", "Console", 14_000, 0.95, MYOPIC),
-    ("mappo", "Spot", 8_000, 0.97, MYOPIC),
+    ("mappo", "Console", 20_000, 0.97, {}),
+    ("iql", "Console", 14_000, 0.97, {"env_kwargs": {"lever": False}}),
+    ("iddpg", "Console", 14_000, 0.95, {}),
+    ("mappo", "Spot", 12_000, 0.97, {}),
     ("vdn", "Spot", 8_000, 0.97, {"env_kwargs": {"layout": "first"}}),
-    ("iddpg", "Spot", 4_000, 0.97, MYOPIC | {"env_kwargs": {"layout": "grey"}}),
+    ("iddpg", "Spot", 6_000, 0.97, {"env_kwargs": {"layout": "grey"}}),
     ("mappo", "Bet", 15_000, 1, {}),
     ("iql", "Bet", 15_000, 1, {}),
     ("ippo", "Relay", 15_000, 1, {}),
     ("qmix", "Skirmish", 8_000, 1, {}),
 ]
-LONG = {("a3c", "Aim"), ("iddpg", "Console"), ("iddpg", "Spot"), ("vdn", "Spot"), ("maddpg", "Shifts")}
+LONG = {("maddpg", "Aim"), ("iddpg", "Aim"), ("mappo", "Console"), ("a3c", "Aim"), ("iddpg", "Console"), ("iddpg", "Spot"), ("vdn", "Spot"), ("maddpg", "Shifts")}
 FILES = {"Console": "spaces", "Spot": "spaces", "Bet": "apis", "Relay": "apis", "Skirmish": "apis"}
 BEST = {"Shifts": 21, "Recall": 2, "Aim": 20, "Sacrifice": 3, "Pact": 11}
 BEST |= {"Console": 10, "Spot": 10, "Bet": 6, "Relay": 8, "Skirmish": 2.25}

@@ -171,6 +171,11 @@ def test_widths_follow_the_task_unless_they_are_set(env, width):
     assert recipe(env=env, model={"hidden": [64, 64]}).config.model.hidden == (64, 64)
 
 
+def test_a_robot_explores_narrowly_only_where_the_budget_could_teach_a_gait():
+    plans = [recipe(env=toy("tasks:Aim"), **budget) for budget in ({"steps": 50_000}, {"steps": 10**6}, {"seconds": 9})]
+    assert [it.settings.initial_deviation for it in plans] == [0.6, 0.3, 0.3]
+
+
 def test_a_small_budget_gets_fewer_envs_but_one_for_each_minibatch():
     assert [recipe(steps=steps).batch_envs for steps in (1_000_000, 15_000, 1000)] == [64, 32, 16]
     assert recipe(env=toy("tasks:Aim"), algorithm={"minibatches": 32}).batch_envs == 32

@@ -8,7 +8,7 @@ from toy_base import Toy
 class Console(Toy):
     """Agents 7 and 9 earn a share of 1 a step for each control that they set as they are shown. It has a Dict state."""
 
-    best, length = 10, 5
+    best, length, max_cycles = 10, 5, 5
 
     def __init__(self, lever=True):
         controls = {
@@ -52,7 +52,7 @@ class Console(Toy):
 class Spot(Toy):
     """Each agent earns 1 a step for naming the third of its picture that holds a dot, or the opposite if flipped."""
 
-    best, length = 10, 5
+    best, length, max_cycles = 10, 5, 5
 
     def __init__(self, layout="last"):
         shape = {"last": (16, 18, 3), "first": (3, 16, 18), "grey": (16, 18)}[layout]

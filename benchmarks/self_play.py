@@ -1,0 +1,137 @@
+"""Trains games with the defaults, keeps each run in docs/self-play.json, and writes the table of docs/self-play.md.
+
+Each run is one process on one core, and as many go at once as there are cores. What the file already has is skipped.
+"""
+
+import argparse
+import io
+import json
+import re
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.results import add_job_flags, add_result, run_jobs, shown_scores, train_on_one_core
+
+SEEDS, GAMES = 3, 1000
+PLAY = {"self_play": True}
+STAKES = {"env": "spiel:matrix_brps", "algo": "ippo", "steps": 600_000}
+EQUILIBRIUM = np.array([1, 10, 5]) / 16
+TAG = {"env": "simple_tag", "steps": 1_500_000}
+
+
+def command(*words: object) -> dict:
+    from marl_ray.cli.main import main
+
+    with redirect_stdout(output := io.StringIO()):
+        assert main([*map(str, words), "--json"]) == 0
+    return json.loads(output.getvalue())
+
+
+def exploitability(folder: Path) -> dict:
+    return {"exploitability": command("evaluate", folder, "--exploitability")["exploitability"]}
+
+
+def distance(folder: Path) -> dict:
+    import pyspiel
+
+    from marl_ray import load_policy
+
+    state, policy, gaps = pyspiel.load_game_as_turn_based("matrix_brps").new_initial_state(), load_policy(folder), []
+    for player in (0, 1):
+        (chances,) = policy.probabilities({f"player_{player}": state.information_state_tensor(player)}).values()
+        gaps.append(np.abs(chances - EQUILIBRIUM).max())
+        state.apply_action(0)
+    return {"largest error of a probability": float(max(gaps))}
+
+
+def _rates(folder: Path, seats: tuple[str, str], opponent: str, word: str, name: str) -> dict:
+    found = {}
+    for own, other in (seats, seats[::-1]):
+        result = command("evaluate", folder, "--episodes", GAMES, "--play", f"{other}={opponent}")
+        found[f"{word} rate against {name} as {own}"] = result[f"{word}_rate/{own}"]
+    return found
+
+
+def tic_tac_toe(folder: Path) -> dict:
+    return _rates(folder, ("player_1", "player_2"), "random", "loss", "random")
+
+
+def connect_four(folder: Path) -> dict:
+    seats = ("player_0", "player_1")
+    found = _rates(folder, seats, "random", "win", "random")
+    found |= _rates(folder, seats, "benchmarks.scripted:win_or_block", "win", "win-or-block")
+    result = command("tournament", folder, "--past", 3, "--episodes", 200)
+    places = {it["name"]: place for place, it in enumerate(result["players"])}
+    quarters = sorted((it for it in places if " at update " in it), key=lambda it: int(re.sub(r".* |,", "", it)))
+    order = [places[it] for it in (*quarters, str(folder))]
+    return found | {f"quarter {it + 1}'s points against quarter {it}": result["table"][order[it]][order[it - 1]] for it in (1, 2, 3)}
+
+
+def unseen(folder: Path) -> dict:
+    """Against the runs of the other seeds, with the pool and without. Train all of those first."""
+    name, _, seed = folder.name.rpartition("-")
+    others = [it for it in sorted(folder.parent.glob("tag-*")) if not it.name.endswith(seed)]
+    assert len(others) == 2 * (SEEDS - 1), "train the rows `tag pool` and `tag plain` first"
+    found = {}
+    for own, other in (("adversary", "agent"), ("agent", "adversary")):
+        words = ["evaluate", folder.with_name(f"{name}-{seed}"), "--episodes", GAMES, "--explore", "--play"]
+        returns = [command(*words, f"{other}={it}")[f"group_return/{own}"] for it in others]
+        found[f"return as {own}"] = float(np.mean(returns))
+    return found
+
+
+# By name: the title, the settings (or None, if it only judges), and what is measured.
+ROWS = {
+    "kuhn": ("Kuhn poker, 500,000 episodes", PLAY | {"env": "spiel:kuhn_poker", "episodes": 500_000}, exploitability),
+    "leduc short": ("Leduc, 500,000 episodes", PLAY | {"env": "spiel:leduc_poker", "episodes": 500_000}, exploitability),
+    "leduc long": ("Leduc, 10 minutes", PLAY | {"env": "spiel:leduc_poker", "seconds": 600}, exploitability),
+    "stakes pool": ("biased rock, paper, scissors, IPPO", PLAY | STAKES, distance),
+    "stakes plain": ("the same without `--self-play`", STAKES, distance),
+    "connect": ("connect four, 10 minutes", PLAY | {"env": "spiel:connect_four", "seconds": 600}, connect_four),
+    "tictactoe": (
+        "tic-tac-toe without `--self-play`, 2 minutes",
+        {"env": "pettingzoo.classic.tictactoe_v3", "seconds": 120},
+        tic_tac_toe,
+    ),
+    "tag pool": ("simple_tag, 1.5M steps", PLAY | TAG | {"self_play": {"snapshot_updates": 5}}, None),
+    "tag plain": ("the same without `--self-play`", TAG, None),
+    "unseen tag pool": ("simple_tag, against other seeds", None, unseen),
+    "unseen tag plain": ("the same without `--self-play`", None, unseen),
+}
+
+
+def job(name: str, seed: str, runs: Path) -> dict:
+    _, settings, measure = ROWS[name]
+    folder, found = runs / f"{name.removeprefix('unseen ').replace(' ', '-')}-{seed}", {}
+    if settings:
+        summary = train_on_one_core(settings | {"seed": int(seed), "evaluation": {"episodes": 0}}, folder)
+        found = {"steps": summary["env_steps"], "steps/s": summary["env_steps"] / summary["seconds"]}
+    return found | (measure(folder) if measure else {})
+
+
+def write_table(docs: Path, results: dict) -> None:
+    lines = ["| game | runs | measure | median and range |", "|---|---|---|---|"]
+    for name, (title, _, measure) in ROWS.items():
+        runs = list(results.get(name, {}).values())
+        keys = [it for it in runs[0] if it != "steps" and (it == "steps/s") != bool(measure)] if runs else []
+        for index, key in enumerate(keys):
+            heading = f"| {title} | {len(runs)} " if not index else "| | "
+            lines.append(f"{heading}| {key} | {shown_scores([run[key] for run in runs])} |")
+    page, table = docs / "self-play.md", "\n".join(["<!-- results -->", *lines, "<!-- /results -->"])
+    page.write_text(re.sub("(?s)<!-- results -->.*<!-- /results -->", table, page.read_text()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_job_flags(parser, "self-play")
+    given = parser.parse_args()
+    names = [name for name in ROWS if name.startswith(tuple(given.rows))]
+    wanted = [(name, str(seed)) for name in names for seed in range(min(given.seeds, SEEDS))]
+    file = given.docs / "self-play.json"
+    run_jobs(job, wanted, (given.runs,), given, lambda *result: add_result(file, write_table, *result))
+
+
+if __name__ == "__main__":
+    main()
