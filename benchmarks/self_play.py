@@ -66,7 +66,9 @@ def connect_four(folder: Path) -> dict:
     places = {it["name"]: place for place, it in enumerate(result["players"])}
     quarters = sorted((it for it in places if " at update " in it), key=lambda it: int(re.sub(r".* |,", "", it)))
     order = [places[it] for it in (*quarters, str(folder))]
-    return found | {f"quarter {it + 1}'s points against quarter {it}": result["table"][order[it]][order[it - 1]] for it in (1, 2, 3)}
+    return found | {
+        f"quarter {it + 1}'s points against quarter {it}": result["table"][order[it]][order[it - 1]] for it in (1, 2, 3)
+    }
 
 
 def unseen(folder: Path) -> dict:
@@ -85,7 +87,11 @@ def unseen(folder: Path) -> dict:
 # By name: the title, the settings (or None, if it only judges), and what is measured.
 ROWS = {
     "kuhn": ("Kuhn poker, 500,000 episodes", PLAY | {"env": "spiel:kuhn_poker", "episodes": 500_000}, exploitability),
-    "leduc short": ("Leduc, 500,000 episodes", PLAY | {"env": "spiel:leduc_poker", "episodes": 500_000}, exploitability),
+    "leduc short": (
+        "Leduc, 500,000 episodes",
+        PLAY | {"env": "spiel:leduc_poker", "episodes": 500_000},
+        exploitability,
+    ),
     "leduc long": ("Leduc, 10 minutes", PLAY | {"env": "spiel:leduc_poker", "seconds": 600}, exploitability),
     "stakes pool": ("biased rock, paper, scissors, IPPO", PLAY | STAKES, distance),
     "stakes plain": ("the same without `--self-play`", STAKES, distance),

@@ -18,10 +18,21 @@ def private_home(tmp_path_factory):
     # Without this file, a Ray head asks the cloud metadata addresses where it is.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("RAY_", "AWS_", "MARL_RAY_"))]:
+        for name in [
+            name for name in os.environ if name.startswith(("RAY_", "AWS_", "MARL_RAY_", "WANDB_", "MLFLOW_"))
+        ]:
             patch.delenv(name)
         patch.setenv("HOME", str(home))
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("MARL_RAY_RUNS", str(home / "runs"))
+        patch.setenv("WANDB_MODE", "offline")
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        for name in (
+            "WANDB_X_DISABLE_STATS",
+            "WANDB_X_DISABLE_MACHINE_INFO",
+            "MLFLOW_DISABLE_TELEMETRY",
+            "DO_NOT_TRACK",
+        ):
+            patch.setenv(name, "true")
         yield home

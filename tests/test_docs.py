@@ -27,7 +27,9 @@ def run(line):
     return main(words[1:] + {"train": SMALL, "evaluate": few, "tournament": few}.get(words[1], []))
 
 
-@pytest.mark.parametrize("page", ["README.md", *(pytest.param(f"docs/{it}.md", marks=pytest.mark.slow) for it in ("envs", "self-play"))])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(pytest.param(f"docs/{it}.md", marks=pytest.mark.slow) for it in ("envs", "self-play"))]
+)
 def test_every_command_and_snippet_runs(tmp_path, monkeypatch, page):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

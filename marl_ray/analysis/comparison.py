@@ -29,7 +29,7 @@ IGNORED: tuple[str, ...] = (
     "log_episodes",
     "hang_seconds",
 )
-IGNORED += ("isolate_envs", "copy_cost")
+IGNORED += ("isolate_envs", "copy_cost", "track", "track_group")
 
 
 @dataclass

@@ -29,6 +29,7 @@ FLAGS = {
     "name": "NAME",
     "resume": "",
     "init_from": "RUN",
+    "track": "TRACKER",
     "profile": "",
     "note": "TEXT",
 }

@@ -187,6 +187,10 @@ class Config(Settings):
     """Continue the run in the run folder, or start it if there is none."""
     init_from: Location | None = None
     """A run or a checkpoint whose weights this run starts from. Groups are matched by name."""
+    track: Annotated[Literal["wandb", "mlflow"], Lowered] | None = None
+    """Also send the settings, metrics, summary and a video to Weights & Biases (wandb) or MLflow (mlflow)."""
+    track_group: str | None = None
+    """The run's group there. A sweep gives its trials the name of its folder."""
     profile: bool = False
     """At the end, show where each role's time went."""
     note: Annotated[str, Field(max_length=10_000)] = ""

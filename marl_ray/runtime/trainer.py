@@ -16,6 +16,7 @@ from marl_ray.engine.players import fixed_opponents
 from marl_ray.engine.trial_runs import time_step, watch_images
 from marl_ray.monitoring.display import Display, Placement
 from marl_ray.monitoring.record import Listener, Record
+from marl_ray.monitoring.tracking import Tracking, check_tracker
 from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.runs.folder import RunFolder, find_checkpoint, impermanence, new_location
 from marl_ray.runs.inheritance import inherit, with_widths_of
@@ -70,6 +71,7 @@ class Trainer:
             config, changes, saved = self.config, list[str](), folder.claim(display.say)
             if saved is not None:
                 config, changes = resume_config(saved, config)
+            check_tracker(config)
             resumed = folder.latest_checkpoint(display.say)
             if source := find_checkpoint(config.init_from) if config.init_from and not resumed else None:
                 config = with_widths_of(source, config)
@@ -106,6 +108,8 @@ class Trainer:
             if inheriting:
                 display.say(inheriting)
             record = Record(plan, folder, display, resumed, [runtime.publish, *self._on_metrics], self._on_evaluation)
+            if plan.config.track:
+                stack.enter_context(closing(Tracking(plan, folder, display.say)))
             self._running = plan, record
             try:
                 summary = Supervisor(

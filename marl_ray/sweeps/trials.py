@@ -69,7 +69,11 @@ def run_trials(
     try:
         if dashboard:
             say(f"dashboard  {dashboard}")
-        placed = {name: _place(Config.parse(values)) for name, values in trials.items()}
+        group = {"track_group": folder.path.name}
+        placed = {
+            name: _place(Config.parse(group | dict(values) if values.get("track") else values))
+            for name, values in trials.items()
+        }
         configs = {name: config.model_dump(exclude_unset=True) for name, (config, _) in placed.items()}
         code = gather_code(Config(), make_parcel({}), other_nodes=False)
         trainable = tune.with_parameters(_trial, root=folder.path, configs=configs, code=code)

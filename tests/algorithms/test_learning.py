@@ -39,7 +39,16 @@ CASES = [
     ("ippo", "Relay", 15_000, 1, {}),
     ("qmix", "Skirmish", 8_000, 1, {}),
 ]
-LONG = {("maddpg", "Aim"), ("iddpg", "Aim"), ("mappo", "Console"), ("a3c", "Aim"), ("iddpg", "Console"), ("iddpg", "Spot"), ("vdn", "Spot"), ("maddpg", "Shifts")}
+LONG = {
+    ("maddpg", "Aim"),
+    ("iddpg", "Aim"),
+    ("mappo", "Console"),
+    ("a3c", "Aim"),
+    ("iddpg", "Console"),
+    ("iddpg", "Spot"),
+    ("vdn", "Spot"),
+    ("maddpg", "Shifts"),
+}
 FILES = {"Console": "spaces", "Spot": "spaces", "Bet": "apis", "Relay": "apis", "Skirmish": "apis"}
 BEST = {"Shifts": 21, "Recall": 2, "Aim": 20, "Sacrifice": 3, "Pact": 11}
 BEST |= {"Console": 10, "Spot": 10, "Bet": 6, "Relay": 8, "Skirmish": 2.25}

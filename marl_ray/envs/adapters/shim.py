@@ -31,7 +31,9 @@ def layers(env: Any) -> Iterator[Any]:
 def declared_horizon(env: Any) -> int | None:
     """The most steps in an episode, under the names that PettingZoo, Gymnasium's TimeLimit and SMAC give it."""
     owners = [it for layer in layers(env) for it in (layer, getattr(layer, "unwrapped", None))]
-    limits = [getattr(it, name, None) for it in owners for name in ("max_cycles", "_max_episode_steps", "episode_limit")]
+    limits = [
+        getattr(it, name, None) for it in owners for name in ("max_cycles", "_max_episode_steps", "episode_limit")
+    ]
     return min((int(it) for it in limits if isinstance(it, Integral) and int(it) > 0), default=None)
 
 
