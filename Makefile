@@ -10,9 +10,15 @@ install: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@ .venv/.trains
+
+# Training needs none of the extras or the test tools.
+.venv/.trains: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
-train: $(READY)
+train: .venv/.trains
 	$(BIN)/python -m marl_ray.train --algo mappo --workers 64 $(ARGS)
 
 lint: $(READY)

@@ -17,8 +17,6 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 # Each with its arguments, its seconds of training, and its evaluation episodes.
 TASKS = {
     "intersection": ("gym:highway_env:intersection-multi-agent-v1", {}, 400, 60),
-    "cheetah": ("gymnasium_robotics.mamujoco_v1", {"scenario": "HalfCheetah", "agent_conf": "2x3"}, 180, 10),
-    "overcooked": ("jaxmarl:overcooked", {}, 180, 50),
     "gather": (f"vmas:{EXAMPLES}/vmas_scenario.py:Gather", {}, 30, 100),
 }
 RESUMED_SHARE = 0.1

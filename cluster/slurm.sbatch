@@ -26,6 +26,8 @@ node=(--num-cpus="$SLURM_CPUS_PER_TASK" --block)
 
 ray start --head --node-ip-address="$address" --port="$port" --dashboard-host=127.0.0.1 "${node[@]}" > /dev/null &
 head=$!
+stop_ray() { kill $(jobs -p) 2> /dev/null || true; wait; }  # not every Slurm ends what a job leaves behind
+trap stop_ray EXIT
 until ray health-check --address="$address:$port" > /dev/null 2>&1; do
     kill -0 "$head"  # which ends the job if Ray could not start
     sleep 1
@@ -45,5 +47,5 @@ python -m marl_ray.train --address "$address:$port" --resume "${place[@]}" "$@" 
 driver=$!
 
 # Two minutes before the time limit: save, and queue up again.
-trap 'kill -TERM "$driver"; wait "$driver"; scontrol requeue "$SLURM_JOB_ID"' USR1
+trap 'kill -TERM "$driver"; wait "$driver"; stop_ray; scontrol requeue "$SLURM_JOB_ID"' USR1
 wait "$driver"

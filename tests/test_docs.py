@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import marl_ray
 from benchmarks import settings_page
 from marl_ray import Config
 from marl_ray.cli.main import main
@@ -28,7 +29,8 @@ def run(line):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(pytest.param(f"docs/{it}.md", marks=pytest.mark.slow) for it in ("envs", "self-play"))]
+    "page",
+    ["README.md", *(pytest.param(f"docs/{it}.md", marks=pytest.mark.slow) for it in ("envs", "self-play", "tutorial"))],
 )
 def test_every_command_and_snippet_runs(tmp_path, monkeypatch, page):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -49,6 +51,11 @@ def test_every_command_and_snippet_runs(tmp_path, monkeypatch, page):
 @pytest.mark.parametrize("name", presets())
 def test_every_preset_fits_its_env(name):
     assert make_plan(Config.parse(read_config(name))).config.note
+
+
+def test_the_reference_has_every_public_name():
+    page = (ROOT / "docs" / "python.md").read_text()
+    assert [name for name in marl_ray.__all__ if not re.search(rf"`{name}[`(]", page)] == []
 
 
 def test_the_settings_page_is_up_to_date():

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_ray.cli import train
-from marl_ray.cli.flags import add_set_flag, add_setting_flags, read_layers
+from marl_ray.cli.flags import add_set_flag, add_setting_flags, read_count, read_layers
 from marl_ray.config.layers import overlay, read_config
 from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import read_yaml
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--samples", metavar="N", help="Random draws. Default: 1.")
     parser.add_argument("--seeds", metavar="N", help="Seeds for each point. Default: 1.")
     parser.add_argument("--early-stop", action="store_const", const="true", help="Stop trials that fall behind (ASHA).")
+    parser.add_argument("--concurrent", metavar="N", help="The most trials at once. Default: as many as fit.")
     parser.add_argument(
         "--file", metavar="FILE", help="A YAML file with these, and with `settings`. Flags override it."
     )
@@ -37,8 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from marl_ray.sweeps.search import Sweep
+    from marl_ray.sweeps.search import MAX_TRIALS, Sweep
 
+    concurrent = read_count("--concurrent", arguments.concurrent, MAX_TRIALS, MAX_TRIALS)
     if "://" in arguments.out:
         raise InputError(f"--out needs a folder on this machine, not {arguments.out}.")
     given = Sweep.parse(_definition(arguments))
@@ -58,7 +60,13 @@ def run(arguments: argparse.Namespace) -> None:
             from marl_ray.sweeps.trials import run_trials
 
             run_trials(
-                folder, left, sweep.early_stop, arguments.address, _say, lambda it: _tell(it, folder.outcome(it))
+                folder,
+                left,
+                sweep.early_stop,
+                concurrent,
+                arguments.address,
+                _say,
+                lambda it: _tell(it, folder.outcome(it)),
             )
         statuses = [folder.outcome(name)["status"] for name in trials]
     _say(", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)))

@@ -56,6 +56,7 @@ def run_trials(
     folder: SweepFolder,
     trials: Mapping[str, Mapping[str, Any]],
     early_stop: bool,
+    concurrent: int,
     address: str | None,
     say: Callable[[str], None],
     ended: Callable[[str], None],
@@ -84,7 +85,9 @@ def run_trials(
             tune.Tuner(
                 trainable,
                 param_space={"name": tune.grid_search(list(trials))},
-                tune_config=tune.TuneConfig(scheduler=stopper if early_stop else None),
+                tune_config=tune.TuneConfig(
+                    scheduler=stopper if early_stop else None, max_concurrent_trials=concurrent
+                ),
                 run_config=tune.RunConfig(storage_path=scratch, verbose=0, callbacks=[_Bookkeeper(folder, ended)]),
             ).fit()
     finally:

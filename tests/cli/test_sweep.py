@@ -32,6 +32,7 @@ def test_trials_are_the_grid_times_the_draws_times_the_seeds():
         ("--grid algo=mappo,qmx", "Did you mean 'qmix'?"),
         ("--grid algorithm.gama=0.9,0.99", "Did you mean 'algorithm.gamma'?"),
         ("--grid algo", "takes key.path=a,b"),
+        ("--concurrent 0", "give a whole number"),
         ("--random algorithm.clip=loguniform:0,1", "above 0"),
         ("--seeds 100000", "the limit is 10,000"),
         ("--early-stop --grid env=tennis,simple", "compares scores"),

@@ -1,0 +1,64 @@
+"""cluster/slurm.sbatch on a real Slurm of one node, in namespaces whose network touches no other."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.cluster.hosts import ROOT
+from tests.live import only_rises
+
+pytestmark = pytest.mark.cluster
+CONFIG = """
+ClusterName=test
+SlurmctldHost=node
+SlurmUser=root
+AuthType=auth/none
+CredType=cred/none
+AuthInfo=cred_expire=5
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SlurmdParameters=config_overrides
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+SlurmctldLogFile={folder}/slurmctld.log
+SlurmdLogFile={folder}/slurmd.log
+NodeName=node CPUs=2
+PartitionName=all Nodes=node Default=YES State=UP
+"""
+# The signal is the one that Slurm sends before the time limit.
+SESSION = """
+set -e
+hostname node
+ip link set lo up
+ip address add 10.77.1.1/32 dev lo
+echo '127.0.0.1 localhost' > hosts; echo '10.77.1.1 node' >> hosts
+mount --bind hosts /etc/hosts
+slurmctld; slurmd
+until sinfo | grep -q idle; do sleep 1; done
+sbatch --nodes=1 --cpus-per-task=2 --output=job.log "$1" --steps 1_500_000 --set evaluation.episodes=4
+until test -s runs/marl-ray-1/metrics.jsonl; do squeue -h | grep -q .; sleep 0.5; done
+scancel --batch --signal=USR1 1
+while squeue -h | grep -q .; do sleep 1; done
+scontrol show job 1
+"""
+
+
+def test_a_requeued_job_resumes_its_run(tmp_path):
+    (tmp_path / "slurm.conf").write_text(CONFIG.format(folder=tmp_path))
+    env = os.environ | {"SLURM_CONF": str(tmp_path / "slurm.conf"), "MARL_RAY_RUNS": "runs"}
+    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    namespaces = ["unshare", "--net", "--mount", "--uts", "--pid", "--mount-proc", "--fork", "--kill-child"]
+    command = [*namespaces, "bash", "-c", SESSION, "session", ROOT / "cluster" / "slurm.sbatch"]
+    ended = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=280)
+    log, folder = (tmp_path / "job.log").read_text(), tmp_path / "runs" / "marl-ray-1"
+    assert "JobState=COMPLETED" in ended.stdout, ended.stdout + ended.stderr + log
+    assert "Restarts=1" in ended.stdout
+    assert log.index("interrupted: ") < log.index("resuming from step") < log.index("finished: ")
+    assert json.loads((folder / "summary.json").read_text())["env_steps"] >= 1_500_000
+    assert only_rises(folder)
