@@ -35,8 +35,9 @@ def _foraging(name: str) -> dict:
     return {"env": f"gym:lbforaging:Foraging-{name}-2p-2f-coop-v3", "teams": "all"}
 
 
-def _vmas(scenario: str, tuned: bool, agents: int) -> Task:
-    settings = {"env": f"vmas:{scenario}", "env_kwargs": {"n_agents": agents}, "score": "mean"}
+def _vmas(scenario: str, tuned: bool, **kwargs: object) -> Task:
+    """`kwargs` are where BenchMARL's task file differs from VMAS's own defaults."""
+    settings = {"env": f"vmas:{scenario}", "env_kwargs": kwargs, "score": "mean"}
     source = (
         f"VMAS: BenchMARL 1.5.2's MAPPO on its own task files, run here for {PEER_SECONDS} s of one core. It has "
         "its own defaults, except that 60 envs collect a batch in place of 10, which is quicker."
@@ -105,8 +106,8 @@ TASKS = [
         "Overcooked: IPPO's 220 to 240 at 5M steps in the JaxMARL paper, recalled and not checked.",
         64,
     ),
-    _vmas("balance", True, 4),
-    _vmas("navigation", False, 3),
+    _vmas("balance", True, n_agents=4),
+    _vmas("navigation", False, n_agents=3, shared_rew=False),
     _classic("CartPole-v1", True, 150_000, 475),
     _classic("Acrobot-v1", False, 150_000, -100),
     _classic("LunarLander-v3", False, 400_000, 200),
