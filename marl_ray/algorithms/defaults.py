@@ -10,7 +10,9 @@ from marl_ray.data.spec import Spec
 
 Sections = dict[str, Any]  # the `batch` and `algorithm` sections of a config
 NARROW, WIDE = [64, 64], [128, 128]
-SHORTEST_HORIZON, FEW_INPUTS, GAIT_STEPS = 25, 32, 200_000
+SHORTEST_HORIZON, FEW_INPUTS = 25, 32
+# Under these budgets, defaults that start sooner do better than those that go further.
+REUSE_STEPS, LONG_STEPS, GAIT_STEPS = 30_000, 100_000, 200_000
 
 
 def gamma(spec: Spec) -> float:
@@ -40,7 +42,9 @@ def usual_batch(recurrent: bool) -> dict[str, int]:
 
 
 def ppo_defaults(spec: Spec, recurrent: bool) -> Sections:
-    batch = usual_batch(recurrent or widths(spec) == WIDE)
+    batch = usual_batch(recurrent)
+    if widths(spec) == WIDE and (spec.budget or math.inf) >= LONG_STEPS:
+        batch["length"] = 32
     settings: dict[str, Any] = {"gamma": gamma(spec), "critic_hidden": widths(spec)}
     if spec.short_horizon:
         settings["gae_lambda"] = 0.8
@@ -121,7 +125,8 @@ def ddpg_defaults(spec: Spec, recurrent: bool) -> Sections:
         settings |= {"replay_ratio": 16.0, "target_tau": 0.01}
         if not recurrent:
             settings |= {"sample_length": 1, "sample_size": 64 if spec.has_images else 256}
-        if _like_a_robot(spec):  # few envs, so that each plays many episodes, and a gradient step for every 4 steps
+        if _like_a_robot(spec) and (spec.horizon or (spec.budget or math.inf) >= REUSE_STEPS):
+            # Few envs, so that each plays many episodes, and a gradient step for every 4 steps.
             batch["envs"] = 8
             settings |= {"replay_ratio": 64.0, "critic_lr": 0.001, "noise_start": 0.3}
     return {"batch": batch, "algorithm": settings}

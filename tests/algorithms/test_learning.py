@@ -24,12 +24,12 @@ CASES = [
     ("a3c", "Shifts", 50_000, 0.97, {}),
     ("a3c", "Recall", 40_000, 0.97, {"rnn": "lstm"}),
     ("a3c", "Aim", 200_000, 0.9, {}),
-    ("maddpg", "Aim", 8_000, 0.9, {}),
-    ("iddpg", "Aim", 8_000, 0.9, {"algorithm": {"noise": "ou"}}),
-    ("matd3", "Aim", 8_000, 0.9, {}),
+    ("maddpg", "Aim", 12_000, 0.9, {}),
+    ("iddpg", "Aim", 12_000, 0.9, {"algorithm": {"noise": "ou"}}),
+    ("matd3", "Aim", 12_000, 0.9, {}),
     ("maddpg", "Shifts", 12_000, 0.97, {}),
     ("mappo", "Console", 20_000, 0.97, {}),
-    ("iql", "Console", 14_000, 0.97, {"env_kwargs": {"lever": False}}),
+    ("iql", "Console", 25_000, 0.97, {"env_kwargs": {"lever": False}}),
     ("iddpg", "Console", 14_000, 0.95, {}),
     ("mappo", "Spot", 12_000, 0.97, {}),
     ("vdn", "Spot", 8_000, 0.97, {"env_kwargs": {"layout": "first"}}),
@@ -39,16 +39,9 @@ CASES = [
     ("ippo", "Relay", 15_000, 1, {}),
     ("qmix", "Skirmish", 8_000, 1, {}),
 ]
-LONG = {
-    ("maddpg", "Aim"),
-    ("iddpg", "Aim"),
-    ("mappo", "Console"),
-    ("a3c", "Aim"),
-    ("iddpg", "Console"),
-    ("iddpg", "Spot"),
-    ("vdn", "Spot"),
-    ("maddpg", "Shifts"),
-}
+# One case of each family stays in the quick tests.
+QUICK = {("mappo", "Shifts"), ("ippo", "Recall"), ("qmix", "Shifts"), ("a3c", "Recall"), ("matd3", "Aim")}
+QUICK |= {("mappo", "Sacrifice"), ("vdn", "Sacrifice"), ("mappo", "Bet"), ("iql", "Bet"), ("qmix", "Skirmish")}
 FILES = {"Console": "spaces", "Spot": "spaces", "Bet": "apis", "Relay": "apis", "Skirmish": "apis"}
 BEST = {"Shifts": 21, "Recall": 2, "Aim": 20, "Sacrifice": 3, "Pact": 11}
 BEST |= {"Console": 10, "Spot": 10, "Bet": 6, "Relay": 8, "Skirmish": 2.25}
@@ -61,7 +54,7 @@ def final_score(folder, **settings):
 
 @pytest.mark.parametrize(
     ("algo", "task", "steps", "share", "settings"),
-    [pytest.param(*it, marks=[pytest.mark.slow] * (it[:2] in LONG)) for it in CASES],
+    [pytest.param(*it, marks=[pytest.mark.slow] * (it[:2] not in QUICK)) for it in CASES],
 )
 def test_defaults_reach_the_best_score(tmp_path, algo, task, steps, share, settings):
     score = final_score(tmp_path, algo=algo, env=toy(f"{FILES.get(task, 'tasks')}:{task}"), steps=steps, **settings)

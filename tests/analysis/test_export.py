@@ -49,7 +49,8 @@ def test_onnx_load_policy_and_the_worker_take_the_same_actions(tmp_path, setting
     checkpoint = find_checkpoint(tmp_path)
     worker = Worker(replace(make_plan(Config.parse(checkpoint.config)), blueprints=()), (0,))  # through torch
     worker._policy.load_weights(checkpoint.snapshot.policy)
-    stepper, worker._generator = worker.prepare(5), None  # greedy
+    stepper = worker.prepare(5)
+    worker._lineup._generator = None  # greedy
     batch, groups = worker.roll_out(stepper), checkpoint.spec.groups
     loaded, session = load_policy(tmp_path, model=model), onnxruntime.InferenceSession(tmp_path / "it.onnx")
     memory = {f"{group.name}.memory": did.memory[0] for group, did in zip(groups, batch.decisions, strict=True)}

@@ -186,7 +186,7 @@ def test_a_zero_sum_run_without_the_flag_says_that_its_score_is_useless(tmp_path
 def test_the_rating_rises_picks_the_best_checkpoint_and_is_a_target(tmp_path):
     train(tmp_path / "plain", env=QUIZ)  # its agents are in two groups, and those of self-play in one
     self_play = {"opponents": [toy("games:knowing"), tmp_path / "plain", "random"]}
-    evaluation, folder = {"episodes": 16, "steps": 1500}, tmp_path / "run"
+    evaluation, folder = {"episodes": 32, "steps": 3000}, tmp_path / "run"
     summary = train(folder, env=QUIZ, self_play=self_play, steps=60_000, target_return=700, evaluation=evaluation)
     ratings = [it["evaluation/rating"] for it in lines(folder) if "evaluation/rating" in it]
     assert (summary["status"], summary["best_evaluation_score"]) == ("solved", max(ratings))

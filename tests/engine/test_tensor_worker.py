@@ -71,14 +71,14 @@ def test_a_curriculum_remakes_the_learners_envs(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "gpu", "rollouts", "envs"),
     [
-        ({"env": ECHO}, False, "auto", 256),
+        ({"env": ECHO}, False, "auto", 128),
         ({"env": ECHO}, True, "learner", 4096),
         ({"env": ECHO, "workers": 64}, True, "learner", 4096),
         ({"env": ECHO, "steps": 3_000_000}, True, "learner", 1024),  # so that the budget still holds 100 updates
         ({"env": ECHO, "batch": {"envs": 32}}, True, "learner", 32),
         ({"env": ECHO, "algo": "qmix"}, True, "learner", 1024),
-        ({"env": ECHO, "rollouts": "workers"}, True, "workers", 256),
-        ({"env": ECHO, "rollouts": "learner"}, False, "learner", 256),
+        ({"env": ECHO, "rollouts": "workers"}, True, "workers", 128),
+        ({"env": ECHO, "rollouts": "learner"}, False, "learner", 128),
         ({"env": ECHO, "algo": "a3c"}, True, "auto", 64),
         ({"env": "simple_spread"}, True, "auto", 256),
     ],

@@ -91,6 +91,7 @@ def test_a_cast_that_changes_nothing_is_harmless(capsys):
     assert "becomes" not in checked(capsys, "Cast", "--env-kwargs", '{"how": "whole"}')
 
 
+@pytest.mark.slow
 def test_images_that_fill_a_sliver_are_reported_with_the_setting_that_makes_them_learn(tmp_path, capsys):
     assert "model.image_bounds=[0,2]" in checked(capsys, "Dim")
     assert "model.image_bounds=[0,2]" in said_in_training(capsys, tmp_path / "dim", env=written("Dim"))
@@ -101,7 +102,11 @@ def test_images_that_fill_a_sliver_are_reported_with_the_setting_that_makes_them
 
 def test_an_unbounded_action_is_reported_and_reaches_the_bounds_that_are_set(tmp_path, capsys):
     assert "model.action_bounds" in checked(capsys, "Reach")
-    soon = {"env": written("Reach"), "algo": "iddpg", "algorithm": {"replay_warmup": 200, "gamma": 0}}
+    soon = {
+        "env": written("Reach"),
+        "algo": "iddpg",
+        "algorithm": {"replay_warmup": 200, "gamma": 0},
+    }
     assert "from -1 to 1" in said_in_training(capsys, tmp_path / "plain", **soon)
     said = said_in_training(capsys, tmp_path / "bounded", **soon, model={"action_bounds": [-5, 5]}, steps=6000)
     assert "lack a bound" not in said
