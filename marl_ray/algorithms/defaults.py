@@ -71,7 +71,7 @@ def ppo_defaults(spec: Spec, recurrent: bool) -> Sections:
 
 def self_play_defaults(spec: Spec) -> Sections:
     """Over PPO's. A mixed strategy needs an entropy bonus, a magnet, and batches that average out luck."""
-    settings: dict[str, Any] = {"magnet": 0.3, "magnet_updates": 60}
+    settings: dict[str, Any] = {"magnet": 0.3, "magnet_updates": 60, "anneal_entropy": True}
     if any(group.choices for group in spec.groups):
         settings["entropy"] = 0.05
     if spec.batched or _like_a_robot(spec):

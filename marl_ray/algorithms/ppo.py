@@ -6,7 +6,7 @@ average of its own weights, and the policy that acted enters only as an importan
     objective = pi_proximal / pi_acting * clipped surrogate of (pi / pi_proximal)
 
 With `magnet`, the loss also has magnet * KL(pi || pi_magnet), where pi_magnet is a copy of the policy that is renewed
-now and then (Sokota et al. 2023; NashPG, Yu et al. 2025). Without it, opposed policies circle around an equilibrium.
+now and then (Sokota et al. 2023, and NashPG). Without it, opposed policies circle around an equilibrium.
 """
 
 from collections.abc import Iterable
@@ -54,6 +54,8 @@ class PpoSettings(ActorCriticSettings):
     """If above 0, clip against a running average of the weights with this decay, and not against those that acted."""
     target_critic_interval: Whole = 0
     """If above 0, bootstrap from a copy of the critic that is refreshed every so many updates."""
+    anneal_entropy: bool = False
+    """Let the entropy bonus fall linearly to zero over the run's budget. Self-play turns it on."""
     magnet: NonNegative = 0.0
     """Weight of the KL divergence from an earlier copy of the policy. Self-play turns it on."""
     magnet_updates: Count = 40
@@ -158,7 +160,7 @@ class Ppo(OnPolicy):
         """One gradient step of the policy and one of the critic, on the minibatch of these envs."""
         settings = self.settings
         with settings.precision(envs.device):
-            actor_loss, metrics = self.actor_loss(self.decouple(_select(actor_rows, envs)))
+            actor_loss, metrics = self.actor_loss(self.decouple(_select(actor_rows, envs)), progress)
         actor_norm = self.actor_optimiser.step(actor_loss, settings.annealed(settings.actor_lr, progress))
         if self.proximal is not None:
             follow(self.proximal, self.policy, 1 - settings.proximal_decay)
@@ -206,9 +208,10 @@ class Ppo(OnPolicy):
             decoupled.append(given._replace(acting_log_probs=log_probs, advantages=importance * given.advantages))
         return tuple(decoupled)
 
-    def actor_loss(self, groups: tuple[ActorRows, ...]) -> tuple[Tensor, dict[str, Tensor]]:
+    def actor_loss(self, groups: tuple[ActorRows, ...], progress: Scalar = 0.0) -> tuple[Tensor, dict[str, Tensor]]:
         """Minus the clipped objective and the entropy bonus, averaged over each group's actions, then over groups."""
         settings, losses, measures, unrolled = self.settings, [], [], []
+        entropy_weight = settings.entropy * (1 - progress) if settings.anneal_entropy else settings.entropy
         for index, given in enumerate(groups):
             unrolled.append(given.unroll(self.policy.actors[index]))
             distribution, acted = unrolled[-1].distribution, acts(given.counted.status)
@@ -216,7 +219,7 @@ class Ppo(OnPolicy):
             log_ratio = (distribution.log_prob(given.actions) - given.acting_log_probs).clamp(max=20)
             ratio = log_ratio.exp()
             policy_loss, entropy = -clipped_surrogate(ratio, given.advantages, settings.clip), distribution.entropy()
-            loss, pulls = policy_loss - settings.entropy * entropy, []
+            loss, pulls = policy_loss - entropy_weight * entropy, []
             if self.magnet is not None:
                 pulls = [distribution.kl(given.unroll(self.magnet.actors[index]).distribution)]
                 loss = loss + settings.magnet * pulls[0]

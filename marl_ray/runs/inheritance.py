@@ -12,10 +12,12 @@ from marl_ray.support.errors import InputError
 
 
 def with_widths_of(source: Checkpoint, config: Config) -> Config:
-    """Widths that the config leaves to the defaults are the source's, so that its networks fit."""
+    """Widths and groups that the config leaves to the defaults are the source's, so that its networks fit."""
     given, widths = config.model_dump(exclude_unset=True), {"model": {"hidden": source.config["model"]["hidden"]}}
     if source.config["algo"] == config.algo and "critic_hidden" in source.config["algorithm"]:
         widths["algorithm"] = {"critic_hidden": source.config["algorithm"]["critic_hidden"]}
+    if source.samples and not config.groups:  # self-play may have joined its sides
+        widths["groups"] = source.config["groups"]
     return Config.parse(merge(widths, given))
 
 

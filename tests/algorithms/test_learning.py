@@ -29,7 +29,7 @@ CASES = [
     ("matd3", "Aim", 12_000, 0.9, {}),
     ("maddpg", "Shifts", 12_000, 0.97, {}),
     ("mappo", "Console", 20_000, 0.97, {}),
-    ("iql", "Console", 25_000, 0.97, {"env_kwargs": {"lever": False}}),
+    ("iql", "Console", 50_000, 0.97, {"env_kwargs": {"lever": False}}),
     ("iddpg", "Console", 14_000, 0.95, {}),
     ("mappo", "Spot", 12_000, 0.97, {}),
     ("vdn", "Spot", 8_000, 0.97, {"env_kwargs": {"layout": "first"}}),

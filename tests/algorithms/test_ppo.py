@@ -255,3 +255,11 @@ def test_the_divergence_of_gaussians_is_torchs():
 def test_continuous_actions_start_with_the_deviation_that_is_set():
     _, batch = fresh(env=toy("tasks:Aim"), algorithm={"initial_deviation": 0.1})
     assert batch.decisions[0].actions.std().item() == pytest.approx(0.1, rel=0.15)
+
+
+@torch.no_grad()
+def test_an_annealed_entropy_bonus_falls_with_the_budget():
+    algorithm, batch = fresh(algorithm={"entropy": 0.2, "anneal_entropy": True})
+    groups = algorithm.prepare(batch)[0]
+    loss, metrics = algorithm.actor_loss(groups, 0.75)
+    assert loss.item() == pytest.approx((metrics["policy_loss"] - 0.05 * metrics["entropy"]).item(), abs=1e-6)

@@ -201,8 +201,17 @@ def test_the_rating_rises_picks_the_best_checkpoint_and_is_a_target(tmp_path):
 
 @pytest.mark.slow
 def test_defaults_find_the_mixed_equilibrium_and_play_it(tmp_path):
-    config = Config(env=STAKES, self_play=True, steps=300_000, local=True, run_dir=tmp_path, evaluation={"episodes": 0})
+    config = Config(env=STAKES, self_play=True, steps=600_000, local=True, run_dir=tmp_path, evaluation={"episodes": 0})
     Trainer(config, quiet=True).run()
     policy, seen = load_policy(tmp_path, seed=0), dict.fromkeys(["left", "right"], np.ones(1, np.float32))
     for chances in policy.probabilities(seen).values():
         assert chances == pytest.approx([0.25, 0.5, 0.25], abs=0.05)
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_it_can_start_from_a_run_with_or_without_joined_sides(tmp_path, first):
+    train(tmp_path / "first", env=QUIZ, self_play=first, evaluation={"episodes": 0})
+    train(tmp_path / "second", env=QUIZ, self_play=True, init_from=tmp_path / "first", evaluation={"episodes": 0})
+    source, second = (find_checkpoint(tmp_path / it).snapshot for it in ("first", "second"))
+    for name, array in unpack_policies(second.learner, LEAGUE)[0].items():
+        np.testing.assert_array_equal(array, source.policy[name])
