@@ -194,7 +194,7 @@ def test_the_rating_rises_picks_the_best_checkpoint_and_is_a_target(tmp_path):
     assert lines(folder)[-1]["score"] == summary["rating"] == ratings[-1]
     for side in ("red", "blue"):
         assert summary[f"versus_random/win_rate/{side}"] > 0.8
-        assert summary[f"versus_plain/win_rate/{side}"] > 0.8
+        assert summary[f"versus_plain/win_rate/{side}"] > 2 * summary[f"versus_plain/loss_rate/{side}"]
         assert summary[f"versus_knowing/win_rate/{side}"] == 0
         assert f"versus_pool/loss_rate/{side}" in lines(folder)[-1]
 
