@@ -13,7 +13,7 @@ from marl_ray.data.seeds import Stream
 from marl_ray.data.trajectory import map_arrays
 from marl_ray.engine.learner import Learner
 from marl_ray.engine.parts import Permit
-from marl_ray.engine.players import RandomPlayer
+from marl_ray.engine.players import random_players
 from marl_ray.engine.worker import Worker
 from marl_ray.envs.loading import EnvRecipe
 from tests.toys import toy
@@ -76,7 +76,7 @@ def train(folder, quiet=True, **settings):
 def played_at_random(name, episodes, **kwargs):
     """The env's spec, and the episodes."""
     spec = (recipe := EnvRecipe(name, kwargs)).probe()
-    players = [RandomPlayer(group, index) for index, group in enumerate(spec.groups)]
+    players = random_players(spec, 0)
     return spec, list(Evaluation(recipe, spec, episodes, 0, Stream.EVALUATION).play(players))[-1]
 
 

@@ -3,8 +3,6 @@
 import math
 
 import numpy as np
-from scipy.optimize import brentq, minimize
-from scipy.special import expit, log_expit
 
 SCALE = 400 / math.log(10)
 RESAMPLES = 200
@@ -15,6 +13,9 @@ def rating_against(ratings: np.ndarray, points: np.ndarray, games: np.ndarray) -
 
     One more game, drawn and shared among the opponents, keeps the rating of an unbeaten player finite.
     """
+    from scipy.optimize import brentq  # here, because every run imports this file as it starts
+    from scipy.special import expit
+
     points, games = points + 0.5 / len(ratings), games + 1 / len(ratings)
     return brentq(lambda own: (points - games * expit((own - ratings) / SCALE)).sum(), -1e6, 1e6)
 
@@ -24,6 +25,9 @@ def fit_ratings(points: np.ndarray) -> np.ndarray:
 
     Each player has one more game here too.
     """
+    from scipy.optimize import minimize
+    from scipy.special import expit, log_expit
+
     count = len(points)
     points = points + 0.5 / (count - 1) * (1 - np.eye(count))
 

@@ -78,6 +78,11 @@ class Spec:
         starts = [self.agents.index(group.agents[0]) for group in self.groups]
         return tuple(slice(start, start + len(group.agents)) for start, group in zip(starts, self.groups, strict=True))
 
+    @cached_property
+    def places(self) -> dict[AgentId, tuple[int, int]]:
+        """Each agent's group, by its index, and its slot there."""
+        return {agent: (index, slot) for index, it in enumerate(self.groups) for slot, agent in enumerate(it.agents)}
+
     @property
     def has_images(self) -> bool:
         return any(group.images for group in self.groups)

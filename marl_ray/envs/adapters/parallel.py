@@ -96,11 +96,7 @@ class ParallelAdapter(BatchedEnv):
         envs[0].reset(seed=0)  # many envs have no state before their first reset
         self._state_space = _state_space(envs[0])
         self.spec = _spec(envs[0], self._state_space)
-        self._slots = {
-            agent: (index, slot)
-            for index, group in enumerate(self.spec.groups)
-            for slot, agent in enumerate(group.agents)
-        }
+        self._slots = self.spec.places
         self._ages = [0] * len(envs)
         self.living: list[dict[AgentId, Any]] = [{} for _ in envs]  # each one's latest observation, as it came
         self._acting: list[list[AgentId]] = [[] for _ in envs]

@@ -78,8 +78,7 @@ def _group(name: str, agents: tuple[AgentId, ...], home: Mapping[AgentId, Group]
 
 def regroup(groups: Sequence[Any], old: Spec, new: Spec) -> tuple[Any, ...]:
     """Arrays [B, N, ...] for each group of `old`, as those for each group of `new`."""
-    places = {agent: (index, slot) for index, it in enumerate(old.groups) for slot, agent in enumerate(it.agents)}
-    return tuple(_gather(groups, [places[agent] for agent in group.agents]) for group in new.groups)
+    return tuple(_gather(groups, [old.places[agent] for agent in group.agents]) for group in new.groups)
 
 
 def _gather(groups: Sequence[Any], places: Sequence[tuple[int, int]]) -> Any:
