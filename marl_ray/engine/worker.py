@@ -79,7 +79,7 @@ class Worker:
         return _to_the_end(self.collecting(permit))
 
     def collecting(self, permit: Permit) -> Generator[int, None, Part]:
-        """`collect` a row at a time. It yields the steps taken so far."""
+        """`collect` a row at a time. It yields the steps taken so far. Close it if you give it up."""
         stepper = self.prepare(permit.envs)
         trajectory = yield from self._rolling_out(stepper)
         steps = self._on_host(stepper, trajectory.steps)
@@ -130,7 +130,11 @@ class Worker:
                 self.matchmaker.pair(restarting)
                 self.matchmaker.note(stepper.scored)
                 trajectory.own[t + 1] = lineup.hosted
-            yield steps
+            try:
+                yield steps
+            except GeneratorExit:  # the learner was lost, but the envs have moved on
+                copy_arrays(self._last_row, row)
+                raise
         copy_arrays(self._last_row, row)
         return trajectory
 

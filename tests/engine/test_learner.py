@@ -1,12 +1,17 @@
+from contextlib import closing
+from itertools import islice
+
 import numpy as np
 import pytest
 import torch
 
-from marl_ray.data.trajectory import VECTOR
+from marl_ray.data.trajectory import VECTOR, map_arrays, rows
 from marl_ray.engine.learner import Learner
+from marl_ray.engine.parts import Permit
 from marl_ray.engine.worker import Worker
 from marl_ray.support.errors import RunError
 from tests.making import collect, learn, pair, plan
+from tests.toys import toy
 
 
 def step(learner, worker, spoil=False):
@@ -91,3 +96,12 @@ def test_an_update_leaves_no_denormal_momentum_and_the_envs_arithmetic_as_it_was
     learn(learner, collect(worker))
     assert not momentum[0, 0].any()
     assert torch.tensor(2e-38) / 4 > 0
+
+
+def test_a_rollout_that_is_given_up_leaves_the_next_to_start_where_the_envs_stand():
+    """As when the learner is lost in mid-rollout."""
+    (_, whole), (_, cut) = (pair(env=toy("tasks:Shifts")) for _ in range(2))
+    with closing(cut.collecting(Permit(0, 0, 8))) as given_up:
+        list(islice(given_up, 5))
+    expected, found = rows(collect(whole).payload.steps, slice(5, None)), collect(cut).payload.steps
+    map_arrays(np.testing.assert_array_equal, rows(found, slice(8)), expected)

@@ -26,7 +26,7 @@ def test_with_one_killed_ten_times_and_one_stopped_the_run_reaches_its_score(tmp
             run.kill(f"learner-{kills % 2}", signal.SIGKILL if kills < 10 else signal.SIGSTOP)
         run.line(lambda line: line["learner_restarts"] == 11 and line.get("evaluation/score", 0) >= 0.97 * 21)
         assert run.end(signal.SIGINT) == 0, run.output
-    assert (run.summary["learner_restarts"], run.summary["worker_restarts"]) == (11, 0)
+    assert (run.summary["learner_restarts"], run.summary["worker_restarts"]) == (11, 0), run.output
     assert "made no progress for 10 s" in run.output
     assert only_rises(run.folder)
 

@@ -4,10 +4,11 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import Any
 
 from marl_ray.config.plan import Plan
-from marl_ray.engine.parts import Permit, Place
+from marl_ray.engine.parts import Place
 from marl_ray.engine.worker import Worker
 from marl_ray.runtime.base import Failure, Role
 from marl_ray.runtime.roles.messages import Push, Underway
@@ -50,13 +51,14 @@ class WorkerRole(Role):
             transfer_seconds, push = time.perf_counter() - began - reply.waited, Push(self._place, version)
             yield
             if grant:
-                push = yield from self._collect_part(learner, grant.permit)
+                with closing(worker.collecting(grant.permit)) as rows:
+                    push = yield from self._collect_part(learner, rows)
                 push = push._replace(version=version, transfer_seconds=transfer_seconds)
 
-    def _collect_part(self, learner: Any, permit: Permit) -> Generator[None, None, Push]:
+    def _collect_part(self, learner: Any, rows: Iterator[int]) -> Generator[None, None, Push]:
         """In turns of a second or so, between which the learner hears how far it has come."""
         assert self._worker is not None
-        rows, seconds, sections = self._worker.collecting(permit), 0.0, Counter[str]()
+        seconds, sections = 0.0, Counter[str]()
         while True:
             if torch := sys.modules.get("torch"):
                 torch.set_num_threads(1)  # in one process, the learner has had its own number
