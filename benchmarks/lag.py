@@ -35,7 +35,7 @@ def final_return(lag: int, decay: float, seed: int) -> float:
         learn(learner, worker.collect(Permit(learner.version, 0, plan.batch_envs)))
         published.append((learner.version, learner.weights()))
     evaluation = Evaluation(env_recipe(plan.config), plan.spec, EPISODES, seed, Stream.EVALUATION)
-    *_, episodes = evaluation.play(learner.algorithm.policy.actors)
+    *_, episodes = evaluation.play(learner.algorithm.policy)
     return episodes.returns.sum(1).mean()
 
 

@@ -12,9 +12,10 @@ from marl_ray.analysis.evaluation import Evaluation
 from marl_ray.config.plan import env_recipe
 from marl_ray.data.episodes import episode_metrics, scores
 from marl_ray.data.seeds import Stream
-from marl_ray.engine.players import RandomPlayer
-from marl_ray.nets.actor import Choice
-from marl_ray.policy import restore_policy
+from marl_ray.data.trajectory import Choice
+from marl_ray.engine.lineup import Guest
+from marl_ray.engine.players import Players, random_players
+from marl_ray.policy import resized, restore_policy
 from marl_ray.runs.folder import find_checkpoint
 
 
@@ -42,12 +43,12 @@ def play(
     config, checkpoint = Config.parse(settings), run and find_checkpoint(run)
     spec = replace(env_recipe(config).probe(), labels=checkpoint.spec.labels if checkpoint else ())
     with closing(Evaluation(env_recipe(config), spec, episodes, 0, Stream.EVALUATION)) as evaluation:
-        players = list(restore_policy(checkpoint, model).actors) if checkpoint else [None] * len(spec.groups)
-        for index, group in enumerate(spec.groups):
-            if script:
-                players[index] = Scripted(script, evaluation.stepper.env, index)
-            elif group.name in random or not checkpoint:
-                players[index] = RandomPlayer(group, index)
-        played = list(evaluation.play(players, explore))[-1]
+        host, guests = random_players(spec, 0), []
+        if script:
+            host = Players(spec, [Scripted(script, evaluation.stepper.env, index) for index in range(len(spec.groups))])
+        elif checkpoint:
+            seats = np.array([group.name in random for group in spec.groups for _ in group.agents])
+            host, guests = restore_policy(resized(checkpoint, spec), model), [(Guest(host), seats)] * bool(random)
+        played = list(evaluation.play(host, explore, guests))[-1]
     lost = {f"lost/{group.name}": float(np.mean(scores(spec, played, group.name) < 0)) for group in spec.groups}
     return episode_metrics(spec, played, config.score) | lost

@@ -1,7 +1,5 @@
 """Hand-written controllers, which show what is within reach on each task. Each maps an env to its groups' actions."""
 
-from itertools import permutations
-
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import shortest_path
@@ -29,9 +27,10 @@ def speaker_listener(env) -> list[np.ndarray]:
 
 def spread(env) -> list[np.ndarray]:
     """Each goes to its landmark in the shortest assignment."""
-    orders = env.positions[:, 3:][:, list(permutations(range(3)))]
-    best = np.linalg.norm(orders - env.positions[:, None, :3], axis=-1).sum(-1).argmin(1)
-    return [_towards(env, slice(3), orders[np.arange(len(best)), best])]
+    count = len(env.spec.agents)
+    agents, landmarks = env.positions[:, :count], env.positions[:, count:]
+    goals = [marks[linear_sum_assignment(cdist(own, marks))[1]] for own, marks in zip(agents, landmarks, strict=True)]
+    return [_towards(env, slice(count), np.stack(goals))]
 
 
 def rally(env) -> list[np.ndarray]:

@@ -1,7 +1,8 @@
 """`load_policy`: a trained team that plays from PettingZoo's dicts."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,27 +10,39 @@ import numpy as np
 import torch
 
 from marl_ray.config.schema import Config
+from marl_ray.data.sets import DEFAULT_MAX_ENTITIES
 from marl_ray.data.spec import AgentId, Group, Spec
 from marl_ray.data.status import Status
-from marl_ray.data.trajectory import GroupStep, blank_step
+from marl_ray.data.trajectory import GroupStep, Step, blank_step
+from marl_ray.envs.grouping import stem_of
 from marl_ray.envs.observations import pick_action, read_observation
 from marl_ray.envs.seats import Seats
 from marl_ray.nets.actor import MakeModel
 from marl_ray.nets.policy import Policy
+from marl_ray.nets.sequential import policy_type
+from marl_ray.nets.settings import ModelSettings
 from marl_ray.nets.state import distinct_state, misfits
 from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.runs.folder import find_checkpoint
 from marl_ray.support.errors import InputError, suggest
 from marl_ray.support.user_code import SCRIPT, blaming, find_member
 
+ANY_SIZE = (
+    "To play with another number of agents, a run needs model.agent_id=false, shared weights, and observations that "
+    "keep their size, as a Sequence does."
+)
+
 
 class TrainedPolicy:
-    def __init__(
-        self, policy: Policy, spec: Spec, seed: int | None = None, fresh_ids: bool = False, samples: bool = False
-    ) -> None:
-        self._policy, self._spec, self._fresh_ids, self._samples = policy, spec, fresh_ids, samples
+    def __init__(self, checkpoint: Checkpoint, seed: int | None = None, model: MakeModel | str | None = None) -> None:
+        self._checkpoint, self._model, self._samples = checkpoint, model, checkpoint.samples
+        self._fresh_ids = bool(checkpoint.config.get("max_agents"))
         self._generator = torch.Generator()
         self._generator.manual_seed(self._generator.seed() if seed is None else seed)
+        most = checkpoint.config["model"].get("max_entities") or DEFAULT_MAX_ENTITIES
+        groups = tuple(replace(it, max_entities=max(it.max_entities, most)) for it in checkpoint.spec.groups)
+        self._spec = replace(checkpoint.spec, groups=groups)
+        self._policy = restore_policy(checkpoint, model)
         self.reset()
 
     def reset(self) -> None:
@@ -50,30 +63,25 @@ class TrainedPolicy:
         is waiting, and keeps its memory. Elsewhere it has left the episode, and comes back with a fresh one.
         """
         generator = self._generator if (self._samples if explore is None else explore) else None
-        actions: dict[AgentId, Any] = {}
-        for index, step, present in self._rows(observations, infos or {}):
-            choice = self._policy.actors[index].act(step, self._memory[index], generator)
-            self._memory[index] = choice.memory
-            actions |= {agent: pick_action(choice.env_actions, 0, slot) for agent, slot in present.items()}
-        return {agent: actions[agent] for agent in observations}
+        step, places = self._row(observations, infos or {})
+        choices = self._policy.act(step, self._memory, generator)
+        self._memory = [choice.memory for choice in choices]
+        return {agent: pick_action(choices[index].env_actions, 0, slot) for agent, (index, slot) in places.items()}
 
     def probabilities(
         self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None
     ) -> dict[AgentId, np.ndarray]:
         """The chance of each action, if `act` were now to sample. It is 0 where masked, and no memory moves on.
 
-        An action of several choices has an entry for each option of each, as its mask does.
+        An action of several choices has an entry for each option of each, as its mask does. Where agents choose in
+        turn, as MAT's do, the chances are those that follow the earlier agents' most likely actions.
         """
-        found: dict[AgentId, np.ndarray] = {}
-        for index, step, present in self._rows(observations, infos or {}):
-            if present and not (group := self._spec.groups[index]).choices:
-                raise InputError(
-                    f"probabilities are of discrete actions, but {next(iter(present))!r} has {group.action_space}."
-                )
-            if present:
-                chances = self._policy.actors[index].probabilities(step, self._memory[index])
-                found |= {agent: chances[0, slot] for agent, slot in present.items()}
-        return {agent: found[agent] for agent in observations}
+        step, places = self._row(observations, infos or {})
+        for agent, (index, _) in places.items():
+            if not (group := self._spec.groups[index]).choices:
+                raise InputError(f"probabilities are of discrete actions, but {agent!r} has {group.action_space}.")
+        chances = self._policy.probabilities(step, self._memory)
+        return {agent: chances[index][0, slot] for agent, (index, slot) in places.items()}
 
     def _seat(self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any]) -> dict[AgentId, AgentId]:
         """Each agent's slot. Where those left out may only be waiting, one is given up only when none is free."""
@@ -94,21 +102,55 @@ class TrainedPolicy:
                 memory[0, [it == slot for it in group.agents]] = 0
         return {agent: seats.slots[agent] for agent in observations}
 
-    def _rows(
+    def _row(
         self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any]
-    ) -> Iterator[tuple[int, GroupStep, dict[AgentId, int]]]:
-        """Each group's index, its row, and the slot of each agent that is in `observations`."""
+    ) -> tuple[Step, dict[AgentId, tuple[int, int]]]:
+        """The row, and the group and slot of each agent that is in `observations`."""
         seats = self._seat(observations, infos) if self._fresh_ids else {agent: agent for agent in observations}
-        if unknown := [agent for agent in seats.values() if agent not in self._spec.agents]:
-            raise InputError(f"the policy has no agent {unknown[0]!r}. {suggest(unknown[0], self._spec.agents)}")
-        for index, (group, step) in enumerate(zip(self._spec.groups, blank_step(self._spec, 1).groups, strict=True)):
-            step = step._replace(masks=np.ones((1, len(group.agents), sum(group.choices)), bool))
-            step.status[:] = Status.WAITING if self._spec.turn_based else Status.ABSENT
-            slots = {agent: slot for slot, agent in enumerate(group.agents)}
-            present = {agent: slots[seat] for agent, seat in seats.items() if seat in slots}
-            for agent, slot in present.items():
-                _fill(group, step, slot, observations[agent], infos.get(agent))
-            yield index, step, present
+        if unknown := [agent for agent in seats.values() if agent not in self._spec.places]:
+            self._admit(unknown)
+        spec, places = self._spec, {agent: self._spec.places[seat] for agent, seat in seats.items()}
+        row = blank_step(spec, 1)
+        steps = tuple(
+            step._replace(masks=np.ones((1, len(group.agents), sum(group.choices)), bool))
+            for group, step in zip(spec.groups, row.groups, strict=True)
+        )
+        for step in steps:
+            step.status[:] = Status.WAITING if spec.turn_based else Status.ABSENT
+        for agent, (index, slot) in places.items():
+            _fill(spec.groups[index], steps[index], slot, observations[agent], infos.get(agent))
+        return row._replace(groups=steps), places
+
+    def _admit(self, agents: Sequence[AgentId]) -> None:
+        """Make room for agents that it was not trained with, in the groups that have their names."""
+        spec, settings = self._spec, Config.parse(self._checkpoint.config).model
+        members = {it.name: list(it.agents) for it in spec.groups}
+        for agent in agents:
+            if not any(it.name == stem_of(agent) and _any_size(settings, it) for it in spec.groups):
+                hint = ANY_SIZE if stem_of(agent) in members else suggest(agent, spec.agents)
+                raise InputError(f"the policy has no agent {agent!r}. {hint}")
+            members[stem_of(agent)].append(agent)
+        larger = spec.with_agents([tuple(it) for it in members.values()])
+        self._spec, self._policy = larger, restore_policy(replace(self._checkpoint, spec=larger), self._model)
+        before, self._memory = self._memory, self._policy.blank_memory(1)
+        for new, old in zip(self._memory, before, strict=True):
+            new[:, : old.shape[1]] = old
+
+
+def _any_size(model: ModelSettings, group: Group) -> bool:
+    return model.share_weights and not model.shows_id(group.interchangeable)
+
+
+def resized(checkpoint: Checkpoint, spec: Spec) -> Checkpoint:
+    """For the env of `spec`, if that has the same groups with other agents, and the policy serves any number."""
+    ours, model = checkpoint.spec, Config.parse(checkpoint.config).model
+    if set(ours.agents) == set(spec.agents) or [it.name for it in ours.groups] != [it.name for it in spec.groups]:
+        return checkpoint
+    if all(
+        old.agents == new.agents or _any_size(model, old) for old, new in zip(ours.groups, spec.groups, strict=True)
+    ):
+        return replace(checkpoint, spec=ours.with_agents([it.agents for it in spec.groups]))
+    return checkpoint
 
 
 def _reads(observation: Any, info: Any, group: Group) -> bool:
@@ -143,7 +185,8 @@ def restore_policy(checkpoint: Checkpoint, model: MakeModel | str | None = None)
     # Initialising weights must not disturb the caller's random numbers.
     with blaming(f"could not make the model {model}"), torch.random.fork_rng(devices=[]):
         make = (find_member(model) if isinstance(model, str) else model) if config.model.custom else None
-        policy = Policy(checkpoint.spec, config.model, config.rnn, checkpoint.head, make).eval()  # type: ignore[arg-type]
+        head: Any = checkpoint.head
+        policy = policy_type(head)(checkpoint.spec, config.model, config.rnn, head, make).eval()
     if found := misfits(distinct_state(policy), checkpoint.snapshot.policy):
         raise InputError(f"the checkpoint does not fit the model: {found}.")
     policy.load_weights(checkpoint.snapshot.policy)
@@ -158,6 +201,4 @@ def load_policy(
     The checkpoint alone decides how it acts, and nothing that it names is imported. So a run with a model of your own
     needs `model`: its class, or its name as `file.py:Class`.
     """
-    checkpoint = find_checkpoint(path, best)
-    fresh_ids = bool(checkpoint.config.get("max_agents"))
-    return TrainedPolicy(restore_policy(checkpoint, model), checkpoint.spec, seed, fresh_ids, checkpoint.samples)
+    return TrainedPolicy(find_checkpoint(path, best), seed, model)

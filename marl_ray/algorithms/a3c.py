@@ -37,7 +37,7 @@ class A3cSettings(ActorCriticSettings):
 class A3c(GradientPush):
     settings_type = A3cSettings
     learning_rates = ("lr",)
-    fixed_on_resume = ("optimiser", "critic_hidden", "normalise_values", "central_critic")
+    fixed_on_resume = ("optimiser", "critic_hidden", "critic", "normalise_values", "central_critic")
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: A3cSettings) -> None:
         super().__init__(spec, model, rnn, settings)

@@ -1,7 +1,7 @@
 """State values, advantages and value targets, as the on-policy algorithms share them."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -15,9 +15,9 @@ from marl_ray.maths.losses import masked_mean, standardise
 from marl_ray.maths.returns import generalised_advantages, lambda_returns
 from marl_ray.nets.actor import Actor, Inputs, Unrolled
 from marl_ray.nets.critic_input import CriticInput
-from marl_ray.nets.critics import Critic
+from marl_ray.nets.critics import AttentionCritic, Critic, FlatCritic
 from marl_ray.nets.normaliser import Normaliser
-from marl_ray.support.settings import NonNegative, Positive, Share, Widths
+from marl_ray.support.settings import Lowered, NonNegative, Positive, Share, Widths
 
 
 class ActorCriticSettings(LearningSettings):
@@ -29,6 +29,8 @@ class ActorCriticSettings(LearningSettings):
     """Of continuous actions, where their bounds are -1 and 1. It is learned from there."""
     critic_hidden: Widths = (64, 64)
     """Widths of the critic's ReLU layers."""
+    critic: Annotated[Literal["flat", "attention"], Lowered] = "flat"
+    """How a central critic reads agents. `attention` is the default with over 16, with `max_agents`, or with sets."""
     normalise_advantages: bool = True
     """Standardise each group's advantages over the batch."""
     normalise_values: bool = True
@@ -53,16 +55,24 @@ class AdvantageEstimator(nn.Module):
         self.sharing = RewardSharing(spec, one_per_team=central)
         self.critic_input = CriticInput(spec, actors, normalise=central and normalise)
         self.value_normaliser = Normaliser(self.sharing.size, keep=0.95)
-        own = [(size, 1, actor.copies) for size, actor in zip(self.critic_input.own_sizes, actors, strict=True)]
-        self._shapes = [(self.critic_input.joint_size, self.sharing.size, 1)] if central else own
+        self._copies = [actor.copies for actor in actors]
 
-    def make_critic(self) -> Critic:
-        return Critic(self._shapes, self._settings.critic_hidden)
+    def make_critic(self) -> nn.Module:
+        given, widths = self.critic_input, self._settings.critic_hidden
+        if not self._central:
+            return Critic(
+                [(size, 1, copies) for size, copies in zip(given.own_sizes, self._copies, strict=True)], widths
+            )
+        if self._settings.critic == "flat":
+            return FlatCritic(given.joint_size, self.sharing.size, widths, given.make_reader())
+        return AttentionCritic(given.own_sizes, given.state_size, self.sharing.shares, widths, given.make_reader())
 
     def critic_inputs(self, steps: Step, inputs: Sequence[Inputs], unrolled: Sequence[Unrolled | None]) -> list[Tensor]:
-        self.critic_input.observe(steps)
-        seen = (steps, inputs, unrolled)
-        return [self.critic_input.joint(*seen)] if self._central else self.critic_input.own(*seen)
+        given, seen = self.critic_input, (steps, inputs, unrolled)
+        given.observe(steps)
+        if not self._central:
+            return given.own(*seen)
+        return [given.joint(*seen)] if self._settings.critic == "flat" else [*given.own(*seen), given.state(steps)]
 
     def estimate(self, steps: Step, predicted: Tensor, own: Tensor | None = None) -> Estimates:
         """From the critic's outputs [T+1, B, V]. No gradient flows through the result."""

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from marl_ray.algorithms.defaults import usual_batch
 from marl_ray.algorithms.registry import FeedName
-from marl_ray.data.spec import Spec, Teams
+from marl_ray.data.spec import AgentId, Spec, Teams
 from marl_ray.data.trajectory import Trajectory
 from marl_ray.nets.custom import UserModel
 from marl_ray.nets.optimiser import Kind, Optimiser, Scalar
 from marl_ray.nets.policy import Policy
+from marl_ray.nets.sequential import policy_type
 from marl_ray.nets.settings import HeadName, ModelSettings, Rnn
 from marl_ray.support.settings import Lowered, Positive, Settings, Share
 from marl_ray.support.user_code import find_member
@@ -44,6 +45,12 @@ class LearningSettings(Settings):
         return torch.autocast(device.type, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext()
 
 
+def with_the_rest_as_one(spec: Spec) -> Teams:
+    """The declared teams, and one of all the agents that are in none."""
+    undeclared = tuple(agent for agent in spec.agents if not any(agent in team for team in spec.teams))
+    return (*spec.teams, undeclared) if undeclared else spec.teams
+
+
 def averaged(steps: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     """Each scalar's mean over the gradient steps that logged it."""
     names = dict.fromkeys(name for step in steps for name in step)
@@ -60,6 +67,8 @@ def averaged(steps: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
 def follow(target: nn.Module, online: nn.Module, share: Scalar) -> None:
     """Move the target's parameters that share of the way to the online network's."""
     theirs, ours = _followed(target), _followed(online)
+    if not ours:
+        return
     if isinstance(share, Tensor):
         torch._foreach_lerp_(theirs, ours, [share] * len(ours))
     else:
@@ -79,6 +88,7 @@ class Algorithm(nn.Module, ABC):
     settings_type: ClassVar[type[Settings]] = Settings
     head: ClassVar[HeadName] = "stochastic"  # how its policy turns outputs into actions
     feed: ClassVar[FeedName]  # how what workers send becomes its updates
+    model_defaults: ClassVar[Mapping[str, Any]] = {}  # settings of the model that it wants, unless the user sets them
     learning_rates: ClassVar[tuple[str, ...]] = ()  # settings that rise when a recipe widens its gradient steps
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # settings that decide which tensors a checkpoint holds
     self_play: ClassVar[bool] = False  # whether it keeps the seats that `Trajectory.own` rules out from all it learns
@@ -93,7 +103,7 @@ class Algorithm(nn.Module, ABC):
     @classmethod
     def make_policy(cls, spec: Spec, model: ModelSettings, rnn: Rnn) -> Policy:
         """The part that acts."""
-        return Policy(spec, model, rnn, cls.head, find_member(model.custom) if model.custom else None)
+        return policy_type(cls.head)(spec, model, rnn, cls.head, find_member(model.custom) if model.custom else None)
 
     @classmethod
     def defaults(cls, spec: Spec, remembers: bool) -> dict[str, Any]:
@@ -104,6 +114,15 @@ class Algorithm(nn.Module, ABC):
     def teams(cls, spec: Spec) -> Teams:
         """Who learns together, given the teams that were declared."""
         return spec.teams
+
+    @classmethod
+    def groups(cls, spec: Spec) -> Mapping[str, tuple[AgentId, ...]]:
+        """Who shares weights, if the user has not said. Agents that are left out stay as the env has them."""
+        return {}
+
+    @classmethod
+    def check_model(cls, name: str, model: ModelSettings) -> None:
+        """Raise InputError if the algorithm, which users know as `name`, cannot train this model."""
 
     @classmethod
     def check(cls, name: str, spec: Spec, settings: Any, batch_envs: int) -> None:

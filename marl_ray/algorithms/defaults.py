@@ -10,7 +10,7 @@ from marl_ray.data.spec import Spec
 
 Sections = dict[str, Any]  # the `batch` and `algorithm` sections of a config
 NARROW, WIDE = [64, 64], [128, 128]
-SHORTEST_HORIZON, FEW_INPUTS = 25, 32
+SHORTEST_HORIZON, FEW_INPUTS, FEW_AGENTS = 25, 32, 16
 # Under these budgets, defaults that start sooner do better than those that go further.
 REUSE_STEPS, LONG_STEPS, GAIT_STEPS = 30_000, 100_000, 200_000
 
@@ -24,7 +24,7 @@ def widths(spec: Spec) -> list[int]:
     """Of policies and critics. They are wide where anything suggests a harder task, unless a CNN does the work."""
     if _very_short(spec) or spec.has_images:
         return NARROW
-    large = any(group.reals or group.observation_size > FEW_INPUTS for group in spec.groups)
+    large = spec.has_sets or any(group.reals or group.observation_size > FEW_INPUTS for group in spec.groups)
     return WIDE if large or spec.horizon or spec.turn_based else NARROW
 
 
@@ -37,6 +37,13 @@ def _like_a_robot(spec: Spec) -> bool:
     return not (spec.batched or spec.short_horizon or spec.has_images or any(group.choices for group in spec.groups))
 
 
+def _critic(spec: Spec) -> dict[str, Any]:
+    """Attention where agents are many, or where their number may vary."""
+    varies = spec.fresh_ids or any(group.sets.shapes for group in spec.groups)
+    kind = "attention" if len(spec.agents) > FEW_AGENTS or (varies and len(spec.agents) > 1) else "flat"
+    return {"critic_hidden": widths(spec), "critic": kind}
+
+
 def usual_batch(recurrent: bool) -> dict[str, int]:
     return {"envs": 64, "length": 32 if recurrent else 16}
 
@@ -45,7 +52,7 @@ def ppo_defaults(spec: Spec, recurrent: bool) -> Sections:
     batch = usual_batch(recurrent)
     if widths(spec) == WIDE and (spec.budget or math.inf) >= LONG_STEPS:
         batch["length"] = 32
-    settings: dict[str, Any] = {"gamma": gamma(spec), "critic_hidden": widths(spec)}
+    settings: dict[str, Any] = {"gamma": gamma(spec), **_critic(spec)}
     if spec.short_horizon:
         settings["gae_lambda"] = 0.8
     if spec.turn_based:  # or the players settle on one line of play, and never meet the rest
@@ -82,8 +89,25 @@ def self_play_defaults(spec: Spec) -> Sections:
     }
 
 
+def happo_defaults(spec: Spec, recurrent: bool) -> Sections:
+    return ppo_defaults(spec, recurrent)
+
+
+def mat_defaults(spec: Spec, recurrent: bool) -> Sections:
+    return ppo_defaults(spec, recurrent)
+
+
+def pqn_defaults(spec: Spec, recurrent: bool) -> Sections:
+    settings: dict[str, Any] = {"gamma": gamma(spec)}
+    batch = usual_batch(recurrent)
+    if spec.batched:
+        batch = {"envs": 128, "length": 26}
+        settings |= {"epochs": 2, "lr": 0.002}
+    return {"batch": batch, "algorithm": settings}
+
+
 def a3c_defaults(spec: Spec, recurrent: bool) -> Sections:
-    settings: dict[str, Any] = {"gamma": gamma(spec), "critic_hidden": widths(spec)}
+    settings: dict[str, Any] = {"gamma": gamma(spec), **_critic(spec)}
     settings["central_critic"] = any(len(team) > 1 for team in spec.teams)
     if spec.short_horizon:
         settings["gae_lambda"] = 0.8
@@ -136,4 +160,12 @@ def matd3_defaults(spec: Spec, recurrent: bool) -> Sections:
     sections = ddpg_defaults(spec, recurrent)
     sections["algorithm"] |= {"twin_critics": True, "actor_delay": 2, "target_noise": 0.2}
     sections["algorithm"]["target_tau"] *= 2  # its targets move half as often
+    return sections
+
+
+def sac_defaults(spec: Spec, recurrent: bool) -> Sections:
+    """As MATD3's, where they have the same settings."""
+    sections = matd3_defaults(spec, recurrent)
+    for name in ("twin_critics", "target_noise", "noise_start", "output_penalty"):
+        sections["algorithm"].pop(name, None)
     return sections

@@ -57,6 +57,7 @@ class Sample(NamedTuple):
         """Each group over rows `start` to `stop` after the burn-in. The stored memory is the acting network's."""
         found, batch = [], self.batch
         early, wanted = slice(self.burn_in + start), slice(self.burn_in + start, stop and self.burn_in + stop)
+        inputs = policy.converse(inputs, batch.steps.groups)
         for actor, x, step, decisions in zip(policy.actors, inputs, batch.steps.groups, batch.decisions, strict=True):
             memory = decisions.memory[0] if stored else torch.zeros_like(decisions.memory[0])
             if early.stop and actor.state_size:

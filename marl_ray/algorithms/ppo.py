@@ -20,28 +20,25 @@ from torch import Tensor, nn
 from marl_ray.algorithms.advantages import ActorCriticSettings, AdvantageEstimator
 from marl_ray.algorithms.base import OnPolicy, averaged, follow
 from marl_ray.algorithms.defaults import Sections, ppo_defaults
+from marl_ray.algorithms.minibatches import EpochSettings, select
 from marl_ray.algorithms.reward_sharing import own_steps
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
-from marl_ray.data.trajectory import GroupStep, Trajectory, map_arrays, rows
+from marl_ray.data.trajectory import GroupStep, Trajectory, rows
 from marl_ray.maths.losses import clipped_surrogate, masked_mean, masked_means
 from marl_ray.nets.acceleration import capturable, compilable
 from marl_ray.nets.actor import Actor, Inputs, Unrolled
 from marl_ray.nets.optimiser import Scalar
+from marl_ray.nets.policy import Policy
 from marl_ray.nets.settings import ModelSettings, Rnn
-from marl_ray.support.errors import InputError
 from marl_ray.support.settings import Count, NonNegative, Positive, Share, Whole
 
 MAX_IMPORTANCE = 100.0
 
 
-class PpoSettings(ActorCriticSettings):
+class PpoSettings(EpochSettings, ActorCriticSettings):
     clip: Positive = 0.2
     """How far the probability ratio may move from 1 before its gradient is cut."""
-    epochs: Count = 4
-    """Passes over each batch."""
-    minibatches: Count = 4
-    """Gradient steps in each pass. A minibatch is a share of the envs, with all their rows."""
     actor_lr: Positive = 0.0015
     """The policy's learning rate."""
     critic_lr: Positive = 0.0015
@@ -94,6 +91,7 @@ class Ppo(OnPolicy):
     fixed_on_resume = (
         "optimiser",
         "critic_hidden",
+        "critic",
         "normalise_values",
         "target_critic_interval",
         "proximal_decay",
@@ -112,10 +110,13 @@ class Ppo(OnPolicy):
         self.target_critic = deepcopy(self.critic).requires_grad_(False) if settings.target_critic_interval else None
         self.proximal = deepcopy(self.policy).requires_grad_(False).eval() if settings.proximal_decay else None
         self.magnet = deepcopy(self.policy).requires_grad_(False).eval() if settings.magnet else None
-        self.actor_optimiser = settings.make_optimiser(self.policy, settings.actor_max_grad_norm)
+        self.actor_optimiser = self.make_actor_optimiser()
         self.critic_optimiser = settings.make_optimiser(self.critic, settings.critic_max_grad_norm)
         self.updates: Tensor
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
+
+    def make_actor_optimiser(self) -> Any:
+        return self.settings.make_optimiser(self.policy, self.settings.actor_max_grad_norm)
 
     @classmethod
     def defaults(cls, spec: Spec, remembers: bool) -> Sections:
@@ -123,34 +124,20 @@ class Ppo(OnPolicy):
 
     @classmethod
     def check(cls, name: str, spec: Spec, settings: PpoSettings, batch_envs: int) -> None:
-        if settings.minibatches > batch_envs:
-            raise InputError(
-                f"algorithm.minibatches is {settings.minibatches}, but a learner's batch has only {batch_envs} envs to "
-                f"share among them. Lower it to {batch_envs}, or raise batch.envs."
-            )
+        settings.check_minibatches(batch_envs)
 
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
         pairs = [(self.target_critic, self.critic), (self.proximal, self.policy), (self.magnet, self.policy)]
         return [(target, online) for target, online in pairs if target is not None]
 
     def update(self, batch: Trajectory, progress: float, generator: torch.Generator) -> dict[str, Tensor]:
-        orders = [torch.randperm(batch.version.shape[1], generator=generator) for _ in range(self.settings.epochs)]
-        return self.epochs(batch, torch.stack(orders).to(batch.version.device, non_blocking=True), progress)
+        return self.epochs(batch, self.settings.shuffles(batch, generator), progress)
 
     @capturable
     def epochs(self, batch: Trajectory, orders: Tensor, progress: Scalar) -> dict[str, Tensor]:
-        """`orders` [epochs, B] is the order in which each epoch takes the envs."""
-        settings = self.settings
         actor_rows, critic_rows, metrics = self.prepare(batch)
-        logged = []
-        for order in orders:
-            for envs in order.tensor_split(settings.minibatches):
-                logged.append(self.step(actor_rows, critic_rows, envs, progress))
-        self.updates += 1
-        if self.target_critic is not None:
-            follow(self.target_critic, self.critic, (self.updates % settings.target_critic_interval == 0).float())
-        if self.magnet is not None:
-            follow(self.magnet, self.policy, (self.updates % settings.magnet_updates == 0).float())
+        logged = [self.step(actor_rows, critic_rows, envs, progress) for envs in self.settings.split(orders)]
+        self.renew_copies()
         return metrics | averaged(logged)
 
     @compilable
@@ -160,19 +147,26 @@ class Ppo(OnPolicy):
         """One gradient step of the policy and one of the critic, on the minibatch of these envs."""
         settings = self.settings
         with settings.precision(envs.device):
-            actor_loss, metrics = self.actor_loss(self.decouple(_select(actor_rows, envs)), progress)
+            actor_loss, metrics = self.actor_loss(self.decouple(select(actor_rows, envs)), progress)
         actor_norm = self.actor_optimiser.step(actor_loss, settings.annealed(settings.actor_lr, progress))
         if self.proximal is not None:
             follow(self.proximal, self.policy, 1 - settings.proximal_decay)
+        return metrics | {"actor_grad_norm": actor_norm} | self.critic_step(select(critic_rows, envs), progress)
 
-        with settings.precision(envs.device):
-            value_loss = self.value_loss(_select(critic_rows, envs))
-        critic_norm = self.critic_optimiser.step(value_loss, settings.annealed(settings.critic_lr, progress))
-        return metrics | {
-            "actor_grad_norm": actor_norm,
-            "value_loss": value_loss.detach(),
-            "critic_grad_norm": critic_norm,
-        }
+    def critic_step(self, given: CriticRows, progress: Scalar) -> dict[str, Tensor]:
+        settings = self.settings
+        with settings.precision(given.targets.device):
+            loss = self.value_loss(given)
+        norm = self.critic_optimiser.step(loss, settings.annealed(settings.critic_lr, progress))
+        return {"value_loss": loss.detach(), "critic_grad_norm": norm}
+
+    def renew_copies(self) -> None:
+        """At the end of an update."""
+        self.updates += 1
+        if self.target_critic is not None:
+            follow(self.target_critic, self.critic, (self.updates % self.settings.target_critic_interval == 0).float())
+        if self.magnet is not None:
+            follow(self.magnet, self.policy, (self.updates % self.settings.magnet_updates == 0).float())
 
     @compilable
     @torch.no_grad()
@@ -198,40 +192,40 @@ class Ppo(OnPolicy):
 
     @torch.no_grad()
     def decouple(self, groups: tuple[ActorRows, ...]) -> tuple[ActorRows, ...]:
-        """Put the proximal policy in the acting one's place, and move their ratio into the advantages."""
-        if self.proximal is None:
-            return groups
-        decoupled = []
-        for actor, given in zip(self.proximal.actors, groups, strict=True):
-            log_probs = given.unroll(actor).distribution.log_prob(given.actions)
-            importance = (log_probs - given.acting_log_probs).exp().clamp(max=MAX_IMPORTANCE)
-            decoupled.append(given._replace(acting_log_probs=log_probs, advantages=importance * given.advantages))
-        return tuple(decoupled)
+        return groups if self.proximal is None else tuple(map(decoupled, groups, _unroll(self.proximal, groups)))
 
     def actor_loss(self, groups: tuple[ActorRows, ...], progress: Scalar = 0.0) -> tuple[Tensor, dict[str, Tensor]]:
-        """Minus the clipped objective and the entropy bonus, averaged over each group's actions, then over groups."""
-        settings, losses, measures, unrolled = self.settings, [], [], []
-        entropy_weight = settings.entropy * (1 - progress) if settings.anneal_entropy else settings.entropy
-        for index, given in enumerate(groups):
-            unrolled.append(given.unroll(self.policy.actors[index]))
-            distribution, acted = unrolled[-1].distribution, acts(given.counted.status)
-            # The bound only keeps exp() finite; a ratio near it is far outside the clip range anyway.
-            log_ratio = (distribution.log_prob(given.actions) - given.acting_log_probs).clamp(max=20)
-            ratio = log_ratio.exp()
-            policy_loss, entropy = -clipped_surrogate(ratio, given.advantages, settings.clip), distribution.entropy()
-            loss, pulls = policy_loss - entropy_weight * entropy, []
-            if self.magnet is not None:
-                pulls = [distribution.kl(given.unroll(self.magnet.actors[index]).distribution)]
-                loss = loss + settings.magnet * pulls[0]
-            losses.append(masked_mean(loss, acted))
-            with torch.no_grad():
-                moved = ratio - 1
-                terms = [policy_loss, entropy, moved - log_ratio, moved.abs() > settings.clip, *pulls]
-                measures.append(masked_means(terms, acted))
+        """The mean of the groups' losses."""
+        unrolled = _unroll(self.policy, groups)
+        anchors = [None] * len(groups) if self.magnet is None else _unroll(self.magnet, groups)
+        found = [self.group_loss(*own, progress) for own in zip(groups, unrolled, anchors, strict=True)]
         auxiliary, metrics = self.policy.auxiliary(unrolled, [given.counted for given in groups])
+        if len(found) == 1:
+            return found[0][0] + auxiliary, metrics | found[0][1]
+        losses, measures = zip(*found, strict=True)
+        return torch.stack(losses).mean() + auxiliary, metrics | averaged(measures)
+
+    def group_loss(
+        self, given: ActorRows, run: Unrolled, anchor: Unrolled | None, progress: Scalar
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Minus the clipped objective and the entropy bonus, over one group's actions. `anchor` is the magnet's run."""
+        settings, distribution, acted = self.settings, run.distribution, acts(given.counted.status)
+        entropy_weight = settings.entropy * (1 - progress) if settings.anneal_entropy else settings.entropy
+        # The bound only keeps exp() finite; a ratio near it is far outside the clip range anyway.
+        log_ratio = (distribution.log_prob(given.actions) - given.acting_log_probs).clamp(max=20)
+        ratio = log_ratio.exp()
+        policy_loss, entropy = -clipped_surrogate(ratio, given.advantages, settings.clip), distribution.entropy()
+        loss, pulls = policy_loss - entropy_weight * entropy, []
+        if anchor is not None:
+            pulls = [distribution.kl(anchor.distribution)]
+            loss = loss + settings.magnet * pulls[0]
+        with torch.no_grad():
+            moved = ratio - 1
+            measures = masked_means(
+                [policy_loss, entropy, moved - log_ratio, moved.abs() > settings.clip, *pulls], acted
+            )
         names = ("policy_loss", "entropy", "approx_kl", "clip_fraction", "magnet_kl")
-        metrics |= zip(names, _mean(measures), strict=False)
-        return _mean(losses) + auxiliary, metrics
+        return masked_mean(loss, acted), dict(zip(names, measures, strict=False))
 
     def value_loss(self, given: CriticRows) -> Tensor:
         return 0.5 * masked_mean((self.critic(given.inputs) - given.targets).square(), given.loss_mask)
@@ -245,9 +239,15 @@ class Ippo(Ppo):
     central = False
 
 
-def _mean(terms: list[Tensor]) -> Tensor:
-    return torch.stack(terms).mean(0) if len(terms) > 1 else terms[0]
+def decoupled(given: ActorRows, proximal: Unrolled) -> ActorRows:
+    """Put the proximal policy in the acting one's place, and move their ratio into the advantages."""
+    log_probs = proximal.distribution.log_prob(given.actions)
+    importance = (log_probs - given.acting_log_probs).exp().clamp(max=MAX_IMPORTANCE)
+    return given._replace(acting_log_probs=log_probs, advantages=importance * given.advantages)
 
 
-def _select(tree: Any, envs: Tensor) -> Any:
-    return map_arrays(lambda array: array.index_select(1, envs), tree)
+def _unroll(policy: Policy, groups: tuple[ActorRows, ...]) -> list[Unrolled]:
+    inputs, steps, memories, actions = zip(
+        *((it.inputs, it.step, it.memory[0], it.actions) for it in groups), strict=True
+    )
+    return policy.run(inputs, steps, memories, actions)

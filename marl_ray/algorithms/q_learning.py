@@ -7,7 +7,6 @@
 Weighted QMIX's Q_target is a copy of Q*. The others have w = 1, no Q*, and a copy of Q_tot.
 """
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from typing import Annotated, Any, ClassVar
@@ -16,8 +15,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from marl_ray.algorithms.base import with_the_rest_as_one
 from marl_ray.algorithms.defaults import Sections, q_learning_defaults
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
+from marl_ray.algorithms.refusals import check_combinations, check_discrete
 from marl_ray.algorithms.reward_sharing import RewardSharing
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.status import acts, alive, has_future
@@ -34,8 +35,6 @@ from marl_ray.nets.policy import Policy
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.support.errors import InputError
 from marl_ray.support.settings import Count, Positive, Share, Widths
-
-MAX_JOINT_CHOICES = 4096  # of one agent
 
 
 class QSettings(ReplaySettings):
@@ -87,9 +86,11 @@ class JointValue(nn.Module):
 
     members: Tensor  # agents, team by team
 
-    def __init__(self, agents: Policy, teams: Sequence[Sequence[int]], make_mixer: Callable[[int], nn.Module]) -> None:
+    def __init__(
+        self, agents: Policy, teams: Sequence[Sequence[int]], make_mixer: Callable[[int], nn.Module], reader: nn.Module
+    ) -> None:
         super().__init__()
-        self.agents, self._sizes = agents, [len(team) for team in teams]
+        self.agents, self.reader, self._sizes = agents, reader, [len(team) for team in teams]
         self.mixers = nn.ModuleList(make_mixer(size) for size in self._sizes)
         self.register_buffer("members", torch.tensor([slot for team in teams for slot in team]), persistent=False)
 
@@ -99,7 +100,8 @@ class JointValue(nn.Module):
         pairs = zip(utilities, actions, strict=True)
         chosen = torch.cat([q.distribution.values[:count].gather(-1, u.unsqueeze(-1)) for q, u in pairs], -2)
         by_team = (x[..., self.members].split(self._sizes, -1) for x in (chosen[..., 0], present[:count]))
-        return torch.cat([mixer(q, it, state[:count]) for mixer, q, it in zip(self.mixers, *by_team, strict=True)], -1)
+        state = self.reader(state[:count])
+        return torch.cat([mixer(q, it, state) for mixer, q, it in zip(self.mixers, *by_team, strict=True)], -1)
 
 
 class QLearning(OffPolicy):
@@ -118,7 +120,8 @@ class QLearning(OffPolicy):
         normalise = self.sees_state and model.normalise_observations
         self.critic_input = CriticInput(spec, self.policy.actors, normalise, memory=False)
         self.return_scale = ReturnScale(self.sharing.size)
-        self.q_tot = JointValue(self.policy, self._teams, self.make_mixer)
+        reader = self.critic_input.make_reader() if self.sees_state else nn.Identity()
+        self.q_tot = JointValue(self.policy, self._teams, self.make_mixer, reader)
         self.q_star = self.make_q_star(model, rnn)
         self.q_target = deepcopy(self.q_star or self.q_tot).requires_grad_(False)
         learned = nn.ModuleList(filter(None, [self.q_tot, self.q_star]))
@@ -145,20 +148,12 @@ class QLearning(OffPolicy):
 
     @classmethod
     def teams(cls, spec: Spec) -> Teams:
-        undeclared = tuple(agent for agent in spec.agents if not any(agent in team for team in spec.teams))
-        return (*spec.teams, undeclared) if cls.mixes and undeclared else spec.teams
+        return with_the_rest_as_one(spec) if cls.mixes else spec.teams
 
     @classmethod
     def check(cls, name: str, spec: Spec, settings: Any, batch_envs: int) -> None:
-        for group in spec.groups:
-            agent, instead = group.agents[0], "Try --algo maddpg or --algo mappo."
-            if group.reals:
-                raise InputError(f"{name} needs discrete actions, but {agent!r} has {group.action_space}. {instead}")
-            if not group.discrete and math.prod(group.choices) > MAX_JOINT_CHOICES:
-                raise InputError(
-                    f"{name} learns a value for each of the {math.prod(group.choices):,} actions of {agent!r}, and the "
-                    f"limit is {MAX_JOINT_CHOICES:,}. {instead}"
-                )
+        check_discrete(name, spec)
+        check_combinations(name, spec)
         if cls.mixes and len(spec.teams) > 1 and not settings.mixer_per_team:
             raise InputError(
                 f"{name} mixes the values of one team, but {spec.teams[0][0]!r} and {spec.teams[1][0]!r} are on "
@@ -239,8 +234,7 @@ class QLearning(OffPolicy):
 
     def _set_epsilon(self) -> Tensor:
         epsilon = self.settings.epsilon_start * (1 - self.explored) + self.settings.epsilon_final * self.explored
-        for actor in self.policy.actors:
-            actor.head.get_buffer("epsilon").copy_(epsilon)
+        self.policy.set_epsilon(epsilon)
         return epsilon
 
 
@@ -278,8 +272,8 @@ class WeightedQmix(Qmix):
         if not self.settings.q_star:
             return None
         widths, state_size = self.settings.q_star_hidden, self.critic_input.joint_size
-        agents = self.make_policy(self.spec, model, rnn)
-        return JointValue(agents, self._teams, lambda size: mixers.Unrestricted(size, state_size, widths))
+        agents, reader = self.make_policy(self.spec, model, rnn), self.critic_input.make_reader()
+        return JointValue(agents, self._teams, lambda size: mixers.Unrestricted(size, state_size, widths), reader)
 
 
 class OwQmix(WeightedQmix):

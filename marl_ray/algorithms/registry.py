@@ -13,15 +13,20 @@ FeedName = Literal["queue", "replay", "gradients"]
 ALGORITHMS = {
     "mappo": "marl_ray.algorithms.ppo:Mappo",
     "ippo": "marl_ray.algorithms.ppo:Ippo",
+    "happo": "marl_ray.algorithms.happo:Happo",
+    "mat": "marl_ray.algorithms.mat:Mat",
     "a3c": "marl_ray.algorithms.a3c:A3c",
     "iql": "marl_ray.algorithms.q_learning:Iql",
     "vdn": "marl_ray.algorithms.q_learning:Vdn",
     "qmix": "marl_ray.algorithms.q_learning:Qmix",
     "ow-qmix": "marl_ray.algorithms.q_learning:OwQmix",
     "cw-qmix": "marl_ray.algorithms.q_learning:CwQmix",
+    "pqn": "marl_ray.algorithms.pqn:Pqn",
     "maddpg": "marl_ray.algorithms.ddpg:Maddpg",
     "iddpg": "marl_ray.algorithms.ddpg:Iddpg",
     "matd3": "marl_ray.algorithms.ddpg:Matd3",
+    "masac": "marl_ray.algorithms.sac:Masac",
+    "isac": "marl_ray.algorithms.sac:Isac",
 }
 
 

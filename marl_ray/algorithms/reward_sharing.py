@@ -1,5 +1,7 @@
 """Whose reward each value estimate predicts."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -38,7 +40,11 @@ class RewardSharing(nn.Module):
 
     def rewards(self, steps: Step) -> Tensor:
         """[T+1, B, V]"""
-        return torch.cat([group.rewards for group in steps.groups], -1) @ self.shares
+        return self.total([group.rewards for group in steps.groups])
+
+    def total(self, by_group: Sequence[Tensor]) -> Tensor:
+        """Each group's [..., N], summed over the agents of each value [..., V]."""
+        return (torch.cat(list(by_group), -1) @ self.shares).float()
 
     def status(self, steps: Step, own: Tensor | None = None) -> Tensor:
         """[T+1, B, V]. Where `own` [T+1, B, agents] is given, the values of the other seats are absent."""

@@ -16,7 +16,7 @@ from gymnasium import spaces
 
 from marl_ray.data.episodes import Episodes
 from marl_ray.data.seeds import seed_globals
-from marl_ray.data.spaces import parts
+from marl_ray.data.spaces import is_set, parts
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import VECTOR, Step, blank_step, leaves
@@ -211,6 +211,8 @@ def _inspect(stepper: Stepper, row: Step, findings: Findings) -> None:
 
 def _outside(space: spaces.Space, value: Any) -> Iterator[tuple[bool, str]]:
     for path, part in parts(space):
+        if is_set(part):  # reading it has checked its form
+            continue
         found, where = np.asarray(reduce(getitem, path, value)), "".join(f"[{key!r}]" for key in path)
         if isinstance(part, spaces.Box):
             if not np.can_cast(found.dtype, part.low.dtype):

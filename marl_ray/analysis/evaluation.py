@@ -13,11 +13,11 @@ from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import Choice, GroupStep, blank_step, map_arrays, rows
-from marl_ray.engine.lineup import Guest, Lineup
-from marl_ray.engine.players import Player, Players
+from marl_ray.engine.lineup import Acting, Guest, Lineup
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.stepper import Stepper
 from marl_ray.nets.actor import Actor
+from marl_ray.nets.policy import Policy
 from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import file_of, portable
@@ -67,31 +67,32 @@ class Evaluation:
 
     def play(
         self,
-        players: Sequence[Player],
+        host: Acting,
         explore: bool = False,
         guests: Sequence[tuple[Guest, np.ndarray]] = (),
         salt: int = 0,
     ) -> Iterator[Episodes | None]:
         """Yields None after every row, so that the caller can pause or watch, and lastly the episodes.
 
-        Each of `guests` takes its seats [agents] from `players`. With a `salt`, the episodes are other ones.
+        Each of `guests` takes its seats [agents] from `host`. With a `salt`, the episodes are other ones.
         """
         stepper, remaining, played = self.stepper, self._quotas.copy(), []
         seeds = draw_seeds(self._seeds[0], Stream.LEAGUE, salt, count=stepper.count) if salt else self._seeds
         generator = torch.Generator().manual_seed(seeds[0]) if explore else None
-        lineup = Lineup(self._spec, stepper.count, Players(self._spec, players), generator)
+        lineup = Lineup(self._spec, stepper.count, host, generator)
         for guest, seats in guests:
             lineup.seat(guest, slice(None), seats)
         self.row = row = blank_step(self._spec, stepper.count)
         seed_globals(seeds[0])
         stepper.reset(seeds, row)
         self.played = Played(0, 0)
+        actors = host.actors if isinstance(host, Policy) else ()
         yield None
         while remaining.any():
             choices = lineup.act(row)
-            for player, step, choice, where in zip(players, row.groups, choices, self._spec.slices, strict=True):
+            for actor, step, choice, where in zip(actors, row.groups, choices, self._spec.slices, strict=False):
                 if lineup.hosted[0, where].all():
-                    self._measure(player, step, choice)
+                    self._measure(actor, step, choice)
             self.row = row = blank_step(self._spec, stepper.count)
             stepper.step([choice.env_actions for choice in choices], row)
             finished, wanted = stepper.take_episodes(), remaining[stepper.scored] > 0
@@ -111,8 +112,8 @@ class Evaluation:
         self.stepper.close()
 
     @torch.inference_mode()
-    def _measure(self, player: Player, step: GroupStep, choice: Choice) -> None:
-        if isinstance(player, Actor) and player.custom:
+    def _measure(self, actor: Actor, step: GroupStep, choice: Choice) -> None:
+        if actor.custom:
             labels, status = map_arrays(lambda array: torch.from_numpy(array[None]), (step.labels, step.status))
-            for name, (values, counts) in player.custom.judge("metrics", choice.predictions, labels, status).items():
+            for name, (values, counts) in actor.custom.judge("metrics", choice.predictions, labels, status).items():
                 self.stepper.tally(f"model/{name}", torch.where(counts, values, torch.nan)[0].numpy())

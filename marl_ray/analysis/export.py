@@ -39,32 +39,29 @@ class _Graph(nn.Module):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         named, outputs = dict(zip(self.examples, tensors, strict=True)), []
-        for group, actor in zip(self._spec.groups, self.policy.actors, strict=True):
-            given = {
-                name.removeprefix(f"{group.name}."): it
-                for name, it in named.items()
-                if name.rpartition(".")[0] == group.name
-            }
-            some = next(iter(given.values()))
-            nothing = torch.zeros(*some.shape[:2], 0)
-            observations = {
-                VECTOR: given["observation"].reshape(*some.shape[:2], -1) if "observation" in given else nothing
-            }
-            observations |= {name: given[name] for name in group.images}
-            away = Status.WAITING if self._spec.turn_based else Status.ABSENT
-            active = given.get("active", torch.ones(some.shape[:2], dtype=torch.bool))
-            status = torch.where(active, Status.ACTIVE.value, away.value)
-            masks = given["mask"][None] if "mask" in given else None
-            row = GroupStep({name: it[None] for name, it in observations.items()}, masks, None, status[None], {})
-            memory = given.get("memory", nothing)
-            run = actor.consider(row, memory)
-            actions = (run.distribution.sample(None) if self._sample else run.distribution.mode())[0]
-            outputs += actor.head.actions.decode(actor.head.unpack(actions))
-            if "memory" in given:
-                outputs.append(actor.remember(run, memory, actions, status))
+        rows, memories = zip(*(self._row(group, named) for group in self._spec.groups), strict=True)
+        decided = self.policy.decide(rows, memories, None, self._sample)
+        for group, actor, it in zip(self._spec.groups, self.policy.actors, decided, strict=True):
+            outputs += actor.head.actions.decode(actor.head.unpack(it.actions))
+            if actor.layout.memory_size:
+                outputs.append(it.memory)
             if self._probabilities and group.choices:
-                outputs.append(actor.head.probabilities(run.distribution)[0])
+                outputs.append(actor.head.probabilities(it.run.distribution)[0])
         return tuple(outputs)
+
+    def _row(self, group: Group, named: dict[str, Tensor]) -> tuple[GroupStep, Tensor]:
+        """The group's row, and its memory."""
+        given = {name.rpartition(".")[2]: it for name, it in named.items() if name.rpartition(".")[0] == group.name}
+        leading = next(iter(given.values())).shape[:2]
+        nothing = torch.zeros(*leading, 0)
+        observations = {VECTOR: given["observation"].reshape(*leading, -1) if "observation" in given else nothing}
+        observations |= {name: given[name] for name in (*group.images, *group.sets.arrays)}
+        away = Status.WAITING if self._spec.turn_based else Status.ABSENT
+        active = given.get("active", torch.ones(leading, dtype=torch.bool))
+        status = torch.where(active, Status.ACTIVE.value, away.value)
+        masks = given["mask"][None] if "mask" in given else None
+        row = GroupStep({name: it[None] for name, it in observations.items()}, masks, None, status[None], {})
+        return row, given.get("memory", nothing)
 
 
 def _inputs(group: Group, actor: Actor, step: GroupStep) -> Iterator[tuple[str, Tensor]]:
@@ -74,12 +71,12 @@ def _inputs(group: Group, actor: Actor, step: GroupStep) -> Iterator[tuple[str, 
             "observation",
             torch.zeros(*leading, *(space.shape if isinstance(space, spaces.Box) else [group.observation_size])),
         )
-    yield from ((name, torch.from_numpy(step.observations[name])) for name in group.images)
+    yield from ((name, torch.from_numpy(step.observations[name])) for name in (*group.images, *group.sets.arrays))
     if step.masks is not None:
         yield "mask", torch.from_numpy(step.masks)
     if actor.layout.memory_size:
         yield "memory", torch.zeros(*leading, actor.layout.memory_size)
-    if actor.layout.memory_size or actor.custom:
+    if actor.layout.memory_size or actor.custom or actor.voice or hasattr(actor, "decoder"):
         yield "active", torch.ones(leading, dtype=torch.bool)
 
 

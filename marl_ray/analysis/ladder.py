@@ -49,7 +49,7 @@ def rate(
     played, evidence = list[Episodes](), []
     for name, guest, rating in rated:
         for side in find_sides(spec):
-            rows = evaluation.play(policy.actors, True, [(guest, ~side.seats)], salt=seed + len(played))
+            rows = evaluation.play(policy, True, [(guest, ~side.seats)], salt=seed + len(played))
             while (episodes := next(rows)) is None:
                 yield None
             played.append(with_rates(episodes, side, f"versus_{name}/"))

@@ -8,8 +8,8 @@ import numpy as np
 from marl_ray.analysis.person import HUMAN, Person
 from marl_ray.config.self_play import RANDOM
 from marl_ray.data.spec import Spec
-from marl_ray.engine.lineup import Guest
-from marl_ray.engine.players import Player, check_entrant, find_entrant, function_guest
+from marl_ray.engine.lineup import Acting, Guest
+from marl_ray.engine.players import check_entrant, find_entrant, function_guest
 from marl_ray.envs.sides import find_sides
 from marl_ray.policy import restore_policy
 from marl_ray.runs.checkpoints import Checkpoint
@@ -17,7 +17,7 @@ from marl_ray.support.errors import InputError, suggest
 
 
 class Seating(NamedTuple):
-    players: Sequence[Player]  # the run's
+    policy: Acting  # the run's
     guests: list[tuple[Guest, np.ndarray]]
     names: dict[str, str]  # of who plays each agent
     person: Person | None
@@ -54,4 +54,4 @@ def seat_players(
             check_entrant(entrant := find_entrant(who, best), spec, repr(agents[0]))
             guest = entrant.guest(spec, seed + index, model, sample)
         guests.append((guest, np.array([agent in agents for agent in spec.agents])))
-    return Seating(restore_policy(checkpoint, model).actors, guests, names, person)
+    return Seating(restore_policy(checkpoint, model), guests, names, person)

@@ -63,7 +63,11 @@ def _describe(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
             ("  masks", "yes" if group.name in findings.masked else "none seen"),
         ]
     rows.append(("teams", "; ".join(map(some, spec.teams)) or "none declared: each agent learns from its own reward"))
-    rows.append(("state", f"{spec.state_size:,} numbers" if spec.state_size else "all observations joined"))
+    sets = len(spec.state_sets.shapes)
+    state = [f"{spec.state_size or 0:,} numbers"] * bool(spec.state_size) + [f"{sets} set{'s' * (sets > 1)}"] * bool(
+        sets
+    )
+    rows.append(("state", " and ".join(state) or "all observations joined"))
     played = join_episodes(spec, findings.episodes)
     if count := len(played.lengths):
         returns = played.returns.sum(1)
@@ -85,11 +89,12 @@ def _with_costs(config: Config, spec: "Spec", findings: "Findings", heavy: bool)
 
 def _defaults(config: Config, spec: "Spec", names: list[str]) -> list[tuple[str, str]]:
     """A line for each recipe, with the algorithms that get it."""
-    from marl_ray.config.recipe import with_time_limit, with_widths, work_out
+    from marl_ray.algorithms.defaults import widths
+    from marl_ray.config.recipe import with_model_defaults, with_time_limit, work_out
 
     config = config.model_copy(update={"algorithm": {}})  # one algorithm's settings would not suit the others
     spec = with_time_limit(spec, config)
-    networks = " x ".join(map(str, with_widths(config, spec).model.hidden))
+    networks = " x ".join(map(str, with_model_defaults(config, {"hidden": widths(spec)}).model.hidden))
     episodes = f"episodes of at most {spec.horizon:,} steps" if spec.horizon else "episodes of no declared length"
     getting: dict[str, list[str]] = {}
     for name in names:

@@ -66,6 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
     from marl_ray.config.plan import env_recipe
     from marl_ray.data.episodes import episode_metrics, join_episodes, scores
     from marl_ray.envs.sides import find_sides, say_rates, with_rates
+    from marl_ray.policy import ANY_SIZE, resized
     from marl_ray.runs.folder import find_checkpoint, locate, save_evaluation
 
     if arguments.video:
@@ -78,9 +79,13 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.save and checkpoint.samples:
         raise InputError("--save keeps a return, but this run is scored by its rating. Use `marl-ray tournament`.")
     with redirect_stdout(sys.stderr):  # an env that prints must not spoil the JSON
-        spec = replace(env_recipe(config).probe(), labels=checkpoint.spec.labels, teams=checkpoint.spec.teams)
+        spec = env_recipe(config).probe()
+        checkpoint = resized(checkpoint, spec)
+        spec = replace(spec, labels=checkpoint.spec.labels, teams=checkpoint.spec.teams)
         if misfit := checkpoint.spec.misfit(spec):
-            raise InputError(f"{arguments.run} cannot play {config.env}: {misfit}.")
+            names = [[group.name for group in it.groups] for it in (checkpoint.spec, spec)]
+            hint = names[0] == names[1] and checkpoint.spec.agents != spec.agents
+            raise InputError(f"{arguments.run} cannot play {config.env}: {misfit}.{f' {ANY_SIZE}' * hint}")
         scores(spec, join_episodes(spec, []), config.score)
         seating = seat_players(
             arguments.run,
@@ -200,7 +205,7 @@ def _play(
         viewers += [stack.enter_context(video.window(config.env))] if arguments.show else []
         if seating.person:
             seating.person.env = evaluation.stepper.env
-        rows = evaluation.play(seating.players, explore, seating.guests)
+        rows = evaluation.play(seating.policy, explore, seating.guests)
         while (episodes := next(rows)) is None:
             if seating.person and evaluation.stepper.ended[0]:
                 seating.person.see_end(evaluation.row)

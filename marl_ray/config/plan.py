@@ -215,6 +215,7 @@ def env_recipe(config: Config, stage: Stage | None = None, owner: Owner | None =
         config.groups,
         split_tuples=config.split_tuples,
         max_agents=config.max_agents,
+        max_entities=config.model.max_entities,
         isolated=config.isolate_envs,
         heavy=config.copy_cost == "heavy",
         owner=owner or Owner(),

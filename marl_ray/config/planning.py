@@ -7,6 +7,7 @@ from itertools import pairwise
 import psutil
 
 from marl_ray.algorithms.base import Algorithm, OnPolicy
+from marl_ray.algorithms.defaults import widths
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings
 from marl_ray.algorithms.registry import find_algorithm
 from marl_ray.config import recipe
@@ -57,16 +58,26 @@ def make_plan(
             f"{config.algo} cannot learn by self-play, which needs a policy that mixes its moves and learns from fresh "
             "games. Use --algo mappo or --algo ippo."
         )
+    config = recipe.with_model_defaults(config, algorithm.model_defaults)
+    algorithm.check_model(config.algo, config.model)
     labels = _labels(config)
     config, spec, weighed = _probe(config)
     spec = replace(spec, teams=_teams(config, spec, algorithm), labels=labels)
+    if not config.groups and (groups := dict(algorithm.groups(spec))):
+        config, spec = config.model_copy(update={"groups": groups}), replace(spec, groups=regrouped(spec, groups))
+        scores(spec, join_episodes(spec, []), config.score)
     if config.self_play:
         config, spec = _with_like_sides_joined(config, spec)
     spec = recipe.with_time_limit(spec, config)
-    config = recipe.with_widths(config, spec)
+    config = recipe.with_model_defaults(config, {"hidden": tuple(widths(spec))})
     config = _with_rollouts(config, spec, algorithm, gpu)
     draft = Plan(config, spec, 1, 1, algorithm.feed, stage=stage_at(config, None, 0, {}))
     algorithm.check(config.algo, spec, settings, config.batch.envs or MAX_BATCH_BYTES)
+    if config.model.communication != "none" and all(len(team) < 2 for team in spec.teams):
+        raise InputError(
+            "model.communication is between team-mates, but no agent of this env has one. If all cooperate, add "
+            "--set teams=all."
+        )
     _check_networks(config, spec, settings)
     with blaming(f"could not make the model {config.model.custom or ''}".strip()):
         policy = draft.make_policy()
@@ -77,7 +88,7 @@ def make_plan(
     config, timed = with_step_cost(config, spec, lambda: time_step(draft) if time_step else None)
 
     remembers = any(layout.memory_size for layout in layouts)
-    filled, scale = recipe.work_out(config, algorithm, spec, remembers, gpu, settings)
+    filled, scale = recipe.work_out(config, algorithm, spec, remembers, gpu)
     settings = algorithm.settings_type.parse(filled["algorithm"], "algorithm.")
     envs, length = filled["batch"]["envs"], filled["batch"]["length"]
     filled["algorithm"] = settings.model_dump(mode="json")
@@ -228,9 +239,9 @@ def _check_networks(config: Config, spec: Spec, settings: Settings) -> None:
     """From the widths alone, because merely making networks that cannot fit takes minutes."""
     model, weights = config.model, 0
     for group in spec.groups if model.custom is None else ():
-        widths = [group.observation_size, *model.hidden, group.action_size]
+        sizes = [group.observation_size, *model.hidden, group.action_size]
         recurrent = {"none": 0, "gru": 6, "lstm": 8}[config.rnn] * model.hidden[-1] ** 2
-        weights += (sum(a * b for a, b in pairwise(widths)) + recurrent) * (
+        weights += (sum(a * b for a, b in pairwise(sizes)) + recurrent) * (
             1 if model.share_weights else len(group.agents)
         )
     weights += sum(a * b for a, b in pairwise(getattr(settings, "critic_hidden", ())))

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from marl_ray.algorithms.base import Algorithm
-from marl_ray.algorithms.defaults import Sections, self_play_defaults, usual_batch, widths
+from marl_ray.algorithms.defaults import Sections, self_play_defaults, usual_batch
 from marl_ray.config.layers import merge
 from marl_ray.config.plan import Scale
 from marl_ray.config.schema import Config, StepCost
@@ -70,10 +70,9 @@ def with_time_limit(spec: Spec, config: Config) -> Spec:
     return replace(spec, horizon=min(limit, spec.horizon or limit)) if limit and not spec.turn_based else spec
 
 
-def with_widths(config: Config, spec: Spec) -> Config:
-    if "hidden" in config.model.model_fields_set:
-        return config
-    return config.model_copy(update={"model": config.model.model_copy(update={"hidden": tuple(widths(spec))})})
+def with_model_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
+    unset = {name: value for name, value in defaults.items() if name not in config.model.model_fields_set}
+    return config.model_copy(update={"model": config.model.model_copy(update=unset)}) if unset else config
 
 
 def follows_step_cost(config: Config) -> bool:
@@ -355,16 +354,12 @@ def _rows(sections: Mapping[str, Any]) -> int:
 
 
 def work_out(
-    config: Config,
-    algorithm: type[Algorithm],
-    spec: Spec,
-    remembers: bool,
-    gpu: bool = False,
-    typed: Settings | None = None,
+    config: Config, algorithm: type[Algorithm], spec: Spec, remembers: bool, gpu: bool = False
 ) -> tuple[Sections, Scale]:
-    """The `batch` and `algorithm` sections in full. `typed` is what the user has set of the latter, and it stays."""
+    """The `batch` and `algorithm` sections in full. What the user has set of them stays."""
+    typed = algorithm.settings_type.parse(config.algorithm, "algorithm.")
     family = {"queue": _Queue, "replay": _Replay, "gradients": _Gradients}[algorithm.feed]
     unscaled = algorithm.defaults(replace(spec, budget=config.steps), remembers)
     if config.self_play and algorithm.self_play:
         unscaled = merge(unscaled, self_play_defaults(spec))
-    return family(config, algorithm, typed or algorithm.settings_type(), unscaled, row_bytes(spec)).work_out(spec, gpu)
+    return family(config, algorithm, typed, unscaled, row_bytes(spec)).work_out(spec, gpu)

@@ -46,7 +46,7 @@ def resume_config(saved: Mapping[str, Any], given: Config) -> tuple[Config, list
         was, now = old.get(path), new.get(path)
         if was == now or (path in CODE and was and now and _same_code(was, now)):
             continue
-        if any(f"{path}.".startswith(f"{name}.") for name in fixed):
+        if path != "model.max_entities" and any(f"{path}.".startswith(f"{name}.") for name in fixed):
             raise InputError(
                 f"{path} cannot change on resume: the run in {given.run_dir or given.name} has {was!r}, not {now!r}. "
                 "Leave it out, or give another --run-dir."

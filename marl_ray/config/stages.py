@@ -26,6 +26,9 @@ def check_fits(spec: Spec, other: Spec, what: str) -> None:
     misfit = spec.misfit(other)
     if not misfit and spec.state_size != other.state_size:
         misfit = f"the global state has {other.state_size} numbers, not {spec.state_size}"
+    room = [(it.state_sets, [group.sets for group in it.groups]) for it in (spec, other)]
+    if not misfit and room[0] != room[1]:
+        misfit = "its sets differ, or have room for another number of entities"
     if misfit:
         raise InputError(
             f"{what} does not fit the run: {misfit}. One policy plays every stage, so possible_agents and the sizes of "

@@ -31,6 +31,10 @@ def assemble(space: spaces.Space, values: Iterator[Any]) -> Any:
     return next(values)
 
 
+def is_set(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Sequence | spaces.Graph)
+
+
 def image_shape(space: Any) -> tuple[int, int, int] | None:
     """The channels, height and width of a Box that is a picture, with its channels first, last or left out."""
     if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3):
@@ -111,8 +115,14 @@ def space_to_json(space: spaces.Space) -> dict[str, Any]:
             return {"type": "Tuple", "parts": [space_to_json(part) for part in space.spaces]}
         case spaces.Dict():
             return {"type": "Dict", "parts": [[key, space_to_json(part)] for key, part in space.spaces.items()]}
+        case spaces.Sequence():
+            return {"type": "Sequence", "of": space_to_json(space.feature_space), "stack": space.stack}
+        case spaces.Graph():
+            edges = None if space.edge_space is None else space_to_json(space.edge_space)
+            return {"type": "Graph", "nodes": space_to_json(space.node_space), "edges": edges}
     raise InputError(
-        f"the space {space} is not supported. Use Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
+        f"the space {space} is not supported. Use Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict, or in an "
+        "observation Sequence or Graph."
     )
 
 
@@ -131,4 +141,9 @@ def space_from_json(record: dict[str, Any]) -> spaces.Space:
             return spaces.Tuple(space_from_json(part) for part in record["parts"])
         case "Dict":
             return spaces.Dict([(key, space_from_json(part)) for key, part in record["parts"]])
+        case "Sequence":
+            return spaces.Sequence(space_from_json(record["of"]), stack=record["stack"])
+        case "Graph":
+            inner: list[Any] = [record[it] and space_from_json(record[it]) for it in ("nodes", "edges")]
+            return spaces.Graph(*inner)
     raise ValueError(f"unknown kind of space {record['type']!r}")

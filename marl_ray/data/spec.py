@@ -1,12 +1,14 @@
 """What an env looks like to the trainer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
 from gymnasium import spaces
 
-from marl_ray.data.spaces import image_shape, parts, space_from_json, space_to_json, whole_ranges
+from marl_ray.data.sets import DEFAULT_MAX_ENTITIES, Sets, SetShape
+from marl_ray.data.spaces import image_shape, is_set, parts, space_from_json, space_to_json, whole_ranges
 
 AgentId = str | int
 Teams = tuple[tuple[AgentId, ...], ...]
@@ -22,11 +24,17 @@ class Group:
     action_space: spaces.Space
     masked: bool = False  # whether steps carry action masks
     interchangeable: bool = False  # an agent's slot tells it nothing that its observation does not
+    max_entities: int = field(default=DEFAULT_MAX_ENTITIES, kw_only=True)  # in each Sequence or Graph that it observes
 
     @cached_property
     def observation_size(self) -> int:
-        """The numbers in an observation, once flattened, that are in no image."""
-        return sum(int(spaces.flatdim(part)) for _, part in parts(self.observation_space) if not image_shape(part))
+        """The numbers in an observation, once flattened, that are in no image or set."""
+        plain = [part for _, part in parts(self.observation_space) if not (image_shape(part) or is_set(part))]
+        return sum(int(spaces.flatdim(part)) for part in plain)
+
+    @cached_property
+    def sets(self) -> Sets:
+        return Sets.of(self.observation_space, self.max_entities)
 
     @cached_property
     def images(self) -> dict[str, spaces.Box]:
@@ -62,6 +70,8 @@ class Spec:
     horizon: int | None = None  # the most steps in an episode, if that is known
     turn_based: bool = False  # agents may be WAITING
     labels: tuple[tuple[str, int], ...] = ()  # the name and size of each label that a model asks of the env
+    state_sets: Sets = field(default=Sets(), kw_only=True)  # their arrays follow the state's `state_size` numbers
+    fresh_ids: bool = field(default=False, compare=False, kw_only=True)  # whether agents take slots as they come
     # Where it can be stepped on tensors, if it can. That decides only where a run's rollouts are made.
     tensors: Literal["", "cpu", "gpu"] = field(default="", compare=False, kw_only=True)
     budget: int | None = field(default=None, compare=False, kw_only=True)  # the run's steps, for choosing defaults
@@ -88,6 +98,10 @@ class Spec:
         return any(group.images for group in self.groups)
 
     @property
+    def has_sets(self) -> bool:
+        return bool(self.state_sets.shapes) or any(group.sets.shapes for group in self.groups)
+
+    @property
     def batched(self) -> bool:
         """Whether copies step in one call and show no images, so that collecting costs little beside learning."""
         return self.native and not self.has_images
@@ -105,7 +119,10 @@ class Spec:
             return f"the policy has the agents {list(self.agents)}, but the env has {list(other.agents)}"
         for ours, theirs in zip(self.groups, other.groups, strict=True):
             agent = ours.agents[0]
-            sizes = [(it.observation_size, [image.shape for image in it.images.values()]) for it in (ours, theirs)]
+            sizes = [
+                (it.observation_size, [image.shape for image in it.images.values()], it.sets.shapes)
+                for it in (ours, theirs)
+            ]
             if sizes[0] != sizes[1]:
                 return f"{agent!r} observed {ours.observation_space}, but the env gives {theirs.observation_space}"
             if ours.action_space != theirs.action_space:
@@ -113,8 +130,23 @@ class Spec:
         return None
 
     def same_task(self, other: "Spec") -> bool:
-        """Whether networks that were made for one serve the other. The horizon only guides defaults."""
-        return replace(self, horizon=None).to_json() == replace(other, horizon=None).to_json()
+        """Whether networks that were made for one serve the other. The horizon and the room in sets may differ."""
+        return self._bare().to_json() == other._bare().to_json()
+
+    def _bare(self) -> Self:
+        groups = tuple(replace(group, max_entities=0) for group in self.groups)
+        return replace(self, groups=groups, horizon=None, state_sets=self.state_sets._replace(most=0))
+
+    def with_agents(self, agents: Sequence[tuple[AgentId, ...]]) -> Self:
+        """With these agents in its groups. One that is new joins the team of its group's last."""
+        groups = tuple(replace(group, agents=new) for group, new in zip(self.groups, agents, strict=True))
+        like = {
+            agent: agent if agent in old.agents else old.agents[-1]
+            for old, new in zip(self.groups, groups, strict=True)
+            for agent in new.agents
+        }
+        teams = (tuple(agent for agent in like if like[agent] in team) for team in self.teams)
+        return replace(self, groups=groups, teams=tuple(filter(None, teams)))
 
     def to_json(self) -> dict[str, Any]:
         groups = [
@@ -126,6 +158,7 @@ class Spec:
                 "masked": group.masked,
                 "interchangeable": group.interchangeable,
             }
+            | ({"max_entities": group.max_entities} if group.sets.shapes else {})
             for group in self.groups
         ]
         teams = [list(team) for team in self.teams]
@@ -135,7 +168,8 @@ class Spec:
             "horizon": self.horizon,
             "turn_based": self.turn_based,
         }
-        return {"groups": groups, "teams": teams, "labels": dict(self.labels), **plain}
+        sets = {"state_sets": self.state_sets._asdict()} if self.state_sets.shapes else {}
+        return {"groups": groups, "teams": teams, "labels": dict(self.labels), **plain, **sets}
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
@@ -147,10 +181,12 @@ class Spec:
                 space_from_json(group["action_space"]),
                 group["masked"],
                 group["interchangeable"],
+                max_entities=group.get("max_entities", DEFAULT_MAX_ENTITIES),
             )
             for group in record["groups"]
         )
         teams, labels = tuple(map(tuple, record["teams"])), tuple(record["labels"].items())
-        return cls(
-            groups, record["state_size"], teams, record["native"], record["horizon"], record["turn_based"], labels
-        )
+        native, horizon, turn_based = (record[name] for name in ("native", "horizon", "turn_based"))
+        sets = record.get("state_sets", Sets()._asdict())
+        state_sets = Sets(tuple(SetShape(*it) for it in sets["shapes"]), sets["most"])
+        return cls(groups, record["state_size"], teams, native, horizon, turn_based, labels, state_sets=state_sets)

@@ -20,7 +20,8 @@ VECTOR = "vector"  # the leaf of an observation that holds its flattened numbers
 
 
 class GroupStep(NamedTuple):
-    observations: dict[str, Array]  # VECTOR [..., N, features] float32, and each image [..., N, *its space's shape]
+    # VECTOR [..., N, features] float32, each image [..., N, *its space's shape], and the arrays of `Group.sets`
+    observations: dict[str, Array]
     masks: Array | None  # [..., N, choices] bool, True where legal
     rewards: Array  # [..., N] float32
     status: Array  # [..., N] int8
@@ -96,16 +97,19 @@ def blank_step(spec: Spec, *leading: int) -> Step:
             name: np.zeros((*shape, *space.shape), np.uint8 if space.dtype in (np.uint8, bool) else np.float32)
             for name, space in group.images.items()
         }
+        sets = {name: np.zeros((*shape, *size), np.float32) for name, size in group.sets.arrays.items()}
         groups.append(
             GroupStep(
-                observations={VECTOR: np.zeros((*shape, group.observation_size), np.float32), **images},
+                observations={VECTOR: np.zeros((*shape, group.observation_size), np.float32), **images, **sets},
                 masks=np.ones((*shape, sum(group.choices)), bool) if group.masked else None,
                 rewards=np.zeros(shape, np.float32),
                 status=np.full(shape, Status.ABSENT, np.int8),
                 labels={name: np.full((*shape, size), np.nan, np.float32) for name, size in spec.labels},
             )
         )
-    state = None if spec.state_size is None else np.zeros((*leading, spec.state_size), np.float32)
+    state = (
+        None if spec.state_size is None else np.zeros((*leading, spec.state_size + spec.state_sets.size), np.float32)
+    )
     return Step(tuple(groups), state, np.zeros(leading, np.int8))
 
 

@@ -97,7 +97,8 @@ class Learner:
         for part, module in self.algorithm.named_children():
             ours = {name: tensor for name, tensor in self._state.live().items() if name.startswith(f"{part}.")}
             theirs = {name: array for name, array in arrays.items() if name.startswith(f"{part}.")}
-            if module is self.algorithm.policy or not (isinstance(module, Optimiser) or misfits(ours, theirs)):
+            optimises = any(isinstance(it, Optimiser) for it in module.modules())
+            if module is self.algorithm.policy or not (optimises or misfits(ours, theirs)):
                 self._load(theirs)
         self.algorithm.move_targets(1.0)
         self.league = self.league and League(self._plan, {})  # its first snapshot is of the inherited weights

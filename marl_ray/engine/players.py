@@ -20,7 +20,7 @@ from marl_ray.envs.observations import as_observed
 from marl_ray.nets.actions import Actions
 from marl_ray.nets.actor import MakeModel
 from marl_ray.nets.distributions import Categorical
-from marl_ray.policy import restore_policy
+from marl_ray.policy import resized, restore_policy
 from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.runs.folder import find_checkpoint
 from marl_ray.support.errors import InputError
@@ -68,8 +68,8 @@ class RandomPlayer:
         return Choice(actions.to_env(drawn), drawn.numpy(), np.zeros(shape), memory, {})
 
 
-def random_players(spec: Spec, seed: int) -> list[Player]:
-    return [RandomPlayer(group, seed + index) for index, group in enumerate(spec.groups)]
+def random_players(spec: Spec, seed: int) -> Players:
+    return Players(spec, [RandomPlayer(group, seed + index) for index, group in enumerate(spec.groups)])
 
 
 class FunctionPlayer:
@@ -121,12 +121,13 @@ class Entrant(NamedTuple):
     def guest(self, spec: Spec, seed: int, model: MakeModel | str | None = None, sample: bool | None = None) -> Guest:
         """By default, a run samples its actions if it was trained by self-play."""
         if (checkpoint := self.checkpoint) is not None:
+            checkpoint = resized(checkpoint, spec)
             sample = checkpoint.samples if sample is None else sample
             alike = [it.agents for it in checkpoint.spec.groups] == [it.agents for it in spec.groups]
             generator = torch.Generator().manual_seed(seed) if sample else None
             return Guest(restore_policy(checkpoint, model), generator, None if alike else checkpoint.spec)
         if self.name == RANDOM:
-            return Guest(Players(spec, random_players(spec, seed)))
+            return Guest(random_players(spec, seed))
         with blaming(f"could not load {portable(self.name)}"):
             function = find_member(self.name)
             told = "agent" in inspect.signature(function).parameters
@@ -148,7 +149,10 @@ def check_entrant(entrant: Entrant, spec: Spec, where: str) -> None:
     """A run may have grouped the same agents in another way."""
     if entrant.checkpoint is None:
         return
-    theirs, home = entrant.checkpoint.spec, {agent: group for group in spec.groups for agent in group.agents}
+    theirs, home = (
+        resized(entrant.checkpoint, spec).spec,
+        {agent: group for group in spec.groups for agent in group.agents},
+    )
     if set(theirs.agents) == set(spec.agents):
         spec = replace(spec, groups=tuple(replace(home[it.agents[0]], agents=it.agents) for it in theirs.groups))
     if misfit := theirs.misfit(spec):

@@ -66,13 +66,11 @@ class TensorWorker(Worker):
 
     def _decide(self, groups: tuple[GroupStep, ...], memories: tuple[Tensor, ...]) -> tuple[Any, ...]:
         """Each group's actions for the env, actions as stored, log-probabilities and next memory."""
-        decided = []
-        for group, actor, step, memory in zip(
-            self._plan.spec.groups, self._policy.actors, groups, memories, strict=True
-        ):
-            actions, log_probs, after, _ = actor.decide(map_arrays(lambda it: it[None], step), memory, self._generator)
-            parts = actor.head.actions.decode(actor.head.unpack(actions))
-            decided.append((assemble(group.action_space, map(torch.clone, parts)), actions, log_probs, after))
+        policy, decided = self._policy, []
+        found = policy.decide(map_arrays(lambda it: it[None], groups), memories, self._generator, sample=True)
+        for group, actor, it in zip(self._plan.spec.groups, policy.actors, found, strict=True):
+            parts = actor.head.actions.decode(actor.head.unpack(it.actions))
+            decided.append((assemble(group.action_space, map(torch.clone, parts)), it.actions, it.log_probs, it.memory))
         return tuple(zip(*decided, strict=True))
 
     def _on_host(self, stepper: Any, steps: Step) -> Step:

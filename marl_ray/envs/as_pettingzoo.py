@@ -8,12 +8,11 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_ray.data.seeds import Stream, draw_seeds
-from marl_ray.data.spaces import assemble
-from marl_ray.data.spec import AgentId, Group
+from marl_ray.data.spec import AgentId
 from marl_ray.data.status import Status, alive
-from marl_ray.data.trajectory import VECTOR, GroupStep, blank_step
+from marl_ray.data.trajectory import VECTOR, blank_step
 from marl_ray.envs.naming import BUILT_IN, find_factory
-from marl_ray.envs.observations import MASK
+from marl_ray.envs.observations import MASK, as_observed
 from marl_ray.support.errors import InputError, suggest
 
 
@@ -94,16 +93,13 @@ class _OneCopy(ParallelEnv):
         for group, step in zip(self._spec.groups, self._row.groups, strict=True):
             for slot, (agent, status) in enumerate(zip(group.agents, step.status[0].tolist(), strict=True)):
                 if status != Status.ABSENT:
-                    observations[agent], rewards[agent] = _observation(group, step, slot), float(step.rewards[0, slot])
+                    observations[agent] = as_observed(
+                        group, {name: it[0, slot] for name, it in step.observations.items()}
+                    )
+                    rewards[agent] = float(step.rewards[0, slot])
                     terminated[agent], truncated[agent] = status == Status.TERMINATED, status == Status.TRUNCATED
                     infos[agent] = {} if step.masks is None else {MASK: step.masks[0, slot].astype(np.int8)}
                     infos[agent] |= {name: label[0, slot] for name, label in step.labels.items()}
                 if alive(status):
                     self.agents.append(agent)
         return result
-
-
-def _observation(group: Group, step: GroupStep, slot: int) -> Any:
-    """A built-in env observes one Box, or a Dict of an image and one Box."""
-    arrays = [array[0, slot] for array in step.observations.values()]
-    return assemble(group.observation_space, reversed(arrays))

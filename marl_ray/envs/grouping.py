@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gymnasium import spaces
 
+from marl_ray.data.spaces import is_set, parts
 from marl_ray.data.spec import AgentId, Group, Teams
 from marl_ray.support.errors import InputError, suggest
 
@@ -22,6 +23,8 @@ def group_agents(
     """Group agents that have the same observation and action spaces, and the same name but for a final number."""
     groups: list[Group] = []
     for agent, observed, acted in agents:
+        if any(is_set(part) for _, part in parts(acted)):
+            raise InputError(f"{agent!r} acts in {acted}, but a Sequence or a Graph can only be observed.")
         stem = stem_of(agent)
         for index, group in enumerate(groups):
             if (group.name, group.observation_space, group.action_space) == (stem, observed, acted):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
+from marl_ray.data.sets import DEFAULT_MAX_ENTITIES
 from marl_ray.data.spaces import parts
 from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.trajectory import blank_step
@@ -35,6 +36,7 @@ class EnvRecipe:
     pictures: bool = False  # whether `render` will be called
     split_tuples: bool | None = None
     max_agents: int | None = None
+    max_entities: int | None = None
     isolated: bool = False
     heavy: bool = False  # whether copies should be few
     owner: Owner = field(default_factory=Owner)
@@ -54,6 +56,10 @@ class EnvRecipe:
             env = self._batched(partial(find_member(BATCHED["vmas"]), count, factory, **self.kwargs))
         else:
             env = self._of_copies(factory, count)
+        most = max(env.spec.state_sets.most, *(group.sets.most for group in env.spec.groups))
+        if self.max_entities and most > self.max_entities:
+            env.close()
+            raise InputError(f"the env has sets of {most:,} entities, but model.max_entities is {self.max_entities:,}.")
         return Regrouped(env, self.groups) if self.groups else env
 
     def probe(self) -> Spec:
@@ -108,7 +114,7 @@ class EnvRecipe:
                     copies.append(Slotted(env, self.max_agents) if self.max_agents else env)
                     unwrapped.pop_all()
                 made.callback(_close, env)
-            adapter = ParallelAdapter(copies)
+            adapter = ParallelAdapter(copies, self.max_entities or DEFAULT_MAX_ENTITIES)
             adapter.closing = made.pop_all()
             return adapter
 
@@ -173,11 +179,13 @@ def _supersuit(name: str) -> Callable[..., Any]:
 def _check_limits(spec: Spec) -> None:
     check_agents(len(spec.agents))
     spec.to_json()  # refuses spaces that a checkpoint could not hold
+    fewer = " Lower model.max_entities."
     for group in spec.groups:
         agent, pixels = group.agents[0], sum(math.prod(space.shape) for space in group.images.values())
         sizes = [
             (f"observes {group.observation_size:,} numbers", group.observation_size, MAX_OBSERVATION_SIZE, ""),
             (f"observes images of {pixels:,} numbers", pixels, MAX_IMAGE_SIZE, " Try the wrapper resize_v1."),
+            (f"observes sets with room for {group.sets.size:,} numbers", group.sets.size, MAX_IMAGE_SIZE, fewer),
             (f"has {group.action_size:,} actions in {group.action_space}", group.action_size, MAX_ACTION_SIZE, ""),
         ]
         for found, size, limit, advice in sizes:

@@ -3,13 +3,15 @@
 import reprlib
 from collections.abc import Mapping
 from functools import reduce
+from itertools import count
 from operator import getitem
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from marl_ray.data.spaces import assemble, image_shape, parts
+from marl_ray.data.sets import read_set, write_set
+from marl_ray.data.spaces import assemble, image_shape, is_set, parts
 from marl_ray.data.spec import Group
 from marl_ray.data.trajectory import VECTOR, map_arrays
 
@@ -39,8 +41,8 @@ def flatten(space: spaces.Space, value: Any, size: int) -> np.ndarray:
 def read_observation(group: Group, observation: Any, info: Any) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
     """The observation's arrays, and the action mask if there is one. Raises ValueError as `flatten` does."""
     observation, mask = split_mask(observation, info)
-    if group.images:
-        arrays = _with_images(group, observation)
+    if group.images or group.sets.shapes:
+        arrays = read_parts(group.observation_space, observation, group.max_entities)
     else:
         arrays = {VECTOR: flatten(group.observation_space, observation, group.observation_size)}
     if mask is None or not group.choices:
@@ -53,10 +55,12 @@ def read_observation(group: Group, observation: Any, info: Any) -> tuple[dict[st
 
 def as_observed(group: Group, arrays: Mapping[str, np.ndarray]) -> Any:
     """One agent's arrays, put back into the form of its observation space."""
-    images, values, at = (arrays[name] for name in group.images), [], 0
+    images, sets, values, at = (arrays[name] for name in group.images), count(), [], 0
     for _, part in parts(group.observation_space):
         if image_shape(part):
             values.append(next(images).astype(part.dtype))
+        elif is_set(part):
+            values.append(read_set(part, arrays, next(sets)))
         else:
             values.append(spaces.unflatten(part, arrays[VECTOR][at : (at := at + spaces.flatdim(part))].copy()))
     return assemble(group.observation_space, iter(values))
@@ -65,7 +69,7 @@ def as_observed(group: Group, arrays: Mapping[str, np.ndarray]) -> Any:
 def lossy_cast(group: Group, observation: Any) -> str | None:
     """A phrase that follows "has", if the observation is stored in a type that changes one of its values."""
     for path, part in parts(group.observation_space):
-        as_floats = isinstance(part, spaces.Box) and not path and not image_shape(part)
+        as_floats = is_set(part) or (isinstance(part, spaces.Box) and not path and not image_shape(part))
         if as_floats or np.dtype(part.dtype).kind == "f" or (image_shape(part) and part.dtype not in (np.uint8, bool)):
             continue
         found = np.asarray(reduce(getitem, path, observation))
@@ -85,14 +89,17 @@ def split_mask(observation: Any, info: Any) -> tuple[Any, Any]:
     return rest["observation"] if rest.keys() == {"observation"} else rest, observation[MASK]
 
 
-def _with_images(group: Group, observation: Any) -> dict[str, np.ndarray]:
-    flat, images = [np.zeros(0, np.float32)], []
-    for path, part in parts(group.observation_space):
+def read_parts(space: spaces.Space, observation: Any, most: int, pictures: bool = True) -> dict[str, np.ndarray]:
+    """Its vector, then its images, then its sets. Without `pictures`, images are part of the vector."""
+    flat, images, sets, set_count = [np.zeros(0, np.float32)], [], dict[str, np.ndarray](), count()
+    for path, part in parts(space):
         try:
             value = reduce(getitem, path, observation)
         except (TypeError, KeyError, IndexError):
             raise ValueError(f"no part {'.'.join(map(str, path))!r}") from None
-        if not image_shape(part):
+        if is_set(part):
+            sets |= write_set(part, value, next(set_count), most)
+        elif not (pictures and image_shape(part)):
             flat.append(flatten(part, value, spaces.flatdim(part)))
         elif np.shape(value) != part.shape:
             raise ValueError(f"shape {np.shape(value)}, but its space has shape {part.shape}")
@@ -100,7 +107,7 @@ def _with_images(group: Group, observation: Any) -> dict[str, np.ndarray]:
             raise ValueError("NaN or an infinity")  # which storing it as bytes would hide
         else:
             images.append(value)
-    return {VECTOR: np.concatenate(flat), **dict(zip(group.images, images, strict=True))}
+    return {VECTOR: np.concatenate(flat), **{f"image_{index}": it for index, it in enumerate(images)}, **sets}
 
 
 def _joined(mask: Any, space: Any = None) -> np.ndarray:

@@ -45,8 +45,8 @@ def unbounded_actions(spec: Spec) -> Iterator[str]:
         boxes = [part for _, part in parts(group.action_space) if not whole_ranges(part)[1]]
         if any((box.low < -UNBOUNDED).any() or (box.high > UNBOUNDED).any() for box in boxes):
             yield (
-                f"the actions of the group {group.name!r} lack a bound. MADDPG, IDDPG and MATD3 then act only from -1 "
-                "to 1, or within 2 of a single bound. Give bounds with model.action_bounds=[LOW,HIGH]."
+                f"the actions of the group {group.name!r} lack a bound. The DDPG and SAC families then act only from "
+                "-1 to 1, or within 2 of a single bound. Give bounds with model.action_bounds=[LOW,HIGH]."
             )
 
 

@@ -127,7 +127,7 @@ class Display:
         ]
         for name, text in rows + [("dashboard", placement.dashboard or "")] * bool(placement.dashboard):
             self.say(f"{name:<10} {text}")
-        confined = plan.algorithm.head == "deterministic" and not config.model.action_bounds
+        confined = plan.algorithm.head in ("deterministic", "soft") and not config.model.action_bounds
         for note in [*spec.notes, *(unbounded_actions(spec) if confined else ())]:
             self.say(f"note: {note}")
         if self._notebook and not self._console.quiet:
@@ -236,6 +236,9 @@ def _plain(name: str) -> str:
 def _shape(group: AgentGroup) -> str:
     seen = [f"{group.observation_size} inputs"] * bool(group.observation_size)
     seen += [f"a {'x'.join(map(str, space.shape))} image" for space in group.images.values()]
+    for features, edge_features in group.sets.shapes:
+        kind = "set" if edge_features is None else "graph"
+        seen.append(f"a {kind} of up to {group.max_entities} x {features}")
     acts = (
         [f"{group.choices[0]} actions"]
         if len(group.choices) == 1

@@ -4,6 +4,7 @@ A network has one output for each option of each choice, and then one for each r
 the space is Discrete, and otherwise each choice's index and then the reals, in units where bounds are -1 and 1.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Actions(nn.Module):
         self._space, self.discrete = group.action_space, group.discrete
         self._parts = [(part, len(whole_ranges(part)[0])) for _, part in parts(group.action_space)]
         self.choices, self.options, self.reals = len(group.choices), sum(group.choices), group.reals
+        self.sizes = group.choices
         sizes = torch.tensor(group.choices, dtype=torch.int64)
         exists = torch.arange(max(group.choices, default=1)) < sizes[:, None]
         owner, option = exists.nonzero().T
@@ -64,6 +66,13 @@ class Actions(nn.Module):
         if self.discrete:
             return (actions.unsqueeze(-1) == self.option).float()
         return torch.cat([(actions[..., self.owner] == self.option).float(), actions[..., self.choices :]], -1)
+
+    def combination(self, options: Tensor) -> Tensor:
+        """From each choice one-hot, their combination one-hot. The last counts fastest. Zeros give the first."""
+        index = options.new_zeros((*options.shape[:-1], 1), dtype=torch.int64)
+        for own in options.split(list(self.sizes), -1) if self.choices else ():
+            index = index * own.shape[-1] + own.argmax(-1, keepdim=True)
+        return (index == torch.arange(math.prod(self.sizes), device=index.device)).float()
 
     def decode(self, actions: Tensor) -> list[Tensor]:
         """Stored actions in the env's units: a tensor for each part of the space."""

@@ -4,19 +4,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from marl_ray.data.spaces import with_bounds
 from marl_ray.data.spec import Group
 from marl_ray.data.status import Status, alive, has_future
-from marl_ray.data.trajectory import VECTOR, Choice, Decisions, GroupStep, Layout, map_arrays
+from marl_ray.data.trajectory import VECTOR, Choice, Decisions, GroupStep, Layout
+from marl_ray.nets.attention import MESSAGE_SIZE, Voice
 from marl_ray.nets.custom import ModelShapes, UserModel
 from marl_ray.nets.heads import Head
 from marl_ray.nets.layers import Mlp, agent_codes
 from marl_ray.nets.memory import Recurrent, carry
 from marl_ray.nets.normaliser import Normaliser
+from marl_ray.nets.sets import SetNormaliser, SetsEncoder, set_width
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.nets.vision import Cnn, Pixels
 from marl_ray.support.errors import InputError
@@ -24,19 +25,39 @@ from marl_ray.support.errors import InputError
 MakeModel = Callable[..., nn.Module]
 
 
+class Perceived(NamedTuple):
+    """What an actor makes of each row, before it remembers."""
+
+    percept: Tensor | None
+    features: Tensor
+    outputs: Tensor | None  # those of a user's model that is the whole policy
+    predictions: Mapping[str, Tensor] | None
+
+
 class Inputs(NamedTuple):
-    """Nothing here is learned by gradient, so one of these serves a whole update."""
+    """Until `Policy.converse` adds to it, nothing here is learned by gradient, so it serves a whole update."""
 
     vector: Tensor  # [T, B, N, input_size] the normalised observation, then any turn flag, id and last action
     images: tuple[Tensor, ...]  # as they were stored
+    sets: dict[str, Tensor]  # normalised
+    perceived: Perceived | None = None  # with what its team-mates said
 
 
 class Unrolled(NamedTuple):
     distribution: Any  # over [T, B, N], of the kind that the head makes
-    percept: Tensor | None  # [T, B, N, percept_size] what a CNN or a user's model made of the observation
+    percept: Tensor | None  # [T, B, N, percept_size] what was made of images, sets and messages, or a user's features
     features: Tensor  # [T, B, N, width] what the head saw
     memory: Tensor  # [B, N, ...] the recurrent state entering row T
     predictions: Mapping[str, Tensor]  # a user's model's
+
+
+class Decided(NamedTuple):
+    """One group's decisions in one row."""
+
+    actions: Tensor  # [B, N, ...] as stored
+    log_probs: Tensor
+    memory: Tensor  # entering the next row
+    run: Unrolled
 
 
 class Actor(nn.Module):
@@ -50,7 +71,7 @@ class Actor(nn.Module):
         super().__init__()
         self.agents, self.observation_size, self.frozen = len(group.agents), group.observation_size, False
         self.copies = 1 if model.share_weights else self.agents
-        wants_id = not group.interchangeable if model.agent_id is None else model.agent_id
+        wants_id = model.shows_id(group.interchangeable)
         codes = agent_codes(self.agents)
         self.register_buffer("codes", codes if wants_id and self.copies < self.agents else codes[:, :0], False)
         # A waiting agent's observation may be an old one. Its value then depends on the move that it made since.
@@ -64,14 +85,26 @@ class Actor(nn.Module):
         self.cnns = nn.ModuleList(
             Cnn(shape, model.cnn_channels, model.cnn_features, self.copies) for shape in images if custom is None
         )
-        self.custom, self.percept_size = None, len(self.cnns) * model.cnn_features
+        self.set_normaliser = SetNormaliser(group.sets, model.normalise_observations)
+        self.sets = SetsEncoder(group.sets, self.input_size, set_width(model.hidden[0]), self.copies)
+        self.custom, self.percept_size = None, len(self.cnns) * model.cnn_features + self.sets.size
         if custom is None:
-            self.encoder = Mlp(self.input_size + self.percept_size, model.hidden, self.copies)
+            self.encoder = Mlp(self.input_size + self.percept_size, model.hidden, self.copies, model.layer_norm)
             self.width = model.hidden[-1]
         else:
-            shapes = ModelShapes(group.name, self.agents, self.input_size, images, head.count_outputs(group))
+            vector = self.input_size + self.sets.size
+            shapes = ModelShapes(group.name, self.agents, vector, images, head.count_outputs(group))
             self.custom = UserModel(custom(shapes, **model.kwargs), shapes)
             self.width = self.percept_size = self.custom.width
+        self.voice = None
+        if model.communication == "attention":
+            if self.custom and (self.custom.whole or self.custom.memory_size):
+                raise InputError(
+                    f"messages are made from a model's features, but {model.custom} has outputs or a memory of its "
+                    "own. Return features alone, and use --rnn for memory."
+                )
+            self.voice = Voice(self.width, self.copies)
+            self.percept_size += MESSAGE_SIZE
         whole = self.custom is not None and self.custom.whole
         if whole and rnn != "none":
             raise InputError(f"{model.custom} is a whole policy, so it keeps its own memory. Leave out --rnn {rnn}.")
@@ -88,6 +121,8 @@ class Actor(nn.Module):
         """Update the normaliser. The zeros of absent agents are no observations, and stay out of it."""
         if self.normaliser is not None and not self.frozen:
             self.normaliser.update(step.observations[VECTOR], has_future(step.status).unsqueeze(-1))
+        if self.sets and not self.frozen:
+            self.set_normaliser.observe(step.observations, has_future(step.status))
 
     def inputs(self, step: GroupStep, decisions: Decisions) -> Inputs:
         """For all T+1 rows."""
@@ -103,21 +138,29 @@ class Actor(nn.Module):
                 last.append(carry(last[-1], self.encode(actions), status))
             parts.append(torch.stack(last))
         images = tuple(step.observations[name] for name in self.pixels)
-        return Inputs(torch.cat(parts, -1) if len(parts) > 1 else parts[0], images)
+        sets = self.set_normaliser(step.observations) if self.sets else {}
+        return Inputs(torch.cat(parts, -1) if len(parts) > 1 else parts[0], images, sets)
+
+    def perceive(self, inputs: Inputs, status: Tensor, memory: Tensor) -> tuple[Perceived, Any]:
+        """Takes and returns the memory of a user's model."""
+        images = tuple(pixels(image) for pixels, image in zip(self.pixels.values(), inputs.images, strict=True))
+        seen = self.sets.read(inputs.vector, inputs.sets)
+        if self.custom is not None:
+            vector = torch.cat([inputs.vector, *seen], -1) if seen else inputs.vector
+            features, outputs, memory_after, predictions = self.custom(vector, images, status, memory)
+            return Perceived(features, features, outputs, predictions), memory_after
+        if seen := [cnn(image) for cnn, image in zip(self.cnns, images, strict=True)] + seen:
+            percept = torch.cat(seen, -1)
+            return Perceived(percept, self.encoder(inputs.vector, percept), None, None), memory
+        return Perceived(None, self.encoder(inputs.vector), None, None), memory
 
     def unroll(self, inputs: Inputs, masks: Tensor | None, status: Tensor, memory: Tensor) -> Unrolled:
         """Run over rows [T, B, N, ...] from the memory that entered the first."""
-        images = tuple(pixels(image) for pixels, image in zip(self.pixels.values(), inputs.images, strict=True))
         own, core_memory = memory[..., : self._custom_size], memory[..., self._custom_size : self.state_size]
-        outputs = predictions = percept = None
-        if self.custom is not None:
-            percept, outputs, own, predictions = self.custom(inputs.vector, images, status, own)
-            features = percept
-        elif images:
-            percept = torch.cat([cnn(image) for cnn, image in zip(self.cnns, images, strict=True)], -1)
-            features = self.encoder(inputs.vector, percept)
-        else:
-            features = self.encoder(inputs.vector)
+        if (perceived := inputs.perceived) is None:
+            assert self.voice is None, "an actor that hears messages runs through its Policy"
+            perceived, own = self.perceive(inputs, status, own)
+        percept, features, outputs, predictions = perceived
         if self.core is not None:
             remembered, core_memory = self.core(features, status, core_memory)
             features = features + remembered
@@ -129,10 +172,9 @@ class Actor(nn.Module):
         """Stored actions as a network's input [..., action_size]."""
         return self.head.actions.encode(self.head.unpack(actions))
 
-    def consider(self, row: GroupStep, memory: Tensor) -> Unrolled:
-        """`unroll` over one row [1, B, N, ...]."""
-        inputs = self.inputs(row, Decisions(actions=(), log_probs=(), memory=memory[None]))
-        return self.unroll(inputs, row.masks, row.status, memory)
+    def row_inputs(self, row: GroupStep, memory: Tensor) -> Inputs:
+        """For one row [1, B, N, ...]."""
+        return self.inputs(row, Decisions(actions=(), log_probs=(), memory=memory[None]))
 
     def remember(self, run: Unrolled, memory: Tensor, actions: Tensor, status: Tensor) -> Tensor:
         """The memory after that row, in which it took `actions` [B, N, ...], less any noise."""
@@ -142,31 +184,20 @@ class Actor(nn.Module):
         return torch.cat([run.memory, last], -1)
 
     def decide(
-        self, row: GroupStep, memory: Tensor, generator: torch.Generator | None
-    ) -> tuple[Tensor, Tensor, Tensor, Mapping[str, Tensor]]:
-        """For one row [1, B, N, ...]: actions, log-probabilities, the next memory and any predictions."""
-        run, noise, status = self.consider(row, memory), memory[None, ..., self.layout.memory_size :], row.status[0]
-        if generator is None:
-            actions, log_probs = run.distribution.mode(), torch.zeros_like(row.status, dtype=torch.float32)
-        else:
+        self, run: Unrolled, row: GroupStep, memory: Tensor, generator: torch.Generator | None, sample: bool
+    ) -> Decided:
+        """From its run over one row [1, B, N, ...]."""
+        noise, status = memory[None, ..., self.layout.memory_size :], row.status[0]
+        if sample:
             actions, log_probs, noise = self.head.draw(run.distribution, noise, generator)
+        else:
+            actions, log_probs = run.distribution.mode(), torch.zeros_like(row.status, dtype=torch.float32)
         after = self.remember(run, memory, actions[0], status)
         if noise.shape[-1]:
             after = torch.cat([after, noise[0] * alive(status).unsqueeze(-1)], -1)
-        return actions[0], log_probs[0], after, run.predictions
+        return Decided(actions[0], log_probs[0], after, run)
 
-    @torch.inference_mode()
-    def act(self, step: GroupStep, memory: np.ndarray, generator: torch.Generator | None) -> Choice:
-        """`decide` on NumPy arrays [B, N, ...]. Greedy if there is no generator."""
-        actions, log_probs, after, predictions = self.decide(_as_row(step), torch.from_numpy(memory), generator)
+    def as_choice(self, decided: Decided) -> Choice:
+        actions, log_probs, after, run = decided
         env_actions = self.head.actions.to_env(self.head.unpack(actions))
-        return Choice(env_actions, actions.numpy(), log_probs.numpy(), after.numpy(), predictions)
-
-    @torch.inference_mode()
-    def probabilities(self, step: GroupStep, memory: np.ndarray) -> np.ndarray:
-        """[B, N, options] with which `act` would sample."""
-        return self.head.probabilities(self.consider(_as_row(step), torch.from_numpy(memory)).distribution)[0].numpy()
-
-
-def _as_row(step: GroupStep) -> GroupStep:
-    return map_arrays(lambda array: torch.from_numpy(array[None]), step._replace(rewards=None, labels={}))
+        return Choice(env_actions, actions.numpy(), log_probs.numpy(), after.numpy(), run.predictions)

@@ -10,13 +10,14 @@ from marl_ray.data.status import Status, has_future
 from marl_ray.data.trajectory import Step
 from marl_ray.nets.actor import Actor, Inputs, Unrolled
 from marl_ray.nets.normaliser import Normaliser
+from marl_ray.nets.sets import LEAST_WIDTH, SetNormaliser, StateReader
 
 
 class CriticInput(nn.Module):
     """An agent's view is whether it is there, what it observes, and what its policy remembers.
 
-    A value that ignored what the policies remember would bias the advantages. Pictures are seen through the policy's
-    own encoder. Where `needs_unroll` is false, None may stand for a group's `Unrolled`.
+    A value that ignored what the policies remember would bias the advantages. Pictures and observed sets are seen
+    through the policy's own encoders. Where `needs_unroll` is false, None may stand for a group's `Unrolled`.
     """
 
     def __init__(self, spec: Spec, actors: Sequence[Actor], normalise: bool, memory: bool = True) -> None:
@@ -25,16 +26,25 @@ class CriticInput(nn.Module):
         self._observed = [actor.observation_size for actor in actors]
         self._remembered = [actor.width if memory and actor.core else 0 for actor in actors]
         self.normaliser = Normaliser(spec.state_size) if normalise and spec.state_size else None
+        self._state_size, self._state_sets = spec.state_size or 0, spec.state_sets
+        self.set_normaliser = SetNormaliser(spec.state_sets, normalise)
+        self.state_size = self._state_size + LEAST_WIDTH * len(spec.state_sets.shapes)  # once it has been read
         self.needs_unroll = any(self._remembered) or any(actor.percept_size for actor in actors)
-        self.own_sizes, self.joint_size = [], spec.state_size or 0
+        self.own_sizes, self.joint_size = [], self.state_size
         for actor, remembered in zip(actors, self._remembered, strict=True):
             self.own_sizes.append(1 + actor.input_size + actor.percept_size + remembered)
             seen = 0 if self._has_state else actor.observation_size + actor.percept_size
             self.joint_size += actor.agents * (1 + self._turns + seen + remembered)
 
+    def make_reader(self) -> StateReader:
+        """Each network that is given `joint` or `state` passes it through one of these first."""
+        return StateReader(self._state_sets)
+
     def observe(self, steps: Step) -> None:
         if self.normaliser is not None and steps.state is not None:
-            self.normaliser.update(steps.state, has_future(steps.status).unsqueeze(-1))
+            self.normaliser.update(steps.state[..., : self._state_size], has_future(steps.status).unsqueeze(-1))
+        if self._state_sets.shapes:
+            self.set_normaliser.observe(self._sets_of(steps), has_future(steps.status))
 
     def own(self, steps: Step, inputs: Sequence[Inputs], unrolled: Sequence[Unrolled | None]) -> list[Tensor]:
         """Each group's [T, B, N, own_size]. An agent that has gone keeps its id."""
@@ -46,14 +56,29 @@ class CriticInput(nn.Module):
         return views
 
     def joint(self, steps: Step, inputs: Sequence[Inputs], unrolled: Sequence[Unrolled | None]) -> Tensor:
-        """[T, B, joint_size]: every agent's view, with the env's state in place of the observations if it has one."""
+        """[T, B, ...]: every agent's view, with the env's state in place of the observations if it has one."""
         views = [
             self._view(index, group.status, x, unrolled[index], not self._has_state, self._turns).flatten(2)
             for index, (group, x) in enumerate(zip(steps.groups, inputs, strict=True))
         ]
         if steps.state is not None:
-            views.append(self.normaliser.bounded(steps.state) if self.normaliser else steps.state)
+            views.append(self.state(steps))
         return torch.cat(views, -1) if len(views) > 1 else views[0]
+
+    def state(self, steps: Step) -> Tensor:
+        """[T, B, ...] the env's, normalised. It is empty if the env has none."""
+        if steps.state is None:
+            return steps.status.new_zeros((*steps.status.shape, 0), dtype=torch.float32)
+        flat = steps.state[..., : self._state_size]
+        flat = self.normaliser.bounded(flat) if self.normaliser else flat
+        if not self._state_sets.shapes:
+            return flat
+        sets = self.set_normaliser(self._sets_of(steps), trim=False)
+        return torch.cat([flat, *(it.flatten(-2) for it in sets.values())], -1)
+
+    def _sets_of(self, steps: Step) -> dict[str, Tensor]:
+        assert steps.state is not None
+        return self._state_sets.split(steps.state[..., self._state_size :])
 
     def _view(self, group: int, status: Tensor, x: Inputs, run: Unrolled | None, sees: bool, turns: bool) -> Tensor:
         present = has_future(status).unsqueeze(-1).float()

@@ -14,7 +14,7 @@ HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
 class Distribution(Protocol):
-    def sample(self, generator: torch.Generator) -> Tensor: ...
+    def sample(self, generator: torch.Generator | None) -> Tensor: ...
     def mode(self) -> Tensor: ...
     def log_prob(self, actions: Tensor) -> Tensor: ...
     def entropy(self) -> Tensor: ...
@@ -32,7 +32,7 @@ class Categorical:
         # Choices go first: on a CPU, reductions over a short last axis are several times slower.
         self._log_probs = logits.movedim(-1, 0).contiguous().log_softmax(0)
 
-    def sample(self, generator: torch.Generator) -> Tensor:
+    def sample(self, generator: torch.Generator | None) -> Tensor:
         cumulative = self._log_probs.exp().cumsum_(0)
         # A point in (0, total] cannot fall on a choice of zero width, so rounding never picks an illegal action.
         point = (1 - _noise(torch.rand, cumulative[-1], generator)) * cumulative[-1]
@@ -59,7 +59,7 @@ class Gaussian:
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self._mean, self._log_std = mean, log_std
 
-    def sample(self, generator: torch.Generator) -> Tensor:
+    def sample(self, generator: torch.Generator | None) -> Tensor:
         noise = _noise(torch.randn, self._mean, generator)
         return self._mean + self._log_std.exp() * noise
 
@@ -84,7 +84,7 @@ class Composite:
     def __init__(self, chosen: Categorical, reals: Gaussian, choices: int) -> None:
         self._chosen, self._reals, self._choices = chosen, reals, choices
 
-    def sample(self, generator: torch.Generator) -> Tensor:
+    def sample(self, generator: torch.Generator | None) -> Tensor:
         return torch.cat([self._chosen.sample(generator).float(), self._reals.sample(generator)], -1)
 
     def mode(self) -> Tensor:
@@ -111,7 +111,7 @@ class EpsilonGreedy:
         self.values = values  # [..., choices], not masked: a mask's large number must never reach a mixer
         self._masks, self._epsilon = masks, epsilon
 
-    def sample(self, generator: torch.Generator) -> Tensor:
+    def sample(self, generator: torch.Generator | None) -> Tensor:
         return self._mixture.sample(generator)
 
     def mode(self) -> Tensor:

@@ -11,7 +11,7 @@ from marl_ray.data.spec import Group
 from marl_ray.nets.actions import Actions
 from marl_ray.nets.distributions import Categorical, Composite, Distribution, EpsilonGreedy, Gaussian
 from marl_ray.nets.layers import Output
-from marl_ray.nets.settings import LOG_SPREAD_BOUNDS, SPREAD_GAIN
+from marl_ray.nets.settings import ILLEGAL, LOG_SPREAD_BOUNDS, SPREAD_GAIN
 
 EXPLORATION = ("epsilon", "noise_scale", "noise_theta")  # buffers that an algorithm sets, and no run inherits
 
@@ -42,7 +42,7 @@ class Head(nn.Module):
     def distribution(self, outputs: Tensor, masks: Tensor | None) -> Any:
         raise NotImplementedError
 
-    def draw(self, distribution: Any, noise: Tensor, generator: torch.Generator) -> Drawn:
+    def draw(self, distribution: Any, noise: Tensor, generator: torch.Generator | None) -> Drawn:
         actions = distribution.sample(generator)
         return Drawn(actions, distribution.log_prob(actions), noise)
 
@@ -150,7 +150,7 @@ class DeterministicHead(Head):
     def distribution(self, outputs: Tensor, masks: Tensor | None) -> Intent:
         return Intent(self.actions, outputs, masks)
 
-    def draw(self, distribution: Intent, noise: Tensor, generator: torch.Generator) -> Drawn:
+    def draw(self, distribution: Intent, noise: Tensor, generator: torch.Generator | None) -> Drawn:
         theta = self.noise_theta
         shock = torch.randn(noise.shape, generator=generator, device=noise.device)
         noise = (1 - theta) * noise + self.noise_scale * (theta * (2 - theta)).sqrt() * shock
@@ -160,4 +160,60 @@ class DeterministicHead(Head):
         return Drawn(actions, noise.new_zeros(noise.shape[:-1]), noise)
 
 
-HEADS: dict[str, type[Head]] = {"stochastic": StochasticHead, "value": ValueHead, "deterministic": DeterministicHead}
+class SoftHead(Head):
+    """Soft actor-critic's: a softmax for each choice, and for each real a mean and a log-deviation, before a tanh."""
+
+    @staticmethod
+    def count_outputs(group: Group) -> int:
+        return group.action_size + group.reals
+
+    def distribution(self, outputs: Tensor, masks: Tensor | None) -> "Soft":
+        return Soft(self.actions, outputs, masks)
+
+    def draw(self, distribution: "Soft", noise: Tensor, generator: torch.Generator | None) -> Drawn:
+        return Drawn(distribution.sample(generator), noise.new_zeros(noise.shape[:-1]), noise)
+
+
+class Soft(Intent):
+    def __init__(self, actions: Actions, outputs: Tensor, masks: Tensor | None) -> None:
+        super().__init__(actions, outputs[..., : actions.options + actions.reals], masks)
+        self._log_std = outputs[..., actions.options + actions.reals :].clamp(*LOG_SPREAD_BOUNDS)
+
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        return self.with_choices(self.squashed(generator)[0], generator)
+
+    def with_choices(self, reals: Tensor, generator: torch.Generator | None) -> Tensor:
+        """An action of these reals and a sample of each choice."""
+        if not self._actions.choices:
+            return reals
+        return self._actions.join(Categorical(self.logits, None).sample(generator), reals)
+
+    def combinations(self) -> tuple[Tensor, Tensor]:
+        """The chance of each combination of choices, in the order of `Actions.combination`, and their entropy."""
+        chances = self.reals.new_ones((*self.reals.shape[:-1], 1))
+        if not self._actions.choices:
+            return chances, torch.zeros_like(chances[..., 0])
+        chosen = Categorical(self.logits, None)
+        for own, size in zip(chosen.probabilities().unbind(-2), self._actions.sizes, strict=True):
+            chances = (chances.unsqueeze(-1) * own[..., None, :size]).flatten(-2)
+        return chances, chosen.entropy().sum(-1)
+
+    def most_entropy(self) -> Tensor:
+        """That of a uniform choice among the legal combinations."""
+        return (self.logits > ILLEGAL).sum(-1).clamp(min=1).log().sum(-1)
+
+    def squashed(self, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
+        """Reals a = tanh(u) with u ~ N(mean, deviation), through which gradients flow, and their log-density."""
+        gaussian = Gaussian(self.outputs[..., self._actions.options :], self._log_std)
+        u = gaussian.sample(generator)
+        log_slope = 2 * (math.log(2) - u - nn.functional.softplus(-2 * u))  # log(1 - tanh(u)^2), but never infinite
+        return u.tanh(), gaussian.log_prob(u) - log_slope.sum(-1)
+
+
+HEADS: dict[str, type[Head]] = {
+    "stochastic": StochasticHead,
+    "sequential": StochasticHead,
+    "value": ValueHead,
+    "deterministic": DeterministicHead,
+    "soft": SoftHead,
+}

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.nets import kernels
+from marl_ray.nets.settings import NORM_EPS
 
 MAX_ONE_HOT = 16
 
@@ -30,15 +31,35 @@ class Output(Dense):
     """A network's last layer. Adam trains it, because Muon would give every output an equally long step."""
 
 
+class LayerNorm(nn.Module):
+    """Of [..., width] or, with one gain and shift per agent, of [..., agents, width]."""
+
+    def __init__(self, width: int, copies: int) -> None:
+        super().__init__()
+        self._shape = (copies, width)
+        self.gain, self.shift = nn.Parameter(torch.ones(copies * width)), nn.Parameter(torch.zeros(copies * width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self._shape[0] == 1:
+            return nn.functional.layer_norm(x.float(), x.shape[-1:], self.gain, self.shift, NORM_EPS)
+        plain = nn.functional.layer_norm(x.float(), x.shape[-1:], eps=NORM_EPS)
+        return plain * self.gain.view(self._shape) + self.shift.view(self._shape)
+
+
 class Mlp(nn.Module):
     """Dense layers, each followed by ReLU."""
 
-    def __init__(self, inputs: int, widths: Sequence[int], copies: int = 1) -> None:
+    def __init__(self, inputs: int, widths: Sequence[int], copies: int = 1, layer_norm: bool = False) -> None:
         super().__init__()
         self.layers = nn.ModuleList(Dense(before, after, copies) for before, after in pairwise([inputs, *widths]))
+        self.norms = nn.ModuleList(LayerNorm(width, copies) for width in widths if layer_norm)
 
     def forward(self, *parts: Tensor) -> Tensor:
-        return through(self.layers, parts, relu=True)
+        if not self.norms:
+            return through(self.layers, parts, relu=True)
+        for layer, norm in zip(self.layers, self.norms, strict=True):
+            parts = (norm(through([layer], parts, relu=False)).relu_(),)
+        return parts[0]
 
 
 def through(layers: Iterable[Any], parts: Sequence[Tensor], relu: bool, fixed: bool = False) -> Tensor:

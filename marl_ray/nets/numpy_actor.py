@@ -1,8 +1,8 @@
 """The built-in actor's acting step in NumPy, for workers.
 
 A worker that uses it never imports torch, which is most of a worker's memory and start-up, and a call costs a fraction
-of torch's. It covers dense layers, both recurrent cores and every head. Images and a user's model act through torch.
-tests/nets/test_numpy_actor.py holds it equal to `Actor`.
+of torch's. It covers dense layers, both recurrent cores and every head. Images, sets, messages and a user's
+model act through torch. tests/nets/test_numpy_actor.py holds it equal to `Actor`.
 """
 
 import math
@@ -15,7 +15,7 @@ from gymnasium import spaces
 from marl_ray.data.spaces import assemble, parts, whole_ranges
 from marl_ray.data.status import Status, alive
 from marl_ray.data.trajectory import VECTOR, Choice, GroupStep, Step
-from marl_ray.nets.settings import ILLEGAL, INPUT_LIMIT, LOG_SPREAD_BOUNDS, SPREAD_GAIN, HeadName, Rnn
+from marl_ray.nets.settings import ILLEGAL, INPUT_LIMIT, LOG_SPREAD_BOUNDS, NORM_EPS, SPREAD_GAIN, HeadName, Rnn
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
@@ -60,6 +60,9 @@ class NumpyActor:
         elif blueprint.head == "deterministic":
             stored, noise = self._noisy(outputs, step.masks, noise, rng)
             actions, log_probs = stored, np.zeros(step.status.shape, np.float32)
+        elif blueprint.head == "soft":
+            actions = stored = self._squashed(outputs, step.masks, rng)
+            log_probs = np.zeros(step.status.shape, np.float32)
         else:
             stored, log_probs = self._stochastic(outputs, step.masks, rng)
             actions = stored
@@ -86,6 +89,8 @@ class NumpyActor:
         x = np.concatenate(inputs, -1) if len(inputs) > 1 else x
         for layer in range(blueprint.layers):
             x = self._dense(f"encoder.layers.{layer}", x)
+            if (gain := arrays.get(f"encoder.norms.{layer}.gain")) is not None:
+                x = _layer_norm(x, gain, arrays[f"encoder.norms.{layer}.shift"])
             np.maximum(x, 0, out=x)
         state = memory[..., : blueprint.state_size]
         if blueprint.rnn == "none":
@@ -146,6 +151,14 @@ class NumpyActor:
         noise = (1 - theta) * noise + shock
         reals = (np.tanh(outputs[..., self._options :]) + noise).clip(-1, 1)
         return np.concatenate([chosen, reals], -1, dtype=np.float32), noise
+
+    def _squashed(self, outputs: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+        chosen, _ = self._choose(outputs, masks, rng)
+        if self._discrete:
+            return chosen[..., 0]
+        mean, log_std = np.split(outputs[..., self._options :], 2, -1)
+        u = mean + np.exp(log_std.clip(*LOG_SPREAD_BOUNDS)) * rng.standard_normal(mean.shape, np.float32)
+        return np.concatenate([chosen, np.tanh(u)], -1, dtype=np.float32)
 
     def _epsilon_greedy(
         self, values: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
@@ -225,6 +238,13 @@ def _affine(x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
     y = np.dot(x.reshape(-1, x.shape[-1]), weight.T)
     y += bias
     return y.reshape(*x.shape[:-1], -1)
+
+
+def _layer_norm(x: np.ndarray, gain: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    width = x.shape[-1]
+    x = x - np.einsum("...i->...", x)[..., None] / width
+    x /= np.sqrt(np.einsum("...i,...i->...", x, x)[..., None] / width + NORM_EPS)
+    return x * gain.reshape(-1, width) + shift.reshape(-1, width)
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:

@@ -4,15 +4,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from marl_ray.support.settings import Bounds, Count, Named, Names, Settings, Widths
+from marl_ray.support.settings import Bounds, Count, Lowered, Named, Names, Settings, Widths
 
 Rnn = Literal["none", "gru", "lstm"]
-HeadName = Literal["stochastic", "value", "deterministic"]
+HeadName = Literal["stochastic", "value", "deterministic", "soft", "sequential"]
 
 ILLEGAL = -1e9  # a logit whose probability is exactly 0, yet finite, so that 0 * log 0 stays 0
 INPUT_LIMIT = 10.0  # deviations; a feature that had never moved must not swamp the network when it does
 SPREAD_GAIN = 4.0  # a log-deviation is one number where a mean is a whole network, so it needs longer steps to keep up
 LOG_SPREAD_BOUNDS = (-7, 1)
+NORM_EPS = 1e-5
 
 
 class ModelSettings(Settings):
@@ -26,6 +27,12 @@ class ModelSettings(Settings):
     """Show each agent the action that it took last. On only where agents take turns."""
     normalise_observations: bool = True
     """Shift and scale observations and the global state by their running mean and deviation."""
+    layer_norm: bool = False
+    """Normalise each of the policy's hidden layers before its ReLU. PQN turns it on."""
+    communication: Annotated[Literal["none", "attention"], Lowered] = "none"
+    """With `attention`, team-mates exchange learned messages at every step. MAT turns it on."""
+    max_entities: Annotated[Count, Field(le=4096)] | None = None
+    """The most entities in an observed Sequence, or nodes in a Graph: by default 64, or what a batched env declares."""
     cnn_channels: Widths = (16, 32, 32)
     """Channels of the strided convolutions that read each image in an observation."""
     cnn_features: Count = Field(default=64, le=8192)
@@ -40,3 +47,6 @@ class ModelSettings(Settings):
     """Arguments for your own module."""
     frozen: Names = ()
     """Groups that do not learn, or parts of your own module, as GROUP.ATTRIBUTE. See `init_from`."""
+
+    def shows_id(self, interchangeable: bool) -> bool:
+        return not interchangeable if self.agent_id is None else self.agent_id

@@ -13,9 +13,13 @@ from marl_ray.support.errors import InputError
 
 def with_widths_of(source: Checkpoint, config: Config) -> Config:
     """Widths and groups that the config leaves to the defaults are the source's, so that its networks fit."""
-    given, widths = config.model_dump(exclude_unset=True), {"model": {"hidden": source.config["model"]["hidden"]}}
-    if source.config["algo"] == config.algo and "critic_hidden" in source.config["algorithm"]:
-        widths["algorithm"] = {"critic_hidden": source.config["algorithm"]["critic_hidden"]}
+    given, theirs = config.model_dump(exclude_unset=True), source.config
+    shape = {name: it for name, it in theirs["model"].items() if name in ("hidden", "layer_norm", "communication")}
+    widths = {"model": shape}
+    if theirs["algo"] == config.algo and "critic_hidden" in theirs["algorithm"]:
+        widths["algorithm"] = {
+            name: it for name, it in theirs["algorithm"].items() if name in ("critic", "critic_hidden")
+        }
     if source.samples and not config.groups:  # self-play may have joined its sides
         widths["groups"] = source.config["groups"]
     return Config.parse(merge(widths, given))
@@ -47,10 +51,18 @@ def inherit(plan: Plan, source: Checkpoint) -> tuple[dict[str, np.ndarray], str]
         tensors |= {f"policy.groups.{index}.{key}": saved[key] for key in same[1]}
         new = (key.removeprefix("custom.model.").partition(".")[0] for key in state if key in differing)
         fresh += [f"{name}.{part}" for part in dict.fromkeys(new)]
-    if source.config["algo"] == config.algo and source.spec.same_task(plan.spec) and not fresh:
+    if source.config["algo"] == config.algo and not fresh and _critics_carry_over(source, plan):
         tensors |= source.snapshot.learner
     said = f"starting from the weights of {config.init_from} at step {source.snapshot.env_steps:,}"
     return tensors, said + (f"; {', '.join(fresh)} start fresh." if fresh else ".")
+
+
+def _critics_carry_over(source: Checkpoint, plan: Plan) -> bool:
+    """To the same task, or with an attention critic to the same task with other numbers of agents."""
+    spec = source.spec
+    if plan.config.algorithm.get("critic") == "attention" and len(spec.groups) == len(plan.spec.groups):
+        spec = spec.with_agents([group.agents for group in plan.spec.groups])
+    return spec.same_task(plan.spec)
 
 
 def _team_sizes(name: str, source: Checkpoint, plan: Plan) -> str:
@@ -62,7 +74,7 @@ def _team_sizes(name: str, source: Checkpoint, plan: Plan) -> str:
     if was.observation_size != now.observation_size:
         return (
             f"{sizes}, and each observed {was.observation_size} numbers and now {now.observation_size}. Pad the "
-            "observations to one size, and train both runs with model.agent_id=false"
+            "observations to one size or make them a Sequence, and train both runs with model.agent_id=false"
         )
     if not (source.config["model"]["share_weights"] and plan.config.model.share_weights):
         return f"{sizes}, each with its own weights. Train both with model.share_weights=true and model.agent_id=false"

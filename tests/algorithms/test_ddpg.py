@@ -59,11 +59,14 @@ class Slow:
             0
         ]
 
-    def y(self, t, b, me):
+    def reward(self, t, b, me):
         spec = self.it.spec
         team = next((team for team in spec.teams if spec.groups[me[0]].agents[me[1]] in team), None)
         paid = [self.agents[spec.agents.index(name)] for name in team] if team else [me]
-        reward = sum(self.steps.groups[g].rewards[t + 1, b, slot] for g, slot in paid)
+        return sum(self.steps.groups[g].rewards[t + 1, b, slot] for g, slot in paid)
+
+    def y(self, t, b, me):
+        reward = self.reward(t, b, me)
         if self.steps.status[t + 1, b] == Status.TERMINATED:
             return reward
         following = {agent: self.output(self.it.target_policy, t + 1, b, agent).tanh() for agent in self.agents}

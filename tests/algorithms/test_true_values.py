@@ -11,12 +11,20 @@ STEADY, MORTAL = [1 / (1 - GAMMA)] * LIMIT, [1 + GAMMA, 1]  # at each step of an
 OF_AGENTS = sum(STEADY + MORTAL) / len(STEADY + MORTAL)
 OF_THE_TEAM = sum(STEADY + MORTAL) / LIMIT
 REPLAY = {"target_tau": 0.2, "replay_ratio": 4, "replay_warmup": 100}
+COLD = {"initial_temperature": 1e-6}  # so that entropy adds nothing to a value
 CASES = [
     ("ippo", {}, {}, OF_AGENTS),
     ("mappo", {}, {}, OF_AGENTS),
     ("mappo", {"teams": "all"}, {}, OF_THE_TEAM),
     ("a3c", {}, {"lr": 0.02}, OF_AGENTS),
     ("a3c", {"teams": "all"}, {"lr": 0.02}, OF_THE_TEAM),
+    ("mappo", {}, {"critic": "attention"}, OF_AGENTS),
+    ("happo", {}, {}, OF_THE_TEAM),
+    ("mat", {}, {"critic": "attention", "epochs": 2}, OF_THE_TEAM),
+    ("pqn", {}, {}, OF_AGENTS),
+    ("pqn", {"teams": "all"}, {}, OF_THE_TEAM),
+    ("masac", {}, REPLAY | COLD | {"sample_size": 96}, OF_AGENTS),
+    ("isac", {"env_kwargs": {"continuous": True}}, REPLAY | COLD | {"sample_size": 96}, OF_AGENTS),
     ("iql", {}, REPLAY | {"sample_size": 8, "lr": 0.01}, OF_AGENTS),
     ("vdn", {}, REPLAY | {"sample_size": 8, "lr": 0.01, "n_step": 3}, OF_THE_TEAM),
     ("qmix", {}, REPLAY | {"sample_size": 8}, OF_THE_TEAM),

@@ -6,15 +6,14 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from gymnasium import spaces
 
 from marl_ray import Config, load_policy
 from marl_ray.cli.main import main
 from marl_ray.config.planning import make_plan
-from marl_ray.data.spaces import assemble, image_shape, parts
 from marl_ray.data.status import acts
 from marl_ray.data.trajectory import VECTOR, leaves, rows
 from marl_ray.engine.worker import Worker
+from marl_ray.envs.observations import as_observed
 from marl_ray.runs.folder import find_checkpoint
 from tests.making import train
 from tests.toys import toy
@@ -26,19 +25,11 @@ CASES = [
     {"algo": "qmix", "env": toy("apis:Bet"), "rnn": "gru", **SOON},
     {"algo": "maddpg", "env": toy("spaces:Console"), **SOON},
     {"algo": "ippo", "env": toy("tasks:Aim"), "model": {"custom": toy("models:Counter")}},
+    {"algo": "mat", "env": toy("tasks:Shifts"), "rnn": "gru"},
+    {"algo": "masac", "env": toy("sets:Network"), "teams": "all", "model": {"communication": "attention"}, **SOON},
+    pytest.param({"algo": "pqn", "env": toy("sets:Market"), "rnn": "gru"}, marks=pytest.mark.slow),
+    pytest.param({"algo": "happo", "env": toy("spaces:Console")}, marks=pytest.mark.slow),
 ]
-
-
-def observation(group, step, slot):
-    """Back from the arrays to what the env gave."""
-    vector, images, values = step.observations[VECTOR][0, slot], iter(group.images), []
-    for _, part in parts(group.observation_space):
-        if image_shape(part):
-            values.append(step.observations[next(images)][0, slot])
-        else:
-            values.append(spaces.unflatten(part, vector[: spaces.flatdim(part)]))
-            vector = vector[spaces.flatdim(part) :]
-    return assemble(group.observation_space, iter(values))
 
 
 @pytest.mark.parametrize("settings", CASES, ids=lambda settings: settings["algo"])
@@ -65,7 +56,7 @@ def test_onnx_load_policy_and_the_worker_take_the_same_actions(tmp_path, setting
             }
             feed |= {f"{group.name}.{name}": array for name, array in given.items()}
             for slot in np.flatnonzero(acts(step.status[0])):
-                observations[group.agents[slot]] = observation(group, step, slot)
+                observations[group.agents[slot]] = as_observed(group, rows(step.observations, (0, slot)))
                 infos[group.agents[slot]] = {} if step.masks is None else {"action_mask": step.masks[0, slot]}
         results = session.run(None, {it.name: feed[it.name] for it in session.get_inputs()})
         outputs = {it.name: result for it, result in zip(session.get_outputs(), results, strict=True)}

@@ -24,6 +24,10 @@ CASES = [
     ("ippo", "tasks:Echo", "none", {"normalise_observations": False, "agent_id": False}),
     ("iql", "tasks:Shifts", "gru", {"last_action": True}),
     ("iql", "spaces:Console", "none", {"last_action": True}),
+    ("pqn", "tasks:Shifts", "none", OWN),
+    ("pqn", "apis:Bet", "gru", {"hidden": [8, 12]}),
+    ("masac", "tasks:Shifts", "none", {}),
+    ("isac", "spaces:Console", "none", {"last_action": True}),
     ("maddpg", "tasks:Shifts", "none", OWN),
     ("maddpg", "tasks:Aim", "gru", {"last_action": True}),
     ("maddpg", "spaces:Console", "none", {"last_action": True}),
@@ -52,7 +56,7 @@ def test_it_gives_torchs_probabilities_memory_and_env_actions(case, monkeypatch)
     for t in range(len(batch.steps.status)):
         row = rows(batch.steps, t)
         ours = light.act(row, memory, rng)
-        for actor, step, before, choice in zip(policy.actors, row.groups, memory, ours, strict=True):
+        for actor, choice in zip(policy.actors, ours, strict=True):
             actions = torch.from_numpy(choice.actions)[None]
 
             def draw(distribution, noise, generator, actions=actions):
@@ -60,11 +64,9 @@ def test_it_gives_torchs_probabilities_memory_and_env_actions(case, monkeypatch)
                 return actions, distribution.log_prob(actions) if scored else torch.zeros(noise.shape[:-1]), noise
 
             monkeypatch.setattr(actor.head, "draw", draw)
-            theirs, acted, kept = (
-                actor.act(step, before, torch.Generator()),
-                acts(step.status),
-                actor.layout.memory_size,
-            )
+        through_torch = policy.act(row, memory, torch.Generator())
+        for actor, step, choice, theirs in zip(policy.actors, row.groups, ours, through_torch, strict=True):
+            acted, kept = acts(step.status), actor.layout.memory_size
             assert choice.memory.dtype == np.float32
             np.testing.assert_allclose(choice.log_probs[acted], theirs.log_probs[acted], atol=1e-4, rtol=1e-4)
             np.testing.assert_allclose(choice.memory[..., :kept], theirs.memory[..., :kept], atol=1e-5)

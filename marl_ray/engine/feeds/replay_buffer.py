@@ -33,6 +33,8 @@ class Replay:
         assert plan.replay is not None
         self._plan, self._length, self._batch_envs = plan.replay, plan.batch_length, plan.learner_envs
         self.device, self._store = device, Store(plan, device)
+        sets = [it for it in (plan.spec.state_sets, *(group.sets for group in plan.spec.groups)) if it.shapes]
+        self._layout = [plan.batch_length, plan.replay.burn_in, *(it.most for it in sets)]
         self._per_slot = plan.batch_length // plan.replay.sample_length
         # The number of the slot whose episodes each slot continues.
         self._previous = torch.full((plan.replay.slots,), -1, device=device)
@@ -112,16 +114,16 @@ class Replay:
             saved["previous"] = (self._previous[places] - store.oldest).cpu().numpy()
             if self._tree:
                 saved["priorities"] = self._tree.priorities.view(-1, self._per_slot)[places].cpu().numpy()
-        layout, running = [self._length, self._plan.burn_in], [self._owed, self._top_priority.item()]
-        return saved | {"layout": np.array(layout), "running": np.array(running)}
+        running = [self._owed, self._top_priority.item()]
+        return saved | {"layout": np.array(self._layout), "running": np.array(running)}
 
     def restore(self, saved: Mapping[str, np.ndarray], rank: int = 0, learners: int = 1) -> None:
         """Take back this learner's share of what some learners' `arrays` gave, or the newest of it that fits.
 
-        It stays empty if batch.length or the burn-in has changed.
+        It stays empty if batch.length, the burn-in or the room in sets has changed.
         """
         found = shards(saved)
-        if found[0]["layout"].tolist() != [self._length, self._plan.burn_in]:
+        if found[0]["layout"].tolist() != self._layout:
             return
         self._owed = found[0]["running"][0].item()
         self._top_priority.fill_(max(shard["running"][1] for shard in found))

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from marl_ray.data.spaces import parts
+from marl_ray.data.sets import DEFAULT_MAX_ENTITIES, Sets
+from marl_ray.data.spaces import is_set, parts
 from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import GroupStep, Step
@@ -24,6 +26,7 @@ from marl_ray.envs.observations import (
     observed_space,
     pick_action,
     read_observation,
+    read_parts,
     split_mask,
 )
 from marl_ray.support import heartbeat
@@ -51,7 +54,12 @@ def _state_space(env: Any) -> spaces.Space | None:
     space = getattr(env, "state_space", None)
     if not isinstance(space, spaces.Space) or isinstance(space, spaces.Box):
         space = _space_of(state)
-    return space if sum(spaces.flatdim(part) for _, part in parts(space)) <= MAX_OBSERVATION_SIZE else None
+    return space if _numbers(space) <= MAX_OBSERVATION_SIZE else None
+
+
+def _numbers(space: spaces.Space) -> int:
+    """Those outside its sets."""
+    return sum(int(spaces.flatdim(part)) for _, part in parts(space) if not is_set(part))
 
 
 def _space_of(state: Any) -> spaces.Space:
@@ -62,7 +70,7 @@ def _space_of(state: Any) -> spaces.Space:
     return spaces.Box(-np.inf, np.inf, np.shape(state))
 
 
-def _spec(env: Any, state_space: spaces.Space | None) -> Spec:
+def _spec(env: Any, state_space: spaces.Space | None, max_entities: int) -> Spec:
     if not len(getattr(env, "possible_agents", ())):
         raise InputError(f"the env has no possible_agents. List there every agent that can appear. {FRESH_IDS}")
     check_agents(len(env.possible_agents))
@@ -70,12 +78,12 @@ def _spec(env: Any, state_space: spaces.Space | None) -> Spec:
     if not all(isinstance(agent, str | int) for agent in agents):
         raise InputError(f"agent ids must be strings or integers, but the env has {agents[:3]}.")
     described = ((agent, observed_space(env.observation_space(agent)), env.action_space(agent)) for agent in agents)
-    groups = group_agents(described, masks=True)
+    groups = tuple(replace(group, max_entities=max_entities) for group in group_agents(described, masks=True))
     if _is_particles(env):
         teams = particle_teams(agents)
     else:
         teams = check_teams(getattr(env, "metadata", {}).get("teams", ()), agents)
-    state_size = None if state_space is None else int(spaces.flatdim(state_space))
+    state_size = None if state_space is None else _numbers(state_space)
     turn_based = getattr(env, "turn_based", False)
     return Spec(
         groups,
@@ -83,19 +91,21 @@ def _spec(env: Any, state_space: spaces.Space | None) -> Spec:
         teams,
         horizon=None if turn_based else declared_horizon(env),
         turn_based=turn_based,
+        state_sets=Sets() if state_space is None else Sets.of(state_space, max_entities),
+        fresh_ids=isinstance(env, Slotted),
         notes=tuple(getattr(env, "metadata", {}).get(NOTES, ())),
     )
 
 
 class ParallelAdapter(BatchedEnv):
-    def __init__(self, envs: Sequence[Any]) -> None:
+    def __init__(self, envs: Sequence[Any], max_entities: int = DEFAULT_MAX_ENTITIES) -> None:
         self._envs, self.closing = envs, ExitStack()  # its maker puts there what `close` must do
         self._masks = [None if isinstance(env, Slotted) else find_masks(env) for env in envs]
         self.notices: list[str] = []
         self._unchecked = CHECKED_CASTS
         envs[0].reset(seed=0)  # many envs have no state before their first reset
         self._state_space = _state_space(envs[0])
-        self.spec = _spec(envs[0], self._state_space)
+        self.spec = _spec(envs[0], self._state_space, max_entities)
         self._slots = self.spec.places
         self._ages = [0] * len(envs)
         self.living: list[dict[AgentId, Any]] = [{} for _ in envs]  # each one's latest observation, as it came
@@ -211,9 +221,14 @@ class ParallelAdapter(BatchedEnv):
         if out.state is not None and self._state_space is not None and (living or cut_short):
             state = env.state()
             try:
-                out.state[copy] = flatten(self._state_space, state, out.state.shape[-1])
+                out.state[copy] = self._flat_state(self._state_space, state, out.state.shape[-1])
             except ValueError as error:
                 raise self._breach(copy, f"the global state has {error}") from None
+
+    def _flat_state(self, space: spaces.Space, state: Any, size: int) -> np.ndarray:
+        if not (sets := self.spec.state_sets).shapes:
+            return flatten(space, state, size)
+        return np.concatenate([it.ravel() for it in read_parts(space, state, sets.most, pictures=False).values()])
 
     def _check_cast(self, agent: AgentId, observation: Any) -> None:
         self._unchecked -= 1

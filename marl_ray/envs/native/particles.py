@@ -101,10 +101,12 @@ class Particles(BatchedEnv):
 
     def render(self, copy: int) -> np.ndarray:
         """A speaker has the number of its loudest word on it."""
-        reach = max(1.4, np.abs(self.positions[copy]).max() + 0.2)
+        reach = max(1.4, np.nanmax(np.abs(self.positions[copy])) + 0.2)
         canvas, agents = Canvas(-reach, reach, -reach, reach, 400), len(self.spec.agents)
         for index in [*sorted(range(agents, len(self._bodies)), key=lambda it: -self.sizes[it]), *range(agents)]:
             body, place = self._bodies[index], self.positions[copy, index]
+            if np.isnan(place).any():  # it takes no part in this episode
+                continue
             canvas.disc(place, body.size, (*self.colour(copy, index), 190 if body.name else 255))
             if body.speaks and self.speech[copy, index].any():
                 canvas.text(place, str(self.speech[copy, index].argmax()))
@@ -125,9 +127,12 @@ class Particles(BatchedEnv):
     def _advance(self, restart: np.ndarray, out: Step) -> None:
         world = (self.positions, self.velocities, self.speech, self.goals, self._ages, self._streams)
         _step_all(self._commands, restart, self._traits, world)
+        out.status[self._ages >= self.options.max_cycles] = Status.TRUNCATED
+        self._show(restart, out)
+
+    def _show(self, restart: np.ndarray, out: Step) -> None:
         self.report(self._seen, self._paid)
         self._paid[restart] = 0
-        out.status[self._ages >= self.options.max_cycles] = Status.TRUNCATED
         seen = self._seen
         for step, where in zip(out.groups, self.spec.slices, strict=True):
             observations = step.observations[VECTOR]

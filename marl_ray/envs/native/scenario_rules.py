@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 
 from marl_ray.envs.native.particles import distance
+from marl_ray.envs.native.streams import uniform
 
 Array = np.ndarray
 
@@ -147,6 +148,38 @@ def spread(positions: Array, velocities: Array, sizes: Array, local_ratio: float
             at = _put(out, _put(out, at, velocities[env], i), p, i)
             at = _offsets(out, _offsets(out, at, p, i, n, 2 * n), p, i, 0, n) + 2 * (n - 1)  # the others say nothing
             paid[env, i] = -(1 - local_ratio) * uncovered - local_ratio * _touching(p, sizes, i, 0, n)
+
+
+@njit(cache=True)
+def thin_out(positions: Array, streams: Array, restart: Array, fewest: int, counts: Array) -> None:
+    """Draw how many agents and landmarks each new episode has. The rest are nowhere, and so touch nothing."""
+    n = positions.shape[1] // 2
+    for env in np.flatnonzero(restart):
+        counts[env] = n if fewest == n else fewest + int(uniform(streams, env) * (n + 1 - fewest))
+        positions[env, counts[env] : n] = np.nan
+        positions[env, n + counts[env] :] = np.nan
+
+
+@njit(cache=True)
+def spread_sets(
+    positions: Array, velocities: Array, sizes: Array, counts: Array, local_ratio: float, seen: tuple, paid: Array
+) -> None:
+    own, landmarks, mates = seen
+    n = paid.shape[1]
+    for env, p in enumerate(positions):
+        count, uncovered = counts[env], 0.0
+        for landmark in range(n, n + count):
+            uncovered += _nearest(p, landmark, 0, count)
+        paid[env] = 0
+        for i in range(count):
+            _put(own[env, i], _put(own[env, i], 0, velocities[env], i), p, i)
+            for j in range(count):
+                landmarks[env, i, j, 0] = 1
+                _offsets(landmarks[env, i, j], 1, p, i, n + j, n + j + 1)
+                if j != i:
+                    mates[env, i, j - (j > i), 0] = 1
+                    _offsets(mates[env, i, j - (j > i)], 1, p, i, j, j + 1)
+            paid[env, i] = -(1 - local_ratio) * uncovered - local_ratio * _touching(p, sizes, i, 0, count)
 
 
 @njit(cache=True)

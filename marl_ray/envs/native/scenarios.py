@@ -1,11 +1,17 @@
 """The nine particle scenarios: who and what is in each, and which options it takes."""
 
+from dataclasses import replace
+
 import numpy as np
+from gymnasium import spaces
 from pydantic import Field
 
+from marl_ray.data.status import Status
+from marl_ray.data.trajectory import VECTOR, Step
 from marl_ray.envs.native import scenario_rules as rules
 from marl_ray.envs.native.canvas import Colour
 from marl_ray.envs.native.particles import BLUE, GREEN, GREY, RED, Body, ParticleOptions, Particles
+from marl_ray.support.errors import InputError
 from marl_ray.support.settings import Count, Share, Whole
 
 THRUST, MOST = 5.0, 256
@@ -111,12 +117,43 @@ class SpeakerListener(Particles):
 
 class SpreadOptions(ReferenceOptions):
     N: Count = Field(3, le=MOST)
+    sets: bool = False
+    fewest: Count | None = None
 
 
 class Spread(Particles):
-    """N agents cover N landmarks without colliding."""
+    """N agents cover N landmarks without colliding.
+
+    With `sets`, each sees landmarks and team-mates as two Sequences, and an episode has from `fewest` to N of each.
+    """
 
     mpe2, options_type = "simple_spread_v4", SpreadOptions
+
+    def __init__(self, count: int, **options: object) -> None:
+        super().__init__(count, **options)
+        most, fewest = self.options.N, self.options.fewest
+        if fewest and not (self.options.sets and fewest <= most):
+            raise InputError(
+                f"env_kwargs.fewest needs env_kwargs.sets=true, and cannot be more than N, which is {most}."
+            )
+        if self.options.sets:
+            offsets = spaces.Sequence(spaces.Box(-np.inf, np.inf, (2,)), stack=True)
+            space = spaces.Dict({"landmarks": offsets, "mates": offsets, "own": spaces.Box(-np.inf, np.inf, (4,))})
+            group = replace(self.spec.groups[0], observation_space=space, max_entities=most)
+            self.spec, self._counts = replace(self.spec, groups=(group,)), np.zeros(count, np.int64)
+
+    def _show(self, restart: np.ndarray, out: Step) -> None:
+        options, (step,) = self.options, out.groups
+        if not options.sets:
+            super()._show(restart, out)
+            return
+        rules.thin_out(self.positions, self._streams, restart, options.fewest or options.N, self._counts)
+        seen = tuple(step.observations[name] for name in (VECTOR, "set_0", "set_1"))
+        rules.spread_sets(
+            self.positions, self.velocities, self.sizes, self._counts, options.local_ratio, seen, self._paid
+        )
+        step.rewards[:] = self._paid * ~restart[:, None]
+        step.status[:] = np.where(np.arange(options.N) < self._counts[:, None], out.status[:, None], Status.ABSENT)
 
     def bodies(self) -> list[Body]:
         n = self.options.N

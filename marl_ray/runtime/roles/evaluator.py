@@ -42,7 +42,7 @@ class EvaluatorRole(Role):
             if self._plan.config.self_play:
                 self._rows = rate(evaluation, self._plan, self._policy, given.version, ladder)
             else:
-                self._rows = evaluation.play(self._policy.actors)
+                self._rows = evaluation.play(self._policy)
         assert self._evaluation is not None
         deadline = time.monotonic() + (TURN_SECONDS if self._wire.blocking else SHARED_TURN_SECONDS)
         try:

@@ -1,0 +1,186 @@
+"""MASAC and ISAC: soft actor-critic (Haarnoja et al. 2018) for each agent. They differ in what the critics see.
+
+    y_i              = r_i + gamma * (1 - terminated) * E[min Q_target_i(s', a') - alpha * log pi_i(a'_i)]
+    critic loss      = (Q_i(s, a) - y_i)^2                                   for each of two critics
+    actor loss       = E[alpha * log pi_i(a_i) - min Q_i(s, a_i, the other agents' replayed actions)]
+    temperature loss = log alpha * (H(pi_i) - the target entropy)
+
+Reals are one reparameterised sample. A critic has an output for each of its own agent's discrete actions, so the
+expectation over those is exact (Christodoulou 2019).
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from marl_ray.algorithms.action_critics import ActionCritics, ActionCriticSettings, Context, as_run, moves
+from marl_ray.algorithms.defaults import Sections, sac_defaults
+from marl_ray.algorithms.off_policy import Sample
+from marl_ray.algorithms.refusals import check_combinations
+from marl_ray.data.spec import Spec
+from marl_ray.data.status import acts
+from marl_ray.data.trajectory import Step, Trajectory, map_arrays, rows
+from marl_ray.maths.losses import masked_mean
+from marl_ray.maths.returns import n_step_returns
+from marl_ray.nets.acceleration import capturable, compilable
+from marl_ray.nets.actor import Inputs, Unrolled
+from marl_ray.nets.optimiser import Optimiser, Scalar
+from marl_ray.nets.settings import ModelSettings, Rnn
+from marl_ray.support.settings import Positive, Share
+
+LOG_ALPHA_BOUNDS = (-16.0, 2.0)  # a target that cannot be met must not carry it off for ever
+
+
+class SacSettings(ActionCriticSettings):
+    initial_temperature: Positive = 0.03
+    """The first weight of the entropy, alpha, beside rewards as they are scaled. Each group's is learned from there."""
+    temperature_lr: Positive = 0.003
+    """The learning rate of log alpha."""
+    continuous_entropy: float = -1.0
+    """The target entropy of each continuous component, where its bounds are -1 and 1."""
+    discrete_entropy: Share = 0.2
+    """The target entropy of a discrete action, as a share of that of a uniform choice among the legal ones."""
+
+
+class Tried(NamedTuple):
+    """One group's fresh actions [T, B, N, ...]."""
+
+    reals: Tensor
+    chances: Tensor  # of each combination of its choices. An agent that makes no move has the first.
+    entropy: Tensor  # exact for the choices, and a sample's for the reals
+
+
+class Sac(ActionCritics):
+    settings_type = SacSettings
+    head = "soft"
+    fixed_on_resume = ("optimiser", "scale_rewards", "critic_hidden")
+
+    def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: SacSettings) -> None:
+        super().__init__(spec, model, rnn, settings, [(it.reals, math.prod(it.choices)) for it in spec.groups], count=2)
+        first = torch.full((len(spec.groups),), math.log(settings.initial_temperature))
+        self.log_alpha = nn.ParameterList([first])
+        self.temperature_optimiser = Optimiser(self.log_alpha, "adam", max_grad_norm=10.0)
+
+    @classmethod
+    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
+        return sac_defaults(spec, remembers)
+
+    @classmethod
+    def check(cls, name: str, spec: Spec, settings: SacSettings, batch_envs: int) -> None:
+        check_combinations(name, spec)
+
+    def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
+        return [(self.target_critics, self.critics), (self.target_reader, self.reader)]
+
+    def observe(self, fresh: Trajectory, env_steps: int, progress: float) -> dict[str, Tensor]:
+        self.move_normalisers(fresh.steps)
+        return {}
+
+    @capturable
+    @compilable
+    def step(self, sample: Sample, actors_due: bool, progress: Scalar) -> tuple[dict[str, Tensor], Tensor]:
+        settings, inputs = self.settings, self.policy.inputs(sample.batch)
+        with settings.precision(sample.weights.device):
+            targets = self.critic_targets(sample, inputs)
+            steps, replayed, context = self.replayed(sample, inputs)
+            taken = [self._taken(index, actions) for index, actions in enumerate(replayed)]
+            values = torch.cat(self._expected(self.critics, context, taken, lowest=False), -1)
+            critic_loss, metrics, errors = self.critic_loss(steps, values, targets, sample.weights)
+        critic_lr = settings.annealed(settings.critic_lr, progress)
+        metrics["critic_grad_norm"] = self.critic_optimiser.step(critic_loss, critic_lr)
+        if not actors_due:
+            return metrics, errors
+
+        with settings.precision(sample.weights.device):
+            intents = sample.unroll(self.policy, inputs, stop=sample.length)
+            tried = self.try_actions(steps, intents, sample.generator)
+            actor_loss, logged = self.actor_loss(steps, context, intents, tried)
+        actor_lr = settings.annealed(settings.actor_lr, progress)
+        logged["actor_grad_norm"] = self.actor_optimiser.step(actor_loss, actor_lr)
+
+        self.temperature_optimiser.step(self.temperature_loss(steps, intents, tried), settings.temperature_lr)
+        self.log_alpha[0].data.clamp_(*LOG_ALPHA_BOUNDS)
+        self.move_targets(settings.target_tau)
+        return metrics | logged, errors
+
+    @torch.no_grad()
+    def critic_targets(self, sample: Sample, inputs: Sequence[Inputs]) -> Tensor:
+        """y [length, B, agents]. The entropy of the next action counts with the reward, so n-step targets have all."""
+        settings, following = self.settings, slice(sample.burn_in + 1, None)
+        steps, intents = rows(sample.batch.steps, following), sample.unroll(self.policy, inputs, start=1)
+        tried = self.try_actions(steps, intents, sample.generator)
+        sampled = [  # as the other agents' critics see them
+            actor.encode(intent.distribution.with_choices(own.reals, sample.generator))
+            for actor, intent, own in zip(self.policy.actors, intents, tried, strict=True)
+        ]
+        context = self.context(
+            self.target_reader, steps, rows(tuple(inputs), following), intents, as_run(steps, sampled)
+        )
+        values = torch.cat(self._expected(self.target_critics, context, tried), -1)
+        bonus = torch.cat([alpha * it.entropy for alpha, it in zip(self.log_alpha[0].exp(), tried, strict=True)], -1)
+        values, bonus = (
+            torch.cat([torch.zeros_like(it[:1]), it]) for it in (values, bonus)
+        )  # none reads the first row
+        steps = rows(sample.batch.steps, slice(sample.burn_in, None))
+        rewards = self.sharing.rewards(steps) / self.return_scale.scale + settings.gamma * bonus
+        targets = n_step_returns(rewards, values, self.sharing.status(steps), settings.gamma, settings.n_step or 1)
+        return targets[: sample.length]
+
+    def try_actions(self, steps: Step, intents: Sequence[Unrolled], generator: torch.Generator | None) -> list[Tried]:
+        found = []
+        for step, intent in zip(steps.groups, intents, strict=True):
+            reals, log_density = intent.distribution.squashed(generator)
+            chances, entropy = intent.distribution.combinations()
+            moving, first = moves(step), torch.arange(chances.shape[-1], device=chances.device) == 0
+            chances = torch.where(moving.unsqueeze(-1), chances, first)
+            found.append(Tried(reals * moving.unsqueeze(-1), chances, (entropy - log_density) * moving))
+        return found
+
+    def actor_loss(
+        self, steps: Step, context: Context, intents: Sequence[Unrolled], tried: Sequence[Tried]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        values = self._expected(self.critics, map_arrays(Tensor.detach, context), tried, fixed=True)
+        total, metrics = self.policy.auxiliary(intents, steps.groups)
+        for index, (group, step) in enumerate(zip(self.spec.groups, steps.groups, strict=True)):
+            alpha, entropy, acted = self.log_alpha[0][index].detach().exp(), tried[index].entropy, acts(step.status)
+            loss = masked_mean(-alpha * entropy - values[index], acted)
+            total = total + loss
+            metrics[f"actor_loss/{group.name}"], metrics[f"temperature/{group.name}"] = loss.detach(), alpha
+            metrics[f"entropy/{group.name}"] = masked_mean(entropy.detach(), acted)
+        assert isinstance(total, Tensor)
+        return total, metrics
+
+    def temperature_loss(self, steps: Step, intents: Sequence[Unrolled], tried: Sequence[Tried]) -> Tensor:
+        settings, excess = self.settings, []
+        for group, step, intent, own in zip(self.spec.groups, steps.groups, intents, tried, strict=True):
+            target = (
+                settings.continuous_entropy * group.reals
+                + settings.discrete_entropy * intent.distribution.most_entropy()
+            )
+            excess.append(masked_mean(own.entropy.detach() - target, acts(step.status)))
+        return (self.log_alpha[0] * torch.stack(excess)).sum()
+
+    def _taken(self, index: int, encoded: Tensor) -> Tried:
+        """Replayed actions, whose choices are certain."""
+        actions = self.policy.actors[index].head.actions
+        options, reals = encoded[..., : actions.options], encoded[..., actions.options :]
+        return Tried(reals, actions.combination(options), reals[..., :0])
+
+    def _expected(
+        self, critics: nn.ModuleList, context: Context, tried: Sequence[Tried], lowest: bool = True, fixed: bool = False
+    ) -> list[Tensor]:
+        """Each group's values [T, B, N] of these actions: the `lowest` critic's, or else every one's, stacked."""
+        each = [critic.apart(*context, [it.reals for it in tried], fixed=fixed) for critic in critics]  # type: ignore[operator]
+        values = [torch.stack(group) for group in zip(*each, strict=True)]
+        return [((q.amin(0) if lowest else q) * own.chances).sum(-1) for q, own in zip(values, tried, strict=True)]
+
+
+class Masac(Sac):
+    pass
+
+
+class Isac(Sac):
+    central = False
