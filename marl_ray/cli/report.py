@@ -1,6 +1,7 @@
 """Compare runs on one HTML page, with figures, CSV files and a LaTeX table."""
 
 import argparse
+import tempfile
 from pathlib import Path
 
 from marl_ray.support.errors import InputError
@@ -18,10 +19,24 @@ def run(arguments: argparse.Namespace) -> None:
     from marl_ray.analysis.comparison import gather
     from marl_ray.analysis.report import write_report
 
-    comparison, out = gather([Path(it).expanduser() for it in arguments.runs]), Path(arguments.out).expanduser()
+    out = Path(arguments.out).expanduser()
+    with tempfile.TemporaryDirectory(prefix="marl_ray-") as scratch:
+        comparison = gather([_local(it, Path(scratch, str(index))) for index, it in enumerate(arguments.runs)])
     try:
         write_report(comparison, out)
     except OSError as error:
         raise InputError(f"cannot write the report to {out}: {error.strerror}.") from None
     lines = [f"warning: {warning}" for warning in comparison.warnings]
     print(printable("\n".join([*lines, f"wrote {out / 'index.html'}, from {len(comparison.runs)} runs"])))
+
+
+def _local(location: str, scratch: Path) -> Path:
+    """Of runs in object storage, only what a report reads is fetched."""
+    from marl_ray.runs.folder import CHECKPOINTS, last_name
+    from marl_ray.runs.remote import Mirror, is_remote
+
+    if not is_remote(location):
+        return Path(location).expanduser()
+    (folder := scratch / last_name(location)).mkdir(parents=True)
+    Mirror(location, folder).download(skip=(CHECKPOINTS, "events", "episodes", "replay"))
+    return folder

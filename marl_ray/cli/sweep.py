@@ -17,13 +17,14 @@ FLAGS = {name: it for name, it in train.FLAGS.items() if name not in ("run_dir",
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     many: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
-    parser.add_argument("--out", metavar="DIR", required=True, help="The sweep's folder, with a run folder per trial.")
+    parser.add_argument("--out", metavar="DIR", required=True, help="A folder or s3:// address for the trials' runs.")
     parser.add_argument("--grid", metavar="KEY=A,B", help="Try every combination, such as algo=mappo,qmix.", **many)
     draws = "Draw from uniform, loguniform, integer or choice, such as algorithm.clip=uniform:0.1,0.3."
     parser.add_argument("--random", metavar="KEY=KIND:A,B", help=draws, **many)
     parser.add_argument("--samples", metavar="N", help="Random draws. Default: 1.")
     parser.add_argument("--seeds", metavar="N", help="Seeds for each point. Default: 1.")
     parser.add_argument("--early-stop", action="store_const", const="true", help="Stop trials that fall behind (ASHA).")
+    parser.add_argument("--pbt", action="store_const", const="true", help="Train the samples as one population.")
     parser.add_argument("--concurrent", metavar="N", help="The most trials at once. Default: as many as fit.")
     parser.add_argument(
         "--file", metavar="FILE", help="A YAML file with these, and with `settings`. Flags override it."
@@ -41,16 +42,18 @@ def run(arguments: argparse.Namespace) -> None:
     from marl_ray.sweeps.search import MAX_TRIALS, Sweep
 
     concurrent = read_count("--concurrent", arguments.concurrent, MAX_TRIALS, MAX_TRIALS)
-    if "://" in arguments.out:
-        raise InputError(f"--out needs a folder on this machine, not {arguments.out}.")
     given = Sweep.parse(_definition(arguments))
     given.trials()
 
     from marl_ray.sweeps.folder import DONE, SweepFolder
 
-    with SweepFolder(Path(arguments.out)) as folder:
+    with SweepFolder(arguments.out) as folder:
         sweep = folder.definition(given, arguments.resume)
         trials = sweep.trials()
+        if sweep.pbt and arguments.concurrent:
+            raise InputError(
+                "--concurrent cannot go with --pbt, whose members all take turns on the CPUs that there are."
+            )
         _check_one_can_run(list(trials.values()))
         folder.begin(sweep)
         unfinished = [name for name in trials if folder.outcome(name)["status"] not in DONE]
@@ -62,7 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
             run_trials(
                 folder,
                 left,
-                sweep.early_stop,
+                sweep,
                 concurrent,
                 arguments.address,
                 _say,
@@ -73,7 +76,8 @@ def run(arguments: argparse.Namespace) -> None:
     if set(statuses) - {*DONE, "failed"}:
         _say("To go on, run the same command with --resume.")
     elif set(statuses) != {"failed"}:
-        _say(f"next: marl-ray report {arguments.out} --out {Path(arguments.out) / 'report'}")
+        report = "report" if "://" in arguments.out else Path(arguments.out) / "report"
+        _say(f"next: marl-ray report {arguments.out} --out {report}")
     if failed := statuses.count("failed"):
         raise RunError(f"{failed} of {len(trials)} trials failed. Their errors are in {arguments.out}/outcomes.json.")
 
@@ -93,7 +97,7 @@ def _definition(arguments: argparse.Namespace) -> dict[str, Any]:
                 raise InputError(f"--{flag} names {path} twice. Give its values together.")
             choices = read_yaml(f"[{listed}]", f"--{flag} {path}")
             given[flag][path.strip()] = {kind: choices} if kind else choices
-    for name in ("samples", "seeds", "early_stop"):
+    for name in ("samples", "seeds", "early_stop", "pbt"):
         if (text := getattr(arguments, name)) is not None:
             values[name] = read_yaml(text, f"--{name}")
     for name, above in (given | {"settings": read_layers(arguments, FLAGS)}).items():

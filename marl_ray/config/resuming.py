@@ -1,7 +1,7 @@
 """Which settings a resumed run takes over, and which it refuses."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from marl_ray.algorithms.registry import find_algorithm
 from marl_ray.config.layers import flatten, overlay
@@ -9,6 +9,9 @@ from marl_ray.config.schema import Config
 from marl_ray.envs.naming import BUILT_IN
 from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import SCRIPT, file_of, portable, split_name, with_file
+
+if TYPE_CHECKING:
+    from marl_ray.algorithms.base import Algorithm
 
 # These say how one invocation runs, so a resumed run does not inherit them.
 PLACE = ("local", "address", "device", "profile", "learners", "rollouts", "compile")
@@ -33,7 +36,6 @@ def resume_config(saved: Mapping[str, Any], given: Config) -> tuple[Config, list
     if same_algo:  # a setting that is newer than the run keeps its plain default, whatever a recipe would choose
         had = algorithm.settings_type.parse(before.algorithm, "algorithm.").model_dump(mode="json")
         after = after.model_copy(update={"algorithm": had | after.algorithm})
-    fixed = [*IDENTITY, *IDENTITY_TOO, *(f"algorithm.{name}" for name in algorithm.fixed_on_resume)]
 
     def comparable(config: Config) -> dict[str, Any]:
         values = config.model_dump(mode="json", exclude={*PLACE, "run_dir", "name", "resume"}, exclude_none=True)
@@ -46,13 +48,19 @@ def resume_config(saved: Mapping[str, Any], given: Config) -> tuple[Config, list
         was, now = old.get(path), new.get(path)
         if was == now or (path in CODE and was and now and _same_code(was, now)):
             continue
-        if path != "model.max_entities" and any(f"{path}.".startswith(f"{name}.") for name in fixed):
+        if is_fixed(path, algorithm):
             raise InputError(
                 f"{path} cannot change on resume: the run in {given.run_dir or given.name} has {was!r}, not {now!r}. "
                 "Leave it out, or give another --run-dir."
             )
         changes.append(f"{path} from {was!r} to {now!r}")
     return after, changes
+
+
+def is_fixed(path: str, algorithm: "type[Algorithm]") -> bool:
+    """Whether a run keeps this setting for life."""
+    fixed = [*IDENTITY, *IDENTITY_TOO, *(f"algorithm.{name}" for name in algorithm.fixed_on_resume)]
+    return path != "model.max_entities" and any(f"{path}.".startswith(f"{name}.") for name in fixed)
 
 
 def _same_code(before: str, after: str) -> bool:

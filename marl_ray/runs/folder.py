@@ -33,9 +33,18 @@ def runs_root() -> str:
     return os.environ.get("MARL_RAY_RUNS", "").rstrip("/") or "runs"
 
 
-def under_root(name: str) -> str:
-    root, mark, options = runs_root().partition("?") if is_remote(runs_root()) else (runs_root(), "", "")
+def within(folder: str, name: str) -> str:
+    """An address keeps its options."""
+    root, mark, options = folder.partition("?") if is_remote(folder) else (folder, "", "")
     return f"{root.rstrip('/')}/{name}{mark}{options}"
+
+
+def under_root(name: str) -> str:
+    return within(runs_root(), name)
+
+
+def last_name(location: str) -> str:
+    return (location.partition("?")[0] if is_remote(location) else location).rstrip("/").rpartition("/")[2]
 
 
 def impermanence(location: str) -> str:
@@ -72,7 +81,7 @@ class RunFolder(ExitStack):
         if is_remote(location):
             self.path = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="marl_ray-")))
             self._mirror = Mirror(location, self.path)
-            self.name = location.partition("?")[0].rstrip("/").rpartition("/")[2]
+            self.name = last_name(location)
         else:
             self.path = Path(location).expanduser().absolute()
             self.name = self.path.name
@@ -127,6 +136,11 @@ class RunFolder(ExitStack):
             (self.path / SUMMARY).unlink(missing_ok=True)  # it described an earlier end
         except OSError as error:
             raise self._unusable(error.strerror) from None
+
+    def amend(self, settings: dict[str, Any]) -> None:
+        """Replace the saved settings of a run that has ended."""
+        write_file(self.path / CONFIG, write_yaml(settings).encode())
+        self._upload()
 
     def mend(self) -> str:
         """If the folder has been deleted or emptied, make it again and say so. What it held must then be saved anew."""

@@ -34,23 +34,28 @@ class Mirror:
             self._store, root = fs.FileSystem.from_uri(url)
             self._root = root.rstrip("/")
 
-    def download(self, skip: tuple[str, ...] = ()) -> None:
-        """Fetch all but the names that begin with one of `skip`."""
+    def names(self) -> list[str]:
+        """Of the stored files, from the folder down."""
         from pyarrow import fs
 
         with self._reaching():
             listed = self._store.get_file_info(fs.FileSelector(self._root, recursive=True, allow_not_found=True))
-            names = [info.path.removeprefix(f"{self._root}/") for info in listed if info.is_file]
+        return [info.path.removeprefix(f"{self._root}/") for info in listed if info.is_file]
+
+    def download(self, skip: tuple[str, ...] = ()) -> None:
+        """Fetch all but the files and folders whose names begin with one of `skip`."""
+        names = self.names()
+        with self._reaching():
             for name in names:
                 path = PurePosixPath(name)
                 # A checkpoint's manifest is uploaded last, so without it the checkpoint is not there yet.
                 unfinished = path.parts[0] == "checkpoints" and str(path.parent / MANIFEST) not in names
                 if unfinished:
                     self._uploaded[name] = (-1, -1)  # with no local twin, the next upload deletes it
-                elif not name.startswith((LEASE, *skip)) and ".." not in path.parts and not path.is_absolute():
+                elif not any(it.startswith((LEASE, "..", "/", *skip)) for it in path.parts):
                     file = self._folder / name
                     file.parent.mkdir(parents=True, exist_ok=True)
-                    file.write_bytes(self._read(name))
+                    file.write_bytes(self.read(name))
                     self._uploaded[name] = _stamp(file)
 
     def upload(self) -> None:
@@ -103,11 +108,11 @@ class Mirror:
 
     def _lease(self) -> bytes:
         try:
-            return self._read(LEASE)
+            return self.read(LEASE)
         except FileNotFoundError:
             return b""
 
-    def _read(self, name: str) -> bytes:
+    def read(self, name: str) -> bytes:
         with self._store.open_input_stream(f"{self._root}/{name}", compression=None) as stream:
             return stream.read()
 

@@ -44,6 +44,11 @@ class Trainer:
         self._changes: dict[str, Any] = {}
         self._running: tuple[Plan, Record] | None = None
 
+    @property
+    def progress(self) -> float:
+        """From a callback: how far the run's schedules have come through its budget, from 0 to 1."""
+        return self._running[1].meter.progress if self._running else 0.0
+
     def stop(self) -> None:
         """From a callback or another thread: save and end, as Ctrl-C does."""
         self._stopping = True

@@ -1,7 +1,12 @@
 """A sweep's folder: its definition, a run folder for each trial, and how each trial ended."""
 
 import json
-from contextlib import ExitStack
+import string
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -12,31 +17,46 @@ from marl_ray.config.plan import env_recipe
 from marl_ray.config.planning import make_plan
 from marl_ray.config.recipe import follows_step_cost
 from marl_ray.config.schema import Config
-from marl_ray.config.yaml_text import write_yaml
+from marl_ray.config.yaml_text import read_yaml, write_yaml
 from marl_ray.engine.trial_runs import time_step
 from marl_ray.runs.checkpoints import write_file
-from marl_ray.runs.folder import SUMMARY
+from marl_ray.runs.folder import CONFIG, SUMMARY, last_name
+from marl_ray.runs.remote import Mirror, is_remote
 from marl_ray.support.errors import InputError, RunError
 from marl_ray.sweeps.search import Sweep
 
-DEFINITION, OUTCOMES, STEP_COSTS = "sweep.yaml", "outcomes.json", "step_costs.json"
+DEFINITION, OUTCOMES, STEP_COSTS, LINEAGE = "sweep.yaml", "outcomes.json", "step_costs.json", "lineage.json"
 DONE = ("finished", "solved", "stopped early")
 
 
 class SweepFolder(ExitStack):
-    def __init__(self, path: Path) -> None:
+    """In object storage, its own few files have a local copy, and each trial uploads its run folder."""
+
+    def __init__(self, location: str | Path) -> None:
         super().__init__()
-        self.path = path.expanduser().absolute()
         self._outcomes: dict[str, dict[str, str]] = {}
+        self._mirror: Mirror | None = None
+        if is_remote(url := str(location)):
+            self.path = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="marl_ray-")))
+            self.location, self._mirror = url, Mirror(url, self.path)
+        else:
+            self.path = Path(location).expanduser().absolute()
+            self.location = str(self.path)
+        self.name = last_name(self.location)
 
     def definition(self, given: Sweep, resume: bool) -> Sweep:
         """The sweep to run. With --resume and no definition, it is the one in the folder."""
+        if self._mirror:
+            self._mirror.download(skip=tuple(string.digits))  # with which trials' names begin
         if not (self.path / DEFINITION).exists():
-            if self.path.exists() and (not self.path.is_dir() or any(self.path.glob("[!.]*"))):
-                raise InputError(f"{self.path} is not empty, and holds no sweep. Give another --out.")
+            used = self.path.exists() and (not self.path.is_dir() or any(self.path.glob("[!.]*")))
+            if used or (self._mirror and self._mirror.names()):
+                raise InputError(f"{self.location} is not empty, and holds no sweep. Give another --out.")
             return given
         if not resume:
-            raise InputError(f"{self.path} already holds a sweep. Add --resume to continue it, or give another --out.")
+            raise InputError(
+                f"{self.location} already holds a sweep. Add --resume to continue it, or give another --out."
+            )
         saved = Sweep.parse(read_config(self.path / DEFINITION))
         old, new = (dict(flatten(it.model_dump(mode="json"))) for it in (saved, given))
         if given == Sweep():
@@ -44,7 +64,7 @@ class SweepFolder(ExitStack):
         for path in old | new:
             if old.get(path) != new.get(path) and not (path == "seeds" and given.seeds > saved.seeds):
                 raise InputError(
-                    f"{path} cannot change on resume: the sweep in {self.path} has {old.get(path)!r}, not "
+                    f"{path} cannot change on resume: the sweep in {self.location} has {old.get(path)!r}, not "
                     f"{new.get(path)!r}. Only --seeds can grow. Give just --out and --resume, or another --out."
                 )
         return given
@@ -53,11 +73,15 @@ class SweepFolder(ExitStack):
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self.enter_context(FileLock(self.path / ".lock", timeout=0))
-            write_file(self.path / DEFINITION, write_yaml(sweep.model_dump(mode="json")).encode())
+            if self._mirror:
+                if not self._mirror.acquire():
+                    raise Timeout(self.location)
+                self.callback(self._mirror.release)
+            self._write(DEFINITION, write_yaml(sweep.model_dump(mode="json")))
         except Timeout:
-            raise InputError(f"another sweep is writing to {self.path}. Stop it, or give another --out.") from None
+            raise InputError(f"another sweep is writing to {self.location}. Stop it, or give another --out.") from None
         except OSError as error:
-            raise InputError(f"cannot use {self.path} as the sweep's folder: {error.strerror}.") from None
+            raise InputError(f"cannot use {self.location} as the sweep's folder: {error.strerror}.") from None
         self._outcomes = _read(self.path / OUTCOMES)
 
     def with_costs(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -73,12 +97,12 @@ class SweepFolder(ExitStack):
             except (InputError, RunError):  # the trial will report it
                 return values
             known |= {name: getattr(planned, name) for name in missing}
-            write_file(self.path / STEP_COSTS, json.dumps(costs, indent=1).encode())
+            self._write(STEP_COSTS, json.dumps(costs, indent=1))
         return values | {name: known[name] for name in wanted}
 
     def outcome(self, trial: str) -> dict[str, Any]:
         """The trial's summary, if it has one, under what the sweep knows of how it ended."""
-        summary = _read(self.path / trial / SUMMARY)
+        summary = json.loads(self._of_trial(trial, SUMMARY) or "{}")
         return (
             summary
             if summary.get("status") in DONE
@@ -87,7 +111,28 @@ class SweepFolder(ExitStack):
 
     def note(self, trial: str, status: str, error: str = "") -> None:
         self._outcomes[trial] = {"status": status, "error": error}
-        write_file(self.path / OUTCOMES, json.dumps(self._outcomes, indent=1).encode())
+        self._write(OUTCOMES, json.dumps(self._outcomes, indent=1))
+
+    def note_copy(self, event: dict[str, Any]) -> None:
+        """One member of a population has gone on from another's checkpoint."""
+        self._write(LINEAGE, json.dumps([*_read(self.path / LINEAGE), event], indent=1))
+
+    def settings(self, trial: str, first: Mapping[str, Any], paths: Sequence[str]) -> dict[str, Any]:
+        """The trial's values of these settings: those that it last ran with, or else its `first`."""
+        saved = self._of_trial(trial, CONFIG) if paths else b""
+        values = read_yaml(saved.decode(), f"{trial}/{CONFIG}") if saved else first
+        return {path: reduce(getitem, path.split("."), values) for path in paths}
+
+    def _of_trial(self, trial: str, name: str) -> bytes:
+        """A file of its run folder, or nothing."""
+        with suppress(FileNotFoundError):
+            return self._mirror.read(f"{trial}/{name}") if self._mirror else (self.path / trial / name).read_bytes()
+        return b""
+
+    def _write(self, name: str, text: str) -> None:
+        write_file(self.path / name, text.encode())
+        if self._mirror:
+            self._mirror.upload()
 
 
 def _read(file: Path) -> dict[str, Any]:

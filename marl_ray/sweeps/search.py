@@ -9,7 +9,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, JsonValue
 
-from marl_ray.config.layers import nested, overlay
+from marl_ray.algorithms.registry import find_algorithm
+from marl_ray.config.layers import BUDGET, nested, overlay
+from marl_ray.config.resuming import is_fixed
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import InputError
 from marl_ray.support.settings import Count, Settings
@@ -32,17 +34,33 @@ class Sweep(Settings):
     """Seeds for each point, counted up from the `seed` setting."""
     early_stop: bool = False
     """Stop the worse half of the trials at a quarter of their budget, and again at a half (ASHA)."""
+    pbt: bool = False
+    """Train the samples as one population, whose worst quarter copies its best after each eighth of the budget."""
+
+    @property
+    def first_seed(self) -> int:
+        return Config.parse({"seed": self.settings.get("seed", 0)}).seed
+
+    def within_ranges(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        """A point whose numbers have been scaled, held to the ranges that they were drawn from."""
+        held = dict(point)
+        for path, given in self.random.items():
+            ((kind, values),) = given.items()
+            if kind != "choice":
+                value = np.clip(point[path], *np.array(values, float))
+                held[path] = round(value) if kind == "integer" else float(f"{value:.4g}")
+        return held
 
     def trials(self) -> dict[str, dict[str, Any]]:
         """Each trial's settings, by the name of its folder. Seeds vary slowest, so a cut-off sweep is still level."""
         self._check()
-        base = Config.parse({"seed": self.settings.get("seed", 0)}).seed
+        base = self.first_seed
         rng = np.random.default_rng(base)
-        draws = [{path: _draw(path, it, rng) for path, it in self.random.items()} for _ in range(self.samples)]
+        draws = [{path: draw(path, it, rng) for path, it in self.random.items()} for _ in range(self.samples)]
         points = [
-            dict(zip(self.grid, values, strict=True)) | draw
+            dict(zip(self.grid, values, strict=True)) | drawn
             for values in product(*self.grid.values())
-            for draw in draws
+            for drawn in draws
         ]
         trials = {}
         for seed, (index, point) in product(range(base, base + self.seeds), enumerate(points)):
@@ -70,10 +88,23 @@ class Sweep(Settings):
             raise InputError("--samples counts random draws, but there is no --random setting to draw.")
         if self.early_stop and {"env", "score"} & set(varied):
             raise InputError("early stopping compares scores, so it cannot go with a search over env or score.")
+        if self.pbt:
+            self._check_population()
+
+    def _check_population(self) -> None:
+        if self.samples < 2 or self.grid or self.seeds > 1 or self.early_stop:
+            raise InputError(
+                "--pbt trains one population: give --random settings and --samples 2 or more, and no --grid, --seeds "
+                "or --early-stop."
+            )
+        algorithm = find_algorithm(Config.parse(self.settings).algo)
+        for path in self.random:
+            if is_fixed(path, algorithm) or path in BUDGET:
+                raise InputError(f"--pbt cannot search over {path}, because that cannot change while a run goes on.")
 
 
-def _draw(path: str, draw: Mapping[Any, list[Any]], rng: np.random.Generator) -> Any:
-    ((kind, values),) = draw.items()
+def draw(path: str, given: Mapping[Any, list[Any]], rng: np.random.Generator) -> Any:
+    ((kind, values),) = given.items()
     if kind == "choice":
         return values[rng.integers(len(values))]
     numbers = len(values) == 2 and all(isinstance(it, int | float) and math.isfinite(it) for it in values)

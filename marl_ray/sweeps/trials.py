@@ -9,35 +9,37 @@ import os
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import Any
 
+import numpy as np
 import ray
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler
+from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
 
-from marl_ray.config.layers import read_config
 from marl_ray.config.schema import Config
-from marl_ray.config.yaml_text import write_yaml
-from marl_ray.runs.checkpoints import write_file
-from marl_ray.runs.folder import CONFIG, find_checkpoint
 from marl_ray.runtime.on_ray import connect
-from marl_ray.runtime.shipping import UserCode, gather_code
-from marl_ray.runtime.trainer import Trainer
-from marl_ray.support.errors import InputError, RunError
+from marl_ray.runtime.shipping import gather_code
+from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import make_parcel
-from marl_ray.sweeps.folder import DONE, SweepFolder
-
-PROGRESS = {"steps": "env_steps", "seconds": "seconds", "episodes": "episodes"}  # each budget's key in a metrics line
+from marl_ray.sweeps.folder import SweepFolder
+from marl_ray.sweeps.search import Sweep, draw
+from marl_ray.sweeps.trial import run_trial
 
 
 class _Bookkeeper(tune.Callback):
-    def __init__(self, folder: SweepFolder, ended: Callable[[str], None]) -> None:
-        self._folder, self._ended = folder, ended
+    def __init__(self, folder: SweepFolder, say: Callable[[str], None], ended: Callable[[str], None]) -> None:
+        self._folder, self._say, self._ended = folder, say, ended
+
+    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any) -> None:
+        if "copied" in result and not result.get("done"):
+            owner, steps, settings = result["copied"], result["copied_at"], result["config"]["trial"]["settings"]
+            self._folder.note_copy({"trial": str(trial), "copied": owner, "env_steps": steps, "settings": settings})
+            shown = ", ".join(f"{path}={value}" for path, value in settings.items())
+            self._say(f"{trial}: went on from {owner} at step {steps:,}, with {shown}")
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        name, result = trial.config["name"], trial.last_result
+        name, result = str(trial), trial.last_result
         if "error" in result:
             self._folder.note(name, "failed", result["error"])
         elif not result.get("ended"):
@@ -45,8 +47,8 @@ class _Bookkeeper(tune.Callback):
         self._ended(name)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        self._folder.note(trial.config["name"], "failed", str(trial.get_error()).strip().splitlines()[-1])
-        self._ended(trial.config["name"])
+        self._folder.note(str(trial), "failed", str(trial.get_error()).strip().splitlines()[-1])
+        self._ended(str(trial))
 
     def __reduce__(self) -> Any:
         return tune.Callback, ()  # Tune pickles its callbacks for a kind of resuming that the sweep's folder replaces
@@ -55,7 +57,7 @@ class _Bookkeeper(tune.Callback):
 def run_trials(
     folder: SweepFolder,
     trials: Mapping[str, Mapping[str, Any]],
-    early_stop: bool,
+    sweep: Sweep,
     concurrent: int,
     address: str | None,
     say: Callable[[str], None],
@@ -70,28 +72,57 @@ def run_trials(
     try:
         if dashboard:
             say(f"dashboard  {dashboard}")
-        group = {"track_group": folder.path.name}
+        group = {"track_group": folder.name}
         placed = {
             name: _place(Config.parse(group | dict(values) if values.get("track") else values))
             for name, values in trials.items()
         }
         configs = {name: config.model_dump(exclude_unset=True) for name, (config, _) in placed.items()}
         code = gather_code(Config(), make_parcel({}), other_nodes=False)
-        trainable = tune.with_parameters(_trial, root=folder.path, configs=configs, code=code)
+        trainable = tune.with_parameters(
+            run_trial, root=folder.location, configs=configs, code=code, evolving=sweep.pbt
+        )
         bundles = {name: it for name, (_, it) in placed.items()}
-        trainable = tune.with_resources(trainable, lambda it: tune.PlacementGroupFactory(bundles[it["name"]]))
-        stopper = ASHAScheduler("percent", "score", "max", max_t=1000, grace_period=25, reduction_factor=2)
+        trainable = tune.with_resources(trainable, lambda it: tune.PlacementGroupFactory(bundles[it["trial"]["name"]]))
+        searched = list(sweep.random) * sweep.pbt
+        points = [{"name": name, "settings": folder.settings(name, trials[name], searched)} for name in trials]
+        tuning = tune.TuneConfig(
+            scheduler=_scheduler(sweep),
+            max_concurrent_trials=None if sweep.pbt else concurrent,
+            trial_name_creator=lambda trial: trial.config["trial"]["name"],
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            reuse_actors=sweep.pbt,
+        )
         with tempfile.TemporaryDirectory(prefix="marl_ray-") as scratch, warnings.catch_warnings(action="ignore"):
+            running = tune.RunConfig(storage_path=scratch, verbose=0, callbacks=[_Bookkeeper(folder, say, ended)])
             tune.Tuner(
-                trainable,
-                param_space={"name": tune.grid_search(list(trials))},
-                tune_config=tune.TuneConfig(
-                    scheduler=stopper if early_stop else None, max_concurrent_trials=concurrent
-                ),
-                run_config=tune.RunConfig(storage_path=scratch, verbose=0, callbacks=[_Bookkeeper(folder, ended)]),
+                trainable, param_space={"trial": tune.grid_search(points)}, tune_config=tuning, run_config=running
             ).fit()
     finally:
         ray.shutdown()
+
+
+def _scheduler(sweep: Sweep) -> TrialScheduler | None:
+    if sweep.early_stop:
+        return ASHAScheduler("percent", "score", "max", max_t=1000, grace_period=25, reduction_factor=2)
+    if not sweep.pbt:
+        return None
+    rng = np.random.default_rng(sweep.first_seed + 1)
+    # Tune moves a value in a list to its neighbour, and multiplies any other by 0.8 or 1.2. Or it draws afresh.
+    draws = {path: it.get("choice") or partial(draw, path, it, rng) for path, it in sweep.random.items()}
+    return PopulationBasedTraining(
+        "round",
+        "score",
+        "max",
+        perturbation_interval=1,
+        hyperparam_mutations={"trial": {"settings": draws}},
+        custom_explore_fn=lambda it: {
+            "trial": it["trial"] | {"settings": sweep.within_ranges(it["trial"]["settings"])}
+        },
+        require_attrs=False,
+        log_config=False,
+        synch=True,  # members are compared at the same point of their budget
+    )
 
 
 def _place(config: Config) -> tuple[Config, list[dict[str, float]]]:
@@ -114,34 +145,3 @@ def _place(config: Config) -> tuple[Config, list[dict[str, float]]]:
         *workers,
         *[gpu] * (config.learners if gpu else 0),
     ]
-
-
-def _trial(chosen: Mapping[str, str], root: Path, configs: Mapping[str, dict[str, Any]], code: UserCode) -> None:
-    code.install(ray.get_runtime_context().get_node_id())
-    folder, values = root / chosen["name"], configs[chosen["name"]]
-    seconds, spent = values.get("seconds"), 0.0
-    with suppress(InputError):  # it has not begun
-        spent = find_checkpoint(folder).counters["seconds"]
-    left = {"seconds": max(seconds - spent, 0.001)} if seconds else {}  # a resumed trial trains as long as the rest
-    stopped, budget = list[bool](), dict[str, Any]()
-
-    def report(line: Mapping[str, Any]) -> None:
-        if not budget:
-            budget.update(read_config(folder / CONFIG) | ({"seconds": seconds} if seconds else {}))
-        done = max(line[key] / (budget.get(name) or 1e30) for name, key in PROGRESS.items())
-        try:
-            if "score" in line and not stopped:
-                tune.report({"score": line["score"], "percent": 100 * done if done < 0.95 else 0})
-        except SystemExit:  # how Tune ends a trial
-            stopped.append(True)
-            trainer.stop()
-
-    try:
-        trainer = Trainer(Config.parse(values | left | {"run_dir": folder, "resume": True}), True, report)
-        result = {"ended": trainer.run()["status"] in DONE}
-        if seconds and spent:
-            write_file(folder / CONFIG, write_yaml(read_config(folder / CONFIG) | {"seconds": seconds}).encode())
-    except (InputError, RunError) as error:
-        result = {"error": str(error)}  # type: ignore[dict-item]
-    if not stopped:
-        tune.report(result)

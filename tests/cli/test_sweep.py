@@ -36,6 +36,9 @@ def test_trials_are_the_grid_times_the_draws_times_the_seeds():
         ("--random algorithm.clip=loguniform:0,1", "above 0"),
         ("--seeds 100000", "the limit is 10,000"),
         ("--early-stop --grid env=tennis,simple", "compares scores"),
+        ("--pbt --random algorithm.clip=uniform:0.1,0.2", "one population"),
+        ("--pbt --samples 4 --random algorithm.optimiser=choice:adam,muon", "cannot change while a run goes on"),
+        ("--pbt --samples 4 --random algorithm.clip=uniform:0.1,0.2 --concurrent 1", "cannot go with --pbt"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_anything_is_written(tmp_path, capsys, words, message):
@@ -64,6 +67,30 @@ def test_a_killed_sweep_resumes_without_repeating_a_trial_and_reports_a_failed_o
         assert json.loads((folder / "summary.json").read_text())["status"] == "finished"
         assert read_config(folder / "config.yaml")["seconds"] == 3
     assert main(["report", str(tmp_path), "--out", str(tmp_path / "report")]) == 0
+
+
+@pytest.mark.slow
+def test_a_member_of_a_population_that_cannot_learn_goes_on_from_one_that_can(tmp_path):
+    words = ["--out", tmp_path, "--env", toy("tasks:Echo"), "--steps", 16_000, "--pbt", "--samples", 2, "--seed", 1]
+    words += ["--random", "algorithm.actor_lr=choice:1e-9,0.003", "algorithm.clip=uniform:0.19,0.21"]
+    words += ["--env-kwargs", '{"sleep": 0.0003}', "--set", "batch.envs=16"]
+    command = [sys.executable, "-m", "marl_ray", "sweep", "--address", "local", *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    (idler,), (learner,) = (list(tmp_path.glob(f"*actor_lr={it}*")) for it in ("1e-09", "0.003"))
+    lineage = json.loads((tmp_path / "lineage.json").read_text())
+    assert (lineage[0]["trial"], lineage[0]["copied"]) == (idler.name, learner.name)
+    assert all(0.19 <= it["settings"]["algorithm.clip"] <= 0.21 for it in lineage)
+    for folder in (idler, learner):
+        summary, own = (
+            json.loads((folder / "summary.json").read_text()),
+            [it for it in lineage if it["trial"] == folder.name],
+        )
+        assert (summary["status"], summary["evaluation_score"]) == ("finished", 20)
+        assert only_rises(folder)
+        assert (
+            not own or read_config(folder / "config.yaml")["algorithm"]["clip"] == own[-1]["settings"]["algorithm.clip"]
+        )
 
 
 @pytest.mark.cluster

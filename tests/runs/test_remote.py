@@ -1,6 +1,8 @@
 """Run folders on an S3 server on loopback."""
 
 import json
+import subprocess
+import sys
 
 import boto3
 import pytest
@@ -10,6 +12,7 @@ from marl_ray import InputError, load_policy
 from marl_ray.cli.main import main
 from marl_ray.runs.folder import RunFolder
 from tests.making import train
+from tests.toys import toy
 
 
 @pytest.fixture(scope="module")
@@ -62,3 +65,23 @@ def test_a_live_runs_lease_keeps_others_out_and_a_dead_runs_does_not(s3):
 def test_a_missing_bucket_is_bad_input(s3):
     with pytest.raises(InputError, match="cannot use s3://nowhere/run"):
         train("s3://nowhere/run")
+
+
+@pytest.mark.slow
+def test_a_sweep_one_trial_at_a_time_its_resume_and_its_report(s3, tmp_path):
+    words = ["--out", "s3://lab/many", "--env", toy("tasks:Echo"), "--steps", "3000", "--concurrent", "1"]
+    command = [sys.executable, "-m", "marl_ray", "sweep", "--address", "local", *words]
+    said = [
+        subprocess.run([*command, *more], capture_output=True, text=True)
+        for more in (["--seeds", "2"], [], ["--seeds", "3", "--resume"])
+    ]
+    assert [it.returncode for it in said] == [0, 2, 0], said
+    assert "already holds a sweep" in said[1].stderr
+    assert "3 trials in s3://lab/many, 1 to run" in said[2].stdout
+    assert "lease" not in stored(s3, "many")
+    first, second = (
+        s3.head_object(Bucket="lab", Key=f"many/000-seed={it}") for it in ("0/summary.json", "1/provenance.jsonl")
+    )
+    assert first["LastModified"] <= second["LastModified"]
+    assert main(["report", "s3://lab/many", "--out", str(tmp_path)]) == 0
+    assert len((tmp_path / "runs.csv").read_text().splitlines()) == 1 + 3
