@@ -41,6 +41,7 @@ OURS = {
     "MAPPO, VMAS": [*MATCHED, *VMAS],
     "QMIX, built-in": ["--algo", "qmix", *ADAM],
     "MADDPG, built-in": ["--algo", "maddpg", *ADAM[:2]],
+    "MASAC, built-in": ["--algo", "masac", *ADAM[:2], "algorithm.actor_delay=1"],
 }
 THEIRS = {
     "RLlib APPO, mpe2": "rllib-appo",
@@ -48,10 +49,12 @@ THEIRS = {
     "BenchMARL MAPPO, VMAS": "benchmarl-mappo",
     "BenchMARL QMIX, VMAS": "benchmarl-qmix",
     "BenchMARL MADDPG, VMAS": "benchmarl-maddpg",
+    "BenchMARL MASAC, VMAS": "benchmarl-masac",
 }
 # A shared machine's speed drifts within minutes, so systems that are compared take turns.
 IN_TURNS = ["MAPPO, built-in, --local", "MAPPO, built-in", "BenchMARL MAPPO, VMAS", "MAPPO, VMAS"]
 IN_TURNS += ["QMIX, built-in", "BenchMARL QMIX, VMAS", "MADDPG, built-in", "BenchMARL MADDPG, VMAS"]
+IN_TURNS += ["MASAC, built-in", "BenchMARL MASAC, VMAS"]
 
 
 def describe(marks: list[dict], start_up: float, peak: int) -> dict:
@@ -203,8 +206,8 @@ def targets(found: dict) -> list[tuple[str, str, bool]]:
         ("on mpe2, over bare envs on all cores", python / found["bare_rate_on_all_cores"], 0.8),
         ("on mpe2, over RLlib's best", python / max(rates["RLlib PPO, mpe2"], rates["RLlib APPO, mpe2"]), 2),
         *(
-            (f"{it} over BenchMARL's", rates[f"{it}, built-in"] / rates[f"BenchMARL {it}, VMAS"], 3)
-            for it in ("QMIX", "MADDPG")
+            (f"{it} over BenchMARL's", rates[f"{it}, built-in"] / rates[f"BenchMARL {it}, VMAS"], least)
+            for it, least in (("QMIX", 3), ("MADDPG", 3), ("MASAC", 2))
         ),
         ("Ray over --local, built-in", compiled / rates["MAPPO, built-in, --local"], 0.8),
         ("Ray over --local, mpe2", python / rates["MAPPO, mpe2, --local"], 1),

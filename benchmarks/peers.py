@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 BATCH, EPOCHS, MINIBATCHES, WIDTHS, LR, GAMMA, LAMBDA, ENTROPY = 12_800, 2, 4, [64, 64], 0.003, 0.95, 0.8, 0.01
-OFF_POLICY_BATCH, REPLAY_RATIO, SAMPLE_ROWS = 3200, 2, {"qmix": 1600, "maddpg": 1024}
+OFF_POLICY_BATCH, REPLAY_RATIO, SAMPLE_ROWS = 3200, 2, {"qmix": 1600, "maddpg": 1024, "masac": 1024}
 
 
 def rllib(kind, report):

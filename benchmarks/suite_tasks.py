@@ -61,9 +61,14 @@ TASKS = [
         "HalfCheetah 2x3",
         True,
         _robot("HalfCheetah", "2x3"),
-        [_steps("matd3", 100_000, 5000), _steps("matd3", 250_000, 7800), _steps("mappo", 500_000, 7800)],
+        [
+            _steps("matd3", 100_000, 5000),
+            _steps("matd3", 250_000, 7800),
+            _steps("masac", 100_000, 5000),
+            _steps("mappo", 500_000, 7800),
+        ],
         "HalfCheetah: MATD3 at 100,000 and 250,000 steps, read from a plot in Kallinteris-Andreas's "
-        "critic-re-use-transfer-learning. We found no figure for MAPPO, so it stands beside the second.",
+        "critic-re-use-transfer-learning. We found none for MASAC or MAPPO, so they stand beside those.",
         8,
     ),
     Task(
@@ -92,7 +97,7 @@ TASKS = [
         "SMAX 2s3z",
         True,
         {"env": "smax:2s3z"},
-        [_steps("mappo", 750_000, 0.88)],
+        [_steps("mappo", 750_000, 0.88), _steps("pqn", 1_500_000, 0.88)],
         "SMAX: Mava's recurrent MAPPO at about 2M steps, read from its plot.",
         500,
         "env/win_rate",

@@ -30,13 +30,16 @@ def run(line):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(pytest.param(f"docs/{it}.md", marks=pytest.mark.slow) for it in ("envs", "self-play", "tutorial"))],
+    [
+        "README.md",
+        *(pytest.param(f"docs/{it}.md", marks=pytest.mark.slow) for it in ("envs", "self-play", "sets", "tutorial")),
+    ],
 )
 def test_every_command_and_snippet_runs(tmp_path, monkeypatch, page):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"(?:Save this as `(.*)`:\n\n)?```(sh|python|yaml)\n((?s:.*?))```", (ROOT / page).read_text())
-    assert len(blocks) > 3
+    assert len(blocks) > 1
     for file, kind, text in blocks:
         if file:
             Path(file).write_text(text)

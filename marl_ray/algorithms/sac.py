@@ -76,7 +76,12 @@ class Sac(ActionCritics):
         return [(self.target_critics, self.critics), (self.target_reader, self.reader)]
 
     def observe(self, fresh: Trajectory, env_steps: int, progress: float) -> dict[str, Tensor]:
-        self.move_normalisers(fresh.steps)
+        return self.take_in(fresh.steps)
+
+    @capturable
+    @torch.no_grad()
+    def take_in(self, steps: Step) -> dict[str, Tensor]:
+        self.move_normalisers(steps)
         return {}
 
     @capturable

@@ -38,12 +38,22 @@ CASES = [
     ("iql", "Bet", 15_000, 1, {}),
     ("ippo", "Relay", 15_000, 1, {}),
     ("qmix", "Skirmish", 8_000, 1, {}),
+    ("pqn", "Shifts", 30_000, 0.97, {}),
+    ("pqn", "Bet", 15_000, 1, {}),
+    ("happo", "Shifts", 30_000, 0.97, {}),
+    ("mat", "Shifts", 30_000, 0.97, {}),
+    ("masac", "Aim", 12_000, 0.9, {}),
+    ("isac", "Shifts", 12_000, 0.97, {}),
+    ("mappo", "Market", 20_000, 0.97, {"env_kwargs": {"stack": True}}),
+    ("qmix", "Market", 12_000, 0.97, {}),
+    ("ippo", "Network", 20_000, 0.97, {}),
 ]
 # One case of each family stays in the quick tests.
 QUICK = {("mappo", "Shifts"), ("ippo", "Recall"), ("qmix", "Shifts"), ("a3c", "Recall"), ("matd3", "Aim")}
 QUICK |= {("mappo", "Sacrifice"), ("vdn", "Sacrifice"), ("mappo", "Bet"), ("iql", "Bet"), ("qmix", "Skirmish")}
 FILES = {"Console": "spaces", "Spot": "spaces", "Bet": "apis", "Relay": "apis", "Skirmish": "apis"}
-BEST = {"Shifts": 21, "Recall": 2, "Aim": 20, "Sacrifice": 3, "Pact": 11}
+FILES |= {"Market": "sets", "Network": "sets"}
+BEST = {"Market": 10, "Network": 10, "Shifts": 21, "Recall": 2, "Aim": 20, "Sacrifice": 3, "Pact": 11}
 BEST |= {"Console": 10, "Spot": 10, "Bet": 6, "Relay": 8, "Skirmish": 2.25}
 
 

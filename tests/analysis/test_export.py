@@ -25,11 +25,15 @@ CASES = [
     {"algo": "qmix", "env": toy("apis:Bet"), "rnn": "gru", **SOON},
     {"algo": "maddpg", "env": toy("spaces:Console"), **SOON},
     {"algo": "ippo", "env": toy("tasks:Aim"), "model": {"custom": toy("models:Counter")}},
-    {"algo": "mat", "env": toy("tasks:Shifts"), "rnn": "gru"},
-    {"algo": "masac", "env": toy("sets:Network"), "teams": "all", "model": {"communication": "attention"}, **SOON},
-    pytest.param({"algo": "pqn", "env": toy("sets:Market"), "rnn": "gru"}, marks=pytest.mark.slow),
-    pytest.param({"algo": "happo", "env": toy("spaces:Console")}, marks=pytest.mark.slow),
 ]
+TALKING = {"teams": "all", "model": {"communication": "attention"}, "steps": 3000}
+LONGER = [
+    {"algo": "mat", "env": toy("tasks:Shifts"), "rnn": "gru"},
+    {"algo": "masac", "env": toy("sets:Network"), **TALKING, **SOON},
+    {"algo": "pqn", "env": toy("sets:Market"), "rnn": "gru", "steps": 3000},
+    {"algo": "happo", "env": toy("spaces:Console")},
+]
+CASES += [pytest.param(it, marks=pytest.mark.slow) for it in LONGER]
 
 
 @pytest.mark.parametrize("settings", CASES, ids=lambda settings: settings["algo"])

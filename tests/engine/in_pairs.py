@@ -18,11 +18,14 @@ ON_ONE_BATCH = {
     "ppo": {"env": toy("tasks:Shifts"), "rnn": "gru", "algorithm": {"epochs": 1, "minibatches": 1}},
     "qmix": {"algo": "qmix", "env": toy("tasks:Shifts")},
     "maddpg": {"algo": "maddpg", "env": toy("tasks:Aim")},
+    "pqn": {"algo": "pqn", "env": toy("tasks:Shifts"), "algorithm": {"epochs": 1, "minibatches": 1}},
+    "happo": {"algo": "happo", "env": toy("sets:Market"), "algorithm": {"epochs": 1, "minibatches": 1}},
 }
 WHOLE_RUNS = {
     "ppo": {"env": toy("tasks:Shifts")},
     "qmix": {"algo": "qmix", "env": toy("tasks:Shifts"), "algorithm": SOON | {"priority_exponent": 0.6}},
     "matd3": {"algo": "matd3", "env": toy("tasks:Aim"), "algorithm": SOON},
+    "masac": {"algo": "masac", "env": toy("tasks:Aim"), "algorithm": SOON},
     "batch norm": {"model": {"custom": toy("models:Regularised")}},
 }
 

@@ -20,6 +20,9 @@ CASES = [
     {"algo": "matd3", "env": toy("spaces:Console"), "algorithm": AT_ONCE | {"actor_delay": 1, "sample_size": 64}},
     {"algo": "maddpg", "env": toy("tasks:Aim"), "rnn": "gru", "algorithm": AT_ONCE},
     {"algo": "mappo", "env": toy("spaces:Spot")},
+    {"algo": "pqn", "env": toy("tasks:Shifts"), "algorithm": {"epochs": 1}},
+    {"algo": "mat", "env": toy("tasks:Shifts"), "algorithm": {"epochs": 1, "critic": "attention"}},
+    {"algo": "masac", "env": toy("spaces:Console"), "algorithm": AT_ONCE | {"actor_delay": 1, "sample_size": 64}},
 ]
 
 

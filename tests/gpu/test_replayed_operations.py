@@ -63,7 +63,9 @@ def acted_out(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("settings", [*CASES, DELAYED, {"algo": "a3c"}], ids=named)
+@pytest.mark.parametrize(
+    "settings", [*CASES, DELAYED, {"algo": "a3c"}, {"algo": "happo", "algorithm": {"epochs": 1}}], ids=named
+)
 def test_replayed_updates_learn_what_eager_ones_do(settings, monkeypatch):
     found = []
     for eager_calls in (10**9, acceleration.EAGER_CALLS):
