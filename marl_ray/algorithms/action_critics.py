@@ -52,7 +52,7 @@ class ActionCritics(OffPolicy):
         super().__init__(spec, model, rnn, settings)
         actors, sizes = self.policy.actors, [group.action_size for group in spec.groups for _ in group.agents]
         self.sharing = RewardSharing(spec, one_per_team=False)
-        self.critic_input = CriticInput(spec, actors, normalise=self.central and model.normalise_observations)
+        self.critic_input = CriticInput(spec, actors, self.central, model.normalise_observations)
         self.return_scale = ReturnScale(self.sharing.size)
         shared = self.critic_input.joint_size + sum(sizes) if self.central else 0
         groups = zip(self.critic_input.own_sizes, own, actors, strict=True)

@@ -53,7 +53,7 @@ class AdvantageEstimator(nn.Module):
         super().__init__()
         self._spec, self._central, self._settings = spec, central, settings
         self.sharing = RewardSharing(spec, one_per_team=central)
-        self.critic_input = CriticInput(spec, actors, normalise=central and normalise)
+        self.critic_input = CriticInput(spec, actors, central, normalise)
         self.value_normaliser = Normaliser(self.sharing.size, keep=0.95)
         self._copies = [actor.copies for actor in actors]
 

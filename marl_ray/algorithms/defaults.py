@@ -89,12 +89,15 @@ def self_play_defaults(spec: Spec) -> Sections:
     }
 
 
-def happo_defaults(spec: Spec, recurrent: bool) -> Sections:
-    return ppo_defaults(spec, recurrent)
-
-
 def mat_defaults(spec: Spec, recurrent: bool) -> Sections:
-    return ppo_defaults(spec, recurrent)
+    """PPO's, with shorter steps for its deeper policy."""
+    sections = ppo_defaults(spec, recurrent)
+    if spec.batched and spec.short_horizon:
+        sections["batch"]["envs"] = 128
+        sections["algorithm"] |= {"actor_lr": 0.002, "critic_lr": 0.003, "muon_lr_scale": 6.0}
+    elif not _like_a_robot(spec):
+        sections["algorithm"]["actor_lr"] = 0.001
+    return sections
 
 
 def pqn_defaults(spec: Spec, recurrent: bool) -> Sections:
@@ -164,8 +167,8 @@ def matd3_defaults(spec: Spec, recurrent: bool) -> Sections:
 
 
 def sac_defaults(spec: Spec, recurrent: bool) -> Sections:
-    """As MATD3's, where they have the same settings."""
-    sections = matd3_defaults(spec, recurrent)
+    """Those of DDPG that it has too, or on a robot MATD3's, whose actors move half as often."""
+    sections = (matd3_defaults if _like_a_robot(spec) else ddpg_defaults)(spec, recurrent)
     for name in ("twin_critics", "target_noise", "noise_start", "output_penalty"):
         sections["algorithm"].pop(name, None)
     return sections

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.algorithms.base import averaged, follow, with_the_rest_as_one
-from marl_ray.algorithms.defaults import Sections, happo_defaults
 from marl_ray.algorithms.minibatches import select
 from marl_ray.algorithms.ppo import MAX_IMPORTANCE, ActorRows, CriticRows, Mappo, PpoSettings, decoupled
 from marl_ray.data.spec import AgentId, Spec, Teams
@@ -30,10 +29,6 @@ MOST_AGENTS = 32  # M is a product of as many ratios, and an update takes as man
 
 class Happo(Mappo):
     self_play = False
-
-    @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
-        return happo_defaults(spec, remembers)
 
     @classmethod
     def teams(cls, spec: Spec) -> Teams:

@@ -21,7 +21,7 @@ MOST_AGENTS = 64  # acting takes one pass of the decoder for each
 
 class Mat(Mappo):
     head = "sequential"
-    model_defaults: ClassVar[Mapping[str, Any]] = {"communication": "attention"}
+    model_defaults: ClassVar[Mapping[str, Any]] = {"communication": "attention", "layer_norm": True}
     self_play = False
 
     @classmethod

@@ -117,8 +117,9 @@ class QLearning(OffPolicy):
         super().__init__(spec, model, rnn, settings)
         self.sharing = RewardSharing(spec, one_per_team=self.mixes)
         self._teams = self.sharing.members if self.mixes else [list(range(len(spec.agents)))]
-        normalise = self.sees_state and model.normalise_observations
-        self.critic_input = CriticInput(spec, self.policy.actors, normalise, memory=False)
+        self.critic_input = CriticInput(
+            spec, self.policy.actors, self.sees_state, model.normalise_observations, memory=False
+        )
         self.return_scale = ReturnScale(self.sharing.size)
         reader = self.critic_input.make_reader() if self.sees_state else nn.Identity()
         self.q_tot = JointValue(self.policy, self._teams, self.make_mixer, reader)

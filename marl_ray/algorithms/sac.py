@@ -35,9 +35,9 @@ LOG_ALPHA_BOUNDS = (-16.0, 2.0)  # a target that cannot be met must not carry it
 
 
 class SacSettings(ActionCriticSettings):
-    initial_temperature: Positive = 0.03
+    initial_temperature: Positive = 0.0003
     """The first weight of the entropy, alpha, beside rewards as they are scaled. Each group's is learned from there."""
-    temperature_lr: Positive = 0.003
+    temperature_lr: Positive = 0.01
     """The learning rate of log alpha."""
     continuous_entropy: float = -1.0
     """The target entropy of each continuous component, where its bounds are -1 and 1."""

@@ -9,6 +9,7 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status, has_future
 from marl_ray.data.trajectory import Step
 from marl_ray.nets.actor import Actor, Inputs, Unrolled
+from marl_ray.nets.attention import MESSAGE_SIZE
 from marl_ray.nets.normaliser import Normaliser
 from marl_ray.nets.sets import LEAST_WIDTH, SetNormaliser, StateReader
 
@@ -20,8 +21,13 @@ class CriticInput(nn.Module):
     through the policy's own encoders. Where `needs_unroll` is false, None may stand for a group's `Unrolled`.
     """
 
-    def __init__(self, spec: Spec, actors: Sequence[Actor], normalise: bool, memory: bool = True) -> None:
+    def __init__(
+        self, spec: Spec, actors: Sequence[Actor], central: bool, normalise: bool, memory: bool = True
+    ) -> None:
+        """Messages tell a `central` critic nothing new, so it is not shown them."""
         super().__init__()
+        normalise &= central
+        self._perceived = [it.percept_size - (MESSAGE_SIZE if central and it.voice else 0) for it in actors]
         self._turns, self._has_state = spec.turn_based, spec.state_size is not None
         self._observed = [actor.observation_size for actor in actors]
         self._remembered = [actor.width if memory and actor.core else 0 for actor in actors]
@@ -29,11 +35,11 @@ class CriticInput(nn.Module):
         self._state_size, self._state_sets = spec.state_size or 0, spec.state_sets
         self.set_normaliser = SetNormaliser(spec.state_sets, normalise)
         self.state_size = self._state_size + LEAST_WIDTH * len(spec.state_sets.shapes)  # once it has been read
-        self.needs_unroll = any(self._remembered) or any(actor.percept_size for actor in actors)
+        self.needs_unroll = any(self._remembered) or any(self._perceived)
         self.own_sizes, self.joint_size = [], self.state_size
-        for actor, remembered in zip(actors, self._remembered, strict=True):
-            self.own_sizes.append(1 + actor.input_size + actor.percept_size + remembered)
-            seen = 0 if self._has_state else actor.observation_size + actor.percept_size
+        for actor, perceived, remembered in zip(actors, self._perceived, self._remembered, strict=True):
+            self.own_sizes.append(1 + actor.input_size + perceived + remembered)
+            seen = 0 if self._has_state else actor.observation_size + perceived
             self.joint_size += actor.agents * (1 + self._turns + seen + remembered)
 
     def make_reader(self) -> StateReader:
@@ -85,7 +91,7 @@ class CriticInput(nn.Module):
         parts = [present] + [(status == Status.WAITING.value).unsqueeze(-1).float()] * turns
         if sees:
             parts.append(x.vector[..., : self._observed[group]])
-            parts += [run.percept] if run and run.percept is not None else []
+            parts += [run.percept[..., : self._perceived[group]]] if run and run.percept is not None else []
         if run and self._remembered[group]:
             parts.append(run.features.detach())
         return torch.cat(parts, -1).mul_(present)

@@ -11,7 +11,7 @@ from marl_ray.data.spec import Group
 from marl_ray.nets.actions import Actions
 from marl_ray.nets.distributions import Categorical, Composite, Distribution, EpsilonGreedy, Gaussian
 from marl_ray.nets.layers import Output
-from marl_ray.nets.settings import ILLEGAL, LOG_SPREAD_BOUNDS, SPREAD_GAIN
+from marl_ray.nets.settings import ILLEGAL, LOG_SPREAD_BOUNDS, SOFT_LOG_SPREAD, SPREAD_GAIN
 
 EXPLORATION = ("epsilon", "noise_scale", "noise_theta")  # buffers that an algorithm sets, and no run inherits
 
@@ -177,7 +177,7 @@ class SoftHead(Head):
 class Soft(Intent):
     def __init__(self, actions: Actions, outputs: Tensor, masks: Tensor | None) -> None:
         super().__init__(actions, outputs[..., : actions.options + actions.reals], masks)
-        self._log_std = outputs[..., actions.options + actions.reals :].clamp(*LOG_SPREAD_BOUNDS)
+        self._log_std = (outputs[..., actions.options + actions.reals :] + SOFT_LOG_SPREAD).clamp(*LOG_SPREAD_BOUNDS)
 
     def sample(self, generator: torch.Generator | None) -> Tensor:
         return self.with_choices(self.squashed(generator)[0], generator)

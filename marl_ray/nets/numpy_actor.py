@@ -15,7 +15,16 @@ from gymnasium import spaces
 from marl_ray.data.spaces import assemble, parts, whole_ranges
 from marl_ray.data.status import Status, alive
 from marl_ray.data.trajectory import VECTOR, Choice, GroupStep, Step
-from marl_ray.nets.settings import ILLEGAL, INPUT_LIMIT, LOG_SPREAD_BOUNDS, NORM_EPS, SPREAD_GAIN, HeadName, Rnn
+from marl_ray.nets.settings import (
+    ILLEGAL,
+    INPUT_LIMIT,
+    LOG_SPREAD_BOUNDS,
+    NORM_EPS,
+    SOFT_LOG_SPREAD,
+    SPREAD_GAIN,
+    HeadName,
+    Rnn,
+)
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
@@ -157,7 +166,9 @@ class NumpyActor:
         if self._discrete:
             return chosen[..., 0]
         mean, log_std = np.split(outputs[..., self._options :], 2, -1)
-        u = mean + np.exp(log_std.clip(*LOG_SPREAD_BOUNDS)) * rng.standard_normal(mean.shape, np.float32)
+        u = mean + np.exp((log_std + SOFT_LOG_SPREAD).clip(*LOG_SPREAD_BOUNDS)) * rng.standard_normal(
+            mean.shape, np.float32
+        )
         return np.concatenate([chosen, np.tanh(u)], -1, dtype=np.float32)
 
     def _epsilon_greedy(

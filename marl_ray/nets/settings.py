@@ -13,6 +13,7 @@ ILLEGAL = -1e9  # a logit whose probability is exactly 0, yet finite, so that 0 
 INPUT_LIMIT = 10.0  # deviations; a feature that had never moved must not swamp the network when it does
 SPREAD_GAIN = 4.0  # a log-deviation is one number where a mean is a whole network, so it needs longer steps to keep up
 LOG_SPREAD_BOUNDS = (-7, 1)
+SOFT_LOG_SPREAD = -1.0  # of a soft policy whose outputs are 0. Nearly uniform actions would tell team-mates nothing.
 NORM_EPS = 1e-5
 
 
@@ -28,7 +29,7 @@ class ModelSettings(Settings):
     normalise_observations: bool = True
     """Shift and scale observations and the global state by their running mean and deviation."""
     layer_norm: bool = False
-    """Normalise each of the policy's hidden layers before its ReLU. PQN turns it on."""
+    """Normalise each of the policy's hidden layers before its ReLU. PQN and MAT turn it on."""
     communication: Annotated[Literal["none", "attention"], Lowered] = "none"
     """With `attention`, team-mates exchange learned messages at every step. MAT turns it on."""
     max_entities: Annotated[Count, Field(le=4096)] | None = None

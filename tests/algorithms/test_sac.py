@@ -32,7 +32,7 @@ class SlowSac(Slow):
         """Each legal action, encoded, with its chance and log pi. And one action that is a sample."""
         group, output = self.it.spec.groups[me[0]], self.output(self.it.policy, t, b, me)
         options, legal = sum(group.choices), self.legal(t, b, me)
-        mean, deviation = output[options : group.action_size], output[group.action_size :].clamp(-7, 1).exp()
+        mean, deviation = output[options : group.action_size], (output[group.action_size :] - 1).clamp(-7, 1).exp()
         squash = TanhTransform(cache_size=1)
         reals = squash(mean + NOISE * deviation)
         density = TransformedDistribution(Normal(mean, deviation), squash).log_prob(reals).sum() if group.reals else 0
