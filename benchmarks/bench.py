@@ -116,7 +116,7 @@ def pooled(runs: list[dict]) -> dict:
     return ranked[len(runs) // 2] | {"rates": [median(run["rates"]) for run in runs]}
 
 
-def measure(python: str, seconds: float) -> dict:
+def measure(python: str, seconds: float, short: bool) -> dict:
     found = {"cores": os.cpu_count(), "bare_rate": bare_rate(), "matrix_limit": matrix_limit()}
     found["answer_seconds"] = max(median(answer_seconds(word) for _ in range(3)) for word in ("--help", "--wokers=2"))
     print(found, flush=True)
@@ -136,7 +136,7 @@ def measure(python: str, seconds: float) -> dict:
         rounds = [{name: one(name, seconds) for name in IN_TURNS} for _ in range(ROUNDS)]
         systems = {name: pooled([it[name] for it in rounds]) for name in IN_TURNS}
         systems["RLlib APPO, mpe2"] = one("RLlib APPO, mpe2", seconds)
-        systems["RLlib PPO, mpe2"] = one("RLlib PPO, mpe2", long)
+        systems["RLlib PPO, mpe2"] = one("RLlib PPO, mpe2", 3 * seconds if short else long)
         before = bare_rate_on_all_cores()
         systems["MAPPO, mpe2"] = one("MAPPO, mpe2", 3 * seconds * stretch)
         found["bare_rate_on_all_cores"] = (before + bare_rate_on_all_cores()) / 2
@@ -146,15 +146,18 @@ def measure(python: str, seconds: float) -> dict:
             quick.append(run | {"on_mpe2": score(folder / f"quick-{seed}", 300, "--env", MPE2)})
             print(f"defaults, seed {seed}", quick[-1], flush=True)
         systems["MAPPO, built-in, defaults"] = pooled(quick)
-        train(folder / "vmas", *VMAS, "--seconds", QUICK_SECONDS * stretch)
-        train(folder / "best", "--config", "spread_best", "--seconds", 180 * stretch)
         found["scores"] = {
             "quick": [run["on_mpe2"] for run in quick],
             "quick_reached_goal": [run["reached_goal"] for run in quick],
-            "quick_on_vmas": score(folder / "vmas", 300),
-            "benchmarl_on_vmas": one("BenchMARL MAPPO, VMAS", long)["last"]["score"],
-            "best": score(folder / "best", 1000, "--env", MPE2),
         }
+        if not short:
+            train(folder / "vmas", *VMAS, "--seconds", QUICK_SECONDS * stretch)
+            train(folder / "best", "--config", "spread_best", "--seconds", 180 * stretch)
+            found["scores"] |= {
+                "quick_on_vmas": score(folder / "vmas", 300),
+                "benchmarl_on_vmas": one("BenchMARL MAPPO, VMAS", long)["last"]["score"],
+                "best": score(folder / "best", 1000, "--env", MPE2),
+            }
     return found | {"systems": systems}
 
 
@@ -220,22 +223,28 @@ def targets(found: dict) -> list[tuple[str, str, bool]]:
 
 
 def _of_defaults(found: dict) -> list[tuple[str, str, bool]]:
-    quick, best, stretch = found["scores"]["quick"], found["scores"]["best"], REFERENCE_RATE / found["bare_rate"]
-    ours, theirs = found["scores"]["quick_on_vmas"], found["scores"]["benchmarl_on_vmas"]
+    quick, stretch = found["scores"]["quick"], REFERENCE_RATE / found["bare_rate"]
     first, peak = (found["systems"]["MAPPO, built-in, defaults"][it] for it in ("ray_up_to_first_update", "peak_bytes"))
     spread = f"{median(quick):.1f} ({min(quick):.1f} to {max(quick):.1f})"
     reached = [it for it in found["scores"]["quick_reached_goal"] if it]
     if reached:
         seconds, steps = (median(it[key] for it in reached) for key in ("seconds", "env_steps"))
         spread += f"; in training, {len(reached)} got there, after {seconds:.0f} s and {steps / 1e6:.1f}M steps"
-    rllib = found["systems"]["RLlib PPO, mpe2"]
     return [
         ("defaults score -28 on mpe2 in 20 s", spread, median(quick) >= GOAL),
+        *(_of_long_runs(found) if "best" in found["scores"] else ()),
+        ("the first update comes 6 s after Ray is up", f"{first:.1f} s", first <= 6 * stretch),
+        ("the default run stays under 2.5 GB", f"{peak / 1e9:.2f} GB", peak < 2.5e9),
+    ]
+
+
+def _of_long_runs(found: dict) -> list[tuple[str, str, bool]]:
+    ours, theirs, best = (found["scores"][it] for it in ("quick_on_vmas", "benchmarl_on_vmas", "best"))
+    rllib = found["systems"]["RLlib PPO, mpe2"]
+    return [
         ("RLlib is not at -28 after 200 s", f"{rllib['last']['score']:.0f}", not rllib["reached_goal"]),
         ("on VMAS, 20 s of defaults beat 200 s of BenchMARL", f"{ours:.0f} against {theirs:.0f}", ours > theirs),
         ("the spread_best preset scores -23 in 3 minutes", f"{best:.1f}", best >= -23),
-        ("the first update comes 6 s after Ray is up", f"{first:.1f} s", first <= 6 * stretch),
-        ("the default run stays under 2.5 GB", f"{peak / 1e9:.2f} GB", peak < 2.5e9),
     ]
 
 
@@ -243,9 +252,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON", help="the peers' interpreter; without it, only publish the file")
     parser.add_argument("--seconds", type=float, default=15, help="for each rate")
+    parser.add_argument("--short", action="store_true", help="leave out the three targets that take minutes each")
     given = parser.parse_args()
     if given.peers:
-        (DOCS / "bench.json").write_text(json.dumps(measure(given.peers, given.seconds), indent=1) + "\n")
+        measured = measure(given.peers, given.seconds, given.short)
+        (DOCS / "bench.json").write_text(json.dumps(measured, indent=1) + "\n")
     publish(found := json.loads((DOCS / "bench.json").read_text()))
     verdict({f"{target} ({figure})": met for target, figure, met in targets(found)})
 

@@ -10,14 +10,14 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks import scripted
-from benchmarks.results import add_job_flags, add_result, run_jobs, shown_scores, train_on_one_core
+from benchmarks.results import ROOT, add_job_flags, add_result, run_jobs, shown_scores, train_on_one_core
 from benchmarks.tasks import MPE2
 from marl_ray.algorithms.registry import ALGORITHMS
 
 SEEDS, EPISODES = 3, 500
 SPREAD = {"env": "simple_spread"}
 TALK = {"env": "simple_speaker_listener", "env_kwargs": {"continuous_actions": True}}
-FORAGING = {"env": "gym:lbforaging:Foraging-5x5-2p-1f-coop-v3", "teams": "all"}
+MEETING = {"env": f"{ROOT}/examples/custom_env.py:Rendezvous"}
 ON_VALUES = ("iql", "vdn", "qmix", "ow-qmix", "cw-qmix", "pqn")
 
 
@@ -38,7 +38,7 @@ EVERY = {
     "talk": Row(
         "speaker and listener, 20 s", TALK, {"seconds": 20}, tuple(it for it in ALGORITHMS if it not in ON_VALUES)
     ),
-    "foraging": Row("foraging, 40,000 steps", FORAGING, {"steps": 40_000}, tuple(ALGORITHMS)),
+    "meeting": Row("rendezvous, 10,000 steps", MEETING, {"steps": 10_000}, tuple(ALGORITHMS)),
 }
 LONGER = {
     "long-spread": Row("spread", SPREAD, {"seconds": 150}, ("pqn", "happo", "mat")),

@@ -40,7 +40,8 @@ def play(
     explore: bool = False,
 ) -> dict[str, float]:
     """Groups are played by `script`, or by `run` unless they are named in `random`, or else at random."""
-    config, checkpoint = Config.parse(settings), run and find_checkpoint(run)
+    checkpoint = run and find_checkpoint(run)
+    config = Config.parse(settings | ({"groups": checkpoint.config["groups"]} if checkpoint else {}))
     spec = replace(env_recipe(config).probe(), labels=checkpoint.spec.labels if checkpoint else ())
     with closing(Evaluation(env_recipe(config), spec, episodes, 0, Stream.EVALUATION)) as evaluation:
         host, guests = random_players(spec, 0), []
