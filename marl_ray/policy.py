@@ -27,11 +27,6 @@ from marl_ray.runs.folder import find_checkpoint
 from marl_ray.support.errors import InputError, suggest
 from marl_ray.support.user_code import SCRIPT, blaming, find_member
 
-ANY_SIZE = (
-    "To play with another number of agents, a run needs model.agent_id=false, shared weights, and observations that "
-    "keep their size, as a Sequence does."
-)
-
 
 class TrainedPolicy:
     def __init__(self, checkpoint: Checkpoint, seed: int | None = None, model: MakeModel | str | None = None) -> None:
@@ -126,8 +121,9 @@ class TrainedPolicy:
         spec, settings = self._spec, Config.parse(self._checkpoint.config).model
         members = {it.name: list(it.agents) for it in spec.groups}
         for agent in agents:
-            if not any(it.name == stem_of(agent) and _any_size(settings, it) for it in spec.groups):
-                hint = ANY_SIZE if stem_of(agent) in members else suggest(agent, spec.agents)
+            if not any(it.name == stem_of(agent) and not why_one_size(settings, it) for it in spec.groups):
+                hints = (why_one_size(settings, it) for it in spec.groups if it.name == stem_of(agent))
+                hint = f"{suggest(agent, spec.agents)} {next(hints, '')}".strip()
                 raise InputError(f"the policy has no agent {agent!r}. {hint}")
             members[stem_of(agent)].append(agent)
         larger = spec.with_agents([tuple(it) for it in members.values()])
@@ -137,8 +133,11 @@ class TrainedPolicy:
             new[:, : old.shape[1]] = old
 
 
-def _any_size(model: ModelSettings, group: Group) -> bool:
-    return model.share_weights and not model.shows_id(group.interchangeable)
+def why_one_size(model: ModelSettings, group: Group) -> str:
+    """A sentence on why the group's policy serves only the agents that it was trained with, or ''."""
+    lacking = ["model.share_weights=true"] * (not model.share_weights)
+    lacking += ["model.agent_id=false"] * model.shows_id(group.interchangeable)
+    return f"To play with another number of agents, train with --set {' '.join(lacking)}." * bool(lacking)
 
 
 def resized(checkpoint: Checkpoint, spec: Spec) -> Checkpoint:
@@ -147,7 +146,8 @@ def resized(checkpoint: Checkpoint, spec: Spec) -> Checkpoint:
     if set(ours.agents) == set(spec.agents) or [it.name for it in ours.groups] != [it.name for it in spec.groups]:
         return checkpoint
     if all(
-        old.agents == new.agents or _any_size(model, old) for old, new in zip(ours.groups, spec.groups, strict=True)
+        old.agents == new.agents or not why_one_size(model, old)
+        for old, new in zip(ours.groups, spec.groups, strict=True)
     ):
         return replace(checkpoint, spec=ours.with_agents([it.agents for it in spec.groups]))
     return checkpoint

@@ -15,7 +15,7 @@ class EpochSettings(LearningSettings):
     epochs: Count = 4
     """Passes over each batch."""
     minibatches: Count = 4
-    """Gradient steps in each pass. A minibatch is a share of the envs, with all their rows."""
+    """Gradient steps in each pass. A minibatch is a share of the envs, with all their steps."""
 
     def check_minibatches(self, batch_envs: int) -> None:
         if self.minibatches > batch_envs:

@@ -17,17 +17,17 @@ from marl_ray.support.settings import Count, Positive, Share, Whole
 
 class ReplaySettings(LearningSettings):
     replay_size: Count | None = None
-    """Rows that the replay holds: by default 500,000, or as many as fit in 1 GiB."""
+    """Steps that the replay holds: by default 500,000, or as many as fit in 1 GiB."""
     replay_ratio: Annotated[Positive, Field(le=10_000)] = 8.0
-    """Rows sampled for each row collected. Whichever side runs ahead waits, so workers do not change it."""
+    """Steps sampled for each step collected. Whichever side runs ahead waits, so workers do not change it."""
     replay_warmup: Count | None = None
-    """Rows that the replay must hold before learning starts: by default 2,000, or fewer if it or the run is short."""
+    """Steps that the replay must hold before learning starts: by default 2,000, or fewer if it or the run is short."""
     sample_size: Annotated[Count, Field(le=65_536)] = 32
     """Sequences in each gradient step."""
     sample_length: Count | None = None
-    """Rows in a sequence: by default batch.length, which it must divide. 1 samples transitions."""
+    """Steps in a sequence: by default batch.length, which it must divide. 1 samples transitions."""
     burn_in: Whole | None = None
-    """Rows replayed before a sequence to refresh its stored recurrent state: by default a quarter of batch.length."""
+    """Steps replayed before a sequence to refresh its stored recurrent state: by default a quarter of batch.length."""
     priority_exponent: Share = 0.0
     """Sample sequences in proportion to their mean TD error raised to this. 0 is uniform."""
     importance_exponent: Share = 0.4

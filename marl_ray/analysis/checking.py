@@ -70,7 +70,7 @@ def check_env(
     ):
         findings.breach(
             False,
-            "seeds 0 and 1 play alike. If the env is random, it ignores its seed, and all copies play the same",
+            "seeds 0 and 1 play alike. If the env is random, check that it uses its seed, or all copies play the same",
         )
     if not spec.native and not any(harmful for harmful, _ in findings.breaches.values()):
         _side_by_side(recipe, spec, findings)

@@ -73,7 +73,9 @@ def draw_curves(methods: Mapping[str, list[Run]], colours: Mapping[str, str], st
                 curves = [run.training if row else run.evaluations for run in runs]
                 if curves := [curve for curve in curves if len(curve)]:
                     _draw(panel, curves, (STEPS, SECONDS)[column], colours[method], marked=not row)
-            panel.set(xlabel=("env steps", "training seconds")[column], ylabel=("greedy score", "training score")[row])
+            panel.set(
+                xlabel=("env steps", "training seconds")[column], ylabel=("evaluation score", "training score")[row]
+            )
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
             panel.spines[["top", "right"]].set_visible(False)
             panel.grid(alpha=0.25)

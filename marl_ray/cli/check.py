@@ -102,8 +102,11 @@ def _defaults(config: Config, spec: "Spec", names: list[str]) -> list[tuple[str,
         sections, _ = work_out(config, algorithm, spec, remembers=config.rnn != "none")
         batch, settings = sections["batch"], sections["algorithm"]
         values = [f"{it} {settings[it]:g}" for it in (*SHOWN, *algorithm.learning_rates) if it in settings]
-        getting.setdefault(", ".join([f"{batch['envs']} envs x {batch['length']} rows", *values]), []).append(name)
-    lines = [f"for {episodes}; policies of {networks}", *(f"{', '.join(it)}: {text}" for text, it in getting.items())]
+        getting.setdefault(", ".join([f"{batch['envs']} envs x {batch['length']} steps", *values]), []).append(name)
+    lines = [
+        f"for {episodes} and a long run; hidden layers of {networks}",
+        *(f"{', '.join(it)}: {text}" for text, it in getting.items()),
+    ]
     return [("  defaults", line) for line in lines]
 
 

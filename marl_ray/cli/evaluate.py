@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from marl_ray.cli.flags import add_run_arguments, add_setting_flags, add_style_flags, read_count, read_setting_flags
+from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config
+from marl_ray.config.yaml_text import read_yaml
 from marl_ray.support.errors import InputError
 from marl_ray.support.terminal import number, printable, some
 from marl_ray.support.user_code import blaming
@@ -45,7 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--save", action="store_true", help="Keep the score in the run's folder, for `marl-ray report`."
     )
-    add_setting_flags(parser.add_argument_group("in place of the run's own settings"), FLAGS, defaults=False)
+    add_setting_flags(instead := parser.add_argument_group("in place of the run's own settings"), FLAGS, defaults=False)
+    instead.add_argument("--max-entities", metavar="N", help="The most entities in a set, as model.max_entities.")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -63,10 +66,8 @@ def run(arguments: argparse.Namespace) -> None:
     from marl_ray.analysis.evaluation import task_of
     from marl_ray.analysis.seating import seat_players
     from marl_ray.analysis.video import check_video
-    from marl_ray.config.plan import env_recipe
     from marl_ray.data.episodes import episode_metrics, join_episodes, scores
     from marl_ray.envs.sides import find_sides, say_rates, with_rates
-    from marl_ray.policy import ANY_SIZE, resized
     from marl_ray.runs.folder import find_checkpoint, locate, save_evaluation
 
     if arguments.video:
@@ -74,18 +75,16 @@ def run(arguments: argparse.Namespace) -> None:
     torch.set_num_threads(1)
     checkpoint = find_checkpoint(arguments.run, arguments.best)
     config, stage = task_of(checkpoint, given), checkpoint.snapshot.stage
+    if arguments.max_entities:
+        config = Config.parse(
+            merge(config.model_dump(), {"model": {"max_entities": read_yaml(arguments.max_entities, "--max-entities")}})
+        )
     staged = "env_kwargs" not in given and bool(checkpoint.config.get("curriculum") or stage.number > 1)
     explore = checkpoint.samples if arguments.explore is None else arguments.explore
     if arguments.save and checkpoint.samples:
         raise InputError("--save keeps a return, but this run is scored by its rating. Use `marl-ray tournament`.")
     with redirect_stdout(sys.stderr):  # an env that prints must not spoil the JSON
-        spec = env_recipe(config).probe()
-        checkpoint = resized(checkpoint, spec)
-        spec = replace(spec, labels=checkpoint.spec.labels, teams=checkpoint.spec.teams)
-        if misfit := checkpoint.spec.misfit(spec):
-            names = [[group.name for group in it.groups] for it in (checkpoint.spec, spec)]
-            hint = names[0] == names[1] and checkpoint.spec.agents != spec.agents
-            raise InputError(f"{arguments.run} cannot play {config.env}: {misfit}.{f' {ANY_SIZE}' * hint}")
+        checkpoint, spec = _fitted(arguments.run, checkpoint, config)
         scores(spec, join_episodes(spec, []), config.score)
         seating = seat_players(
             arguments.run,
@@ -151,6 +150,22 @@ def run(arguments: argparse.Namespace) -> None:
         *["saved for `marl-ray report`"] * arguments.save,
     ]
     print(printable("\n".join(lines)))
+
+
+def _fitted(run: str, checkpoint: "Checkpoint", config: Config) -> "tuple[Checkpoint, Spec]":
+    """The checkpoint for as many agents as the env has, and the env's spec."""
+    from marl_ray.config.plan import env_recipe
+    from marl_ray.policy import resized, why_one_size
+
+    spec = env_recipe(config).probe()
+    checkpoint = resized(checkpoint, spec)
+    if misfit := checkpoint.spec.misfit(spec):
+        pairs = zip(checkpoint.spec.groups, spec.groups, strict=False)
+        hints = (
+            why_one_size(config.model, old) for old, new in pairs if old.name == new.name and old.agents != new.agents
+        )
+        raise InputError(f"{run} cannot play {config.env}: {misfit}. {next(hints, '')}".strip())
+    return checkpoint, replace(spec, labels=checkpoint.spec.labels, teams=checkpoint.spec.teams)
 
 
 def _check_saving(arguments: argparse.Namespace, given: Mapping[str, object]) -> None:

@@ -170,23 +170,24 @@ class Plan:
         if (replay := self.replay) and replay.bytes > available:
             most = available * replay.rows // replay.bytes * self.config.learners
             raise InputError(
-                f"a replay of {replay.rows:,} rows needs {replay.bytes / 2**30:,.2f} GiB, but {where} has "
+                f"a replay of {replay.rows:,} steps needs {replay.bytes / 2**30:,.2f} GiB, but {where} has "
                 f"{available / 2**30:,.2f} GiB. Lower algorithm.replay_size below {most:,.0f}."
             )
 
     def describe(self, workers: int) -> list[tuple[str, str]]:
         """Start-up lines about what an update learns from."""
         each = " for each gradient" if self.feed == "gradients" else ""
-        learners, lag = self.config.learners, f", lag at most {self.max_lag(workers)}" * self.has_workers
-        lines = [("batch", f"{self.learner_envs * learners} envs x {self.batch_length} rows{each}{lag}")]
+        learners, most = self.config.learners, self.max_lag(workers)
+        lag = f", from weights at most {most} update{'s' * (most != 1)} old (max_lag)" * self.has_workers
+        lines = [("batch", f"{self.learner_envs * learners} envs x {self.batch_length} steps{each}{lag}")]
         if learners > 1:
             lines.append(("learners", f"{learners}, each with {self.learner_envs} of those envs"))
         if replay := self.replay:
-            size = f"{replay.rows * learners:,} rows in {replay.bytes * learners / 2**20:,.0f} MiB"
+            size = f"{replay.rows * learners:,} steps in {replay.bytes * learners / 2**20:,.0f} MiB"
             codings = [it for group in replay.codings for it in group.values()]
             size += ", images as bytes" * any(it.grid for it in codings)
             size += ", each frame of a stack once" * any(it.depth > 1 for it in codings)
-            lines.append(("replay", f"{size}, each row sampled {replay.replay_ratio:g} times"))
+            lines.append(("replay", f"{size}, each step sampled {replay.replay_ratio:g} times"))
         if self_play := self.config.self_play:
             sides = " against ".join(side.name for side in find_sides(self.spec))
             pool = ", ".join([f"up to {self_play.pool_size} snapshots", *map(portable, self_play.opponents)])

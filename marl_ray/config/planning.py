@@ -255,6 +255,6 @@ def _check_networks(config: Config, spec: Spec, settings: Settings) -> None:
 def _check_batch(spec: Spec, envs: int, length: int) -> None:
     if (size := envs * row_bytes(spec) * (length + 1)) > MAX_BATCH_BYTES:
         raise InputError(
-            f"a batch of {envs:,} envs x {length:,} rows would take {size / 2**30:,.1f} GiB, and the limit "
+            f"a batch of {envs:,} envs x {length:,} steps would take {size / 2**30:,.1f} GiB, and the limit "
             f"is {MAX_BATCH_BYTES // 2**30} GiB. Lower batch.envs or batch.length."
         )

@@ -214,7 +214,7 @@ class _Family:
 
     def _say(self, sections: Sections, on_gpu: bool) -> str:
         config, values = self._config, sections["algorithm"]
-        names = [name for name in (*self.shown, *self._algorithm.learning_rates) if name in values]
+        names = [name for name in (*self.shown, *self._algorithm.learning_rates) if values.get(name)]
         if all(name in config.algorithm for name in names) and len(self._chosen["batch"]) == 2:
             source = "as set or saved"
         elif config.rollouts == "learner":

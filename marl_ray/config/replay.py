@@ -57,14 +57,14 @@ def plan_replay(
     elif (slots := -(-settings.replay_size // length)) < envs:
         raise InputError(
             f"algorithm.replay_size is {settings.replay_size:,}, less than one batch of {envs:,} envs x {length:,} "
-            f"rows. Raise it to {envs * length:,}, or lower batch.envs."
+            f"steps. Raise it to {envs * length:,}, or lower batch.envs."
         )
     rows = slots * length
     warmup = settings.replay_warmup or min(DEFAULT_WARMUP, rows, max(1, (steps or 2 * rows) // 2))
     if warmup > rows:
         raise InputError(
             f"learning would never start: algorithm.replay_warmup is {warmup:,}, but the replay holds only {rows:,} "
-            "rows. Lower it, or raise algorithm.replay_size."
+            "steps. Lower it, or raise algorithm.replay_size."
         )
     slots, envs, warmup, sample_size = (-(-it // learners) for it in (slots, envs, warmup, settings.sample_size))
 

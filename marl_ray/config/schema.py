@@ -69,7 +69,7 @@ class BatchSettings(Settings):
     envs: Annotated[Count, Field(le=65_536)] | None = None
     """Envs in a batch, shared among the workers. For a3c, the envs of each worker. The recipe sets the default."""
     length: Annotated[Count, Field(le=10_000)] | None = None
-    """Rows that each env adds to a batch, which is also how far back gradients reach through memory."""
+    """Steps that each env adds to a batch, which is also how far back gradients reach through memory."""
 
 
 class EvaluationSettings(Settings):

@@ -200,7 +200,7 @@ class Display:
         if left := summary.get("stages_left"):
             self.say(f"these are scores of stage {summary['stage']}. The curriculum has {left} more to go.")
         if summary["env_steps"]:
-            self.say(f"limited by the {summary['bottleneck']}: {summary['advice']}")
+            self.say(f"speed was limited by the {summary['bottleneck']}: {summary['advice']}")
         for role, shares in summary.get("profile", {}).items():
             ranked = sorted(shares.items(), key=lambda item: -item[1])
             self.say(f"{role + ' time':<13} " + ", ".join(f"{name} {share:.0%}" for name, share in ranked))
@@ -238,7 +238,7 @@ def _shape(group: AgentGroup) -> str:
     seen += [f"a {'x'.join(map(str, space.shape))} image" for space in group.images.values()]
     for features, edge_features in group.sets.shapes:
         kind = "set" if edge_features is None else "graph"
-        seen.append(f"a {kind} of up to {group.max_entities} x {features}")
+        seen.append(f"a {kind} of up to {group.max_entities} entities of size {features}")
     acts = (
         [f"{group.choices[0]} actions"]
         if len(group.choices) == 1

@@ -49,7 +49,7 @@ CASES = [
     ("ippo", "Network", 20_000, 0.97, {}),
 ]
 # One case of each family stays in the quick tests.
-QUICK = {("mappo", "Shifts"), ("ippo", "Recall"), ("qmix", "Shifts"), ("a3c", "Recall"), ("matd3", "Aim")}
+QUICK = {("mappo", "Shifts"), ("qmix", "Shifts"), ("a3c", "Recall"), ("matd3", "Aim")}
 QUICK |= {("mappo", "Sacrifice"), ("vdn", "Sacrifice"), ("mappo", "Bet"), ("iql", "Bet"), ("qmix", "Skirmish")}
 FILES = {"Console": "spaces", "Spot": "spaces", "Bet": "apis", "Relay": "apis", "Skirmish": "apis"}
 FILES |= {"Market": "sets", "Network": "sets"}

@@ -25,7 +25,7 @@ def test_it_describes_a_sound_env(capsys):
 
 def test_it_lists_only_the_algorithms_that_fit(capsys):
     assert main(["check", "tennis"]) == 0
-    assert "algorithms  mappo, ippo, a3c, maddpg, iddpg, matd3\n" in capsys.readouterr().out
+    assert "algorithms  mappo, ippo, happo, mat, a3c, maddpg, iddpg, matd3, masac, isac\n" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("settings", [{}, {"rnn": "gru"}, {"workers": 64, "step_cost": "quick"}])
@@ -37,7 +37,7 @@ def test_it_prints_the_defaults_that_each_algorithm_would_get(capsys, settings):
     assert shown.keys() == ALGORITHMS.keys()
     for name, (batch, *values) in shown.items():
         plan = make_plan(Config(env=env, algo=name, **settings))
-        assert batch == f"{plan.batch_envs} envs x {plan.batch_length} rows"
+        assert batch == f"{plan.batch_envs} envs x {plan.batch_length} steps"
         values = {key: float(value) for key, value in map(str.split, values)}
         assert "gamma" in values
         assert values == {key: plan.config.algorithm[key] for key in values}

@@ -79,7 +79,7 @@ def test_a_policy_trained_on_the_built_in_env_plays_mpe2s_and_no_other(tmp_path,
     result = json.loads(capsys.readouterr().out)
     assert (result["episodes"], result["episode_length"]) == (3, 5)
     assert main([*words, "mpe2.simple_v3"]) == 2
-    assert "the env has ['agent_0']" in capsys.readouterr().err
+    assert "observed Box(-inf, inf, (18,), float32), but the env gives" in capsys.readouterr().err
 
 
 def test_evaluating_what_is_no_run_is_bad_input(tmp_path, capsys):

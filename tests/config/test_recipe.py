@@ -159,7 +159,8 @@ def test_a_subclass_of_a_built_in_algorithm_builds_on_its_defaults():
     ],
 )
 def test_every_algorithm_has_the_tasks_gamma(settings, gamma):
-    assert {recipe(algo=algo, **settings).settings.gamma for algo in ALGORITHMS} == {gamma}
+    algos = [it for it in ALGORITHMS if it != "mat" or "CartPole" not in settings["env"]]  # which needs a team
+    assert {recipe(algo=algo, **settings).settings.gamma for algo in algos} == {gamma}
 
 
 @pytest.mark.parametrize(

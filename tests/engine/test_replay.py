@@ -124,7 +124,7 @@ def test_the_replay_ratio_does_not_depend_on_the_workers(tmp_path, workers):
 
 @pytest.mark.parametrize(
     ("saved", "said", "learns"),
-    [(True, "the replay is back, with 480 rows", True), (False, "fills it to 480 rows", False)],
+    [(True, "the replay is back, with 480 steps", True), (False, "fills it to 480 steps", False)],
 )
 def test_a_resumed_run_has_its_replay_back_or_refills_it_before_it_learns(tmp_path, capsys, saved, said, learns):
     algorithm = {"save_replay": saved, "replay_warmup": 300}

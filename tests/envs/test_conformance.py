@@ -31,7 +31,7 @@ RECIPES = [
     EnvRecipe("gym:rware:rware-tiny-2ag-v2", max_episode_steps=20),
     EnvRecipe("gym:CartPole-v1", max_episode_steps=20),
     EnvRecipe("vmas:navigation", {"max_steps": 12}),
-    EnvRecipe("smax:3m", {"max_steps": 20}),
+    pytest.param(EnvRecipe("smax:3m", {"max_steps": 20}), marks=pytest.mark.slow),
 ]
 STEPPERS = {}
 pytestmark = pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name.rpartition("/")[2])

@@ -100,6 +100,7 @@ def test_images_that_fill_a_sliver_are_reported_with_the_setting_that_makes_them
     assert summary["evaluation_score"] == 10
 
 
+@pytest.mark.slow
 def test_an_unbounded_action_is_reported_and_reaches_the_bounds_that_are_set(tmp_path, capsys):
     assert "model.action_bounds" in checked(capsys, "Reach")
     soon = {

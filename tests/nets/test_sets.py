@@ -113,6 +113,8 @@ def test_a_run_that_outgrows_max_entities_stops_and_resumes_with_more(tmp_path):
         train(tmp_path / "short", model={"max_entities": 3}, **settings)
     train(tmp_path / "grown", model={"max_entities": 5}, **settings)
     assert train(tmp_path / "grown", model={"max_entities": 9}, steps=800, **settings)["env_steps"] >= 800
+    larger = ["evaluate", str(tmp_path / "grown"), "--env-kwargs", '{"most": 20}', "--episodes", "4"]
+    assert (main(larger) != 0, main([*larger, "--max-entities", "20"])) == (True, 0)
     with pytest.raises(InputError, match=r"sets of 4 entities, but model\.max_entities is 3"):
         plan(**SPREAD, model={"max_entities": 3})
 

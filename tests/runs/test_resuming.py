@@ -64,7 +64,7 @@ def test_a_small_replay_is_back_by_default_and_is_in_no_checkpoint(tmp_path, cap
     rows = train(tmp_path, algo="vdn")["updates"] * 96
     assert not list(tmp_path.glob("checkpoints/*/replay*"))
     assert resume(tmp_path, "--steps", 600) == 0
-    assert f"the replay is back, with {rows} rows" in capsys.readouterr().out
+    assert f"the replay is back, with {rows} steps" in capsys.readouterr().out
 
 
 def test_without_its_replay_it_refills_for_a_quarter_of_the_budget_at_most(tmp_path):

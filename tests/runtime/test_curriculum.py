@@ -18,6 +18,7 @@ def by_steps(*marks):
     return [stage | {"until_steps": mark} for stage, mark in zip(depths, marks, strict=False)] + depths[-1:]
 
 
+@pytest.mark.slow
 def test_a_task_that_fixed_difficulty_does_not_solve_is_solved_with_stages(tmp_path):
     settings = {"env": LOCK, "steps": 12_000, "local": True, "learner_threads": 1}
     fixed, staged = (

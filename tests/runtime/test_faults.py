@@ -58,6 +58,7 @@ def test_a_run_outlives_its_workers_evaluator_learner_and_driver(tmp_path, addre
     assert lines(folder)[-1]["env_steps"] == run.summary["env_steps"] == find_checkpoint(folder).snapshot.env_steps
 
 
+@pytest.mark.slow
 def test_an_env_that_always_fails_stops_the_run_with_its_traceback_shown_once(tmp_path, address):
     with LiveRun(tmp_path / "broken", "--env", toy("faulty:Broken"), "--address", address, *QUICK) as run:
         assert run.end() == 1

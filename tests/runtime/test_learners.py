@@ -38,7 +38,7 @@ def test_a_run_and_its_replay_go_on_with_another_number_of_learners(tmp_path, ad
     train(tmp_path, local=False, learners=2, steps=8000, **settings)
     rows = find_checkpoint(tmp_path).snapshot.version * 96
     train(tmp_path, local=False, learners=3, steps=8500, **settings)
-    assert f"the replay is back, with {rows // 36 * 36:,} rows" in capsys.readouterr().out
+    assert f"the replay is back, with {rows // 36 * 36:,} steps" in capsys.readouterr().out
     assert train(tmp_path, steps=9000, **settings)["evaluation_return"] == (10 if more else 20)
     assert "the replay is back" in capsys.readouterr().out
 

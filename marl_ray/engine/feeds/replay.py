@@ -48,11 +48,11 @@ class ReplayFeed(QueueFeed):
         if self._refill_rows:
             self.notice = (
                 "the replay is not back whole (algorithm.save_replay), so the current policy fills it to "
-                f"{learners * max(enough, plan.replay.warmup):,} rows, or for a quarter of the budget, before learning "
+                f"{learners * max(enough, plan.replay.warmup):,} steps, or for a quarter of the budget, before learning "
                 "goes on."
             )
         elif self.replay.rows:
-            self.notice = f"the replay is back, with {learners * self.replay.rows:,} rows."
+            self.notice = f"the replay is back, with {learners * self.replay.rows:,} steps."
         if crowded:
             self.notice += " " * bool(self.notice) + "the replay would crowd the GPU, so it is in the machine's memory."
         self._collected, self._sampled = 0, torch.zeros((), dtype=torch.int64, device=device)  # since it was warm
