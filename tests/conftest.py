@@ -24,6 +24,7 @@ def private_home(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("HOME", str(home))
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_worker_niceness", "0")  # at Ray's usual 15, a test that trains beside them starves actors
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("MARL_RAY_RUNS", str(home / "runs"))
         patch.setenv("WANDB_MODE", "offline")

@@ -58,7 +58,7 @@ class Network(Toy):
 class Whispers(Toy):
     """Unlike team-mates each see what the other must name, anew at every step. A spy, in no team, sees nothing."""
 
-    best, length = 10, 5
+    best, length, max_cycles = 10, 5, 5
     metadata = {"name": "whispers", "teams": [["scout", "gunner"]]}  # noqa: RUF012
 
     def __init__(self, spy=False):

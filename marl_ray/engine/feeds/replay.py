@@ -48,8 +48,8 @@ class ReplayFeed(QueueFeed):
         if self._refill_rows:
             self.notice = (
                 "the replay is not back whole (algorithm.save_replay), so the current policy fills it to "
-                f"{learners * max(enough, plan.replay.warmup):,} steps, or for a quarter of the budget, before learning "
-                "goes on."
+                f"{learners * max(enough, plan.replay.warmup):,} steps, or for a quarter of the budget, before "
+                "learning goes on."
             )
         elif self.replay.rows:
             self.notice = f"the replay is back, with {learners * self.replay.rows:,} steps."
