@@ -70,6 +70,7 @@ def test_a_killed_sweep_resumes_without_repeating_a_trial_and_reports_a_failed_o
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_a_member_of_a_population_that_cannot_learn_goes_on_from_one_that_can(tmp_path):
     words = ["--out", tmp_path, "--env", toy("tasks:Echo"), "--steps", 16_000, "--pbt", "--samples", 2, "--seed", 1]
     words += ["--random", "algorithm.actor_lr=choice:1e-9,0.003", "algorithm.clip=uniform:0.19,0.21"]

@@ -17,6 +17,7 @@ from tests.toys import toy
 @pytest.mark.slow
 def test_with_no_lag_a_run_repeats_bit_for_bit_on_ray_and_in_one_process(tmp_path, address):
     settings = {"env": toy("tasks:Shifts"), "rnn": "gru", "max_lag": 0, "workers": 2, "steps": 1500, "device": "cpu"}
+    settings["learner_threads"] = 1  # two would wait for each other at every operation, beside a busy test
     settings["model"] = {"hidden": [96]}  # weights too large to ride inside a reply
     train(tmp_path / "ray", local=False, evaluation={"episodes": 0}, **settings)
     train(tmp_path / "local", **settings)
