@@ -78,14 +78,14 @@ def ppo_defaults(spec: Spec, recurrent: bool) -> Sections:
 
 def self_play_defaults(spec: Spec) -> Sections:
     """Over PPO's. A mixed strategy needs an entropy bonus, a magnet, and batches that average out luck."""
-    settings: dict[str, Any] = {"magnet": 1.0, "magnet_updates": 15, "anneal_entropy": True}
+    settings: dict[str, Any] = {"magnet": 0.3, "magnet_updates": 60, "anneal_entropy": True}
     if any(group.choices for group in spec.groups):
-        settings["entropy"] = 0.1
+        settings["entropy"] = 0.05
     if spec.batched or _like_a_robot(spec):
         return {"algorithm": settings}
     return {
         "batch": {"envs": 128, "length": 32},
-        "algorithm": settings | {"epochs": 2, "gae_lambda": 0.7},
+        "algorithm": settings | {"epochs": 2, "gae_lambda": 0.7, "actor_lr": 0.003},
     }
 
 

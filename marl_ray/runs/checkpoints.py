@@ -17,7 +17,7 @@ from marl_ray.data.stage import FIRST, Stage
 from marl_ray.support.errors import InputError, describe
 
 # Format 2 added settings, counters and the stage. Format 3 added settings, a replay's shards, its compact images,
-# and self-play's pool and ladder.
+# self-play's pool and ladder, and the spec's sets.
 FORMAT = 3  # an older one is read with the defaults for what it lacks
 RENAMED_SINCE_1 = {  # the starts of the learner's tensors' names
     "appraiser.outlook.normaliser.": "estimator.critic_input.normaliser.",

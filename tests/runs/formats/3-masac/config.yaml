@@ -1,0 +1,101 @@
+algo: masac
+env: simple_speaker_listener
+env_kwargs:
+  continuous_actions: true
+wrappers: []
+max_episode_steps: null
+split_tuples: null
+max_agents: null
+isolate_envs: false
+copy_cost: light
+curriculum: []
+teams: env
+groups: {}
+self_play: null
+rnn: none
+seed: 0
+steps: 60
+seconds: null
+episodes: null
+score: sum
+target_return: null
+stop_at_target: true
+return_window: 100
+log_episodes: false
+workers: null
+step_cost: null
+worker_cpus: 1.0
+max_lag: 1
+sync_interval: 1
+device: auto
+learners: 1
+rollouts: auto
+compile: auto
+learner_threads: 1
+local: true
+hang_seconds: 45.0
+init_from: null
+track: null
+track_group: null
+profile: false
+note: ''
+model:
+  hidden:
+  - 4
+  share_weights: true
+  agent_id: null
+  last_action: null
+  normalise_observations: true
+  layer_norm: false
+  communication: none
+  max_entities: null
+  cnn_channels:
+  - 16
+  - 32
+  - 32
+  cnn_features: 64
+  image_bounds: null
+  action_bounds: null
+  custom: null
+  kwargs: {}
+  frozen: []
+batch:
+  envs: 4
+  length: 8
+algorithm:
+  critic_hidden:
+  - 4
+  replay_warmup: 1
+  replay_size: 64
+  sample_size: 8
+  gamma: 0.9
+  optimiser: muon
+  muon_lr_scale: 4.0
+  anneal_lr: true
+  bf16: false
+  replay_ratio: 2.0
+  sample_length: 1
+  burn_in: null
+  priority_exponent: 0.0
+  importance_exponent: 0.4
+  save_replay: null
+  compact_images: true
+  n_step: null
+  scale_rewards: true
+  actor_lr: 0.001
+  critic_lr: 0.002
+  max_grad_norm: 1.0
+  target_tau: 0.02
+  actor_delay: 1
+  initial_temperature: 0.0003
+  temperature_lr: 0.01
+  continuous_entropy: -1.0
+  discrete_entropy: 0.2
+evaluation:
+  steps: null
+  seconds: null
+  episodes: 0
+checkpoint:
+  seconds: 10.0
+  steps: null
+  keep: 2

@@ -1,0 +1,100 @@
+algo: mat
+env: simple_spread
+env_kwargs:
+  sets: true
+  N: 3
+  fewest: 2
+wrappers: []
+max_episode_steps: null
+split_tuples: null
+max_agents: null
+isolate_envs: false
+copy_cost: light
+curriculum: []
+teams: env
+groups: {}
+self_play: null
+rnn: none
+seed: 0
+steps: 60
+seconds: null
+episodes: null
+score: sum
+target_return: null
+stop_at_target: true
+return_window: 100
+log_episodes: false
+workers: null
+step_cost: null
+worker_cpus: 1.0
+max_lag: 1
+sync_interval: 1
+device: auto
+learners: 1
+rollouts: auto
+compile: auto
+learner_threads: 1
+local: true
+hang_seconds: 45.0
+init_from: null
+track: null
+track_group: null
+profile: false
+note: ''
+model:
+  hidden:
+  - 4
+  share_weights: true
+  agent_id: null
+  last_action: null
+  normalise_observations: true
+  layer_norm: true
+  communication: attention
+  max_entities: null
+  cnn_channels:
+  - 16
+  - 32
+  - 32
+  cnn_features: 64
+  image_bounds: null
+  action_bounds: null
+  custom: null
+  kwargs: {}
+  frozen: []
+batch:
+  envs: 4
+  length: 8
+algorithm:
+  critic_hidden:
+  - 4
+  gamma: 0.9
+  optimiser: muon
+  muon_lr_scale: 6.0
+  anneal_lr: true
+  bf16: false
+  gae_lambda: 0.8
+  entropy: 0.03
+  initial_deviation: 0.6
+  critic: attention
+  normalise_advantages: true
+  normalise_values: true
+  epochs: 1
+  minibatches: 4
+  clip: 0.2
+  actor_lr: 0.002
+  critic_lr: 0.003
+  actor_max_grad_norm: 1.0
+  critic_max_grad_norm: 1.0
+  proximal_decay: 0.0
+  target_critic_interval: 0
+  anneal_entropy: false
+  magnet: 0.0
+  magnet_updates: 40
+evaluation:
+  steps: null
+  seconds: null
+  episodes: 0
+checkpoint:
+  seconds: 10.0
+  steps: null
+  keep: 2
