@@ -6,10 +6,9 @@ loss = (Q(o, a) - G_t)^2
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from marl_ray.algorithms.base import OnPolicy, averaged
@@ -17,6 +16,7 @@ from marl_ray.algorithms.defaults import Sections, pqn_defaults
 from marl_ray.algorithms.minibatches import EpochSettings, select
 from marl_ray.algorithms.refusals import check_combinations, check_discrete
 from marl_ray.algorithms.reward_sharing import RewardSharing
+from marl_ray.algorithms.value_settings import ValueSettings
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts, alive, has_future
 from marl_ray.data.trajectory import Trajectory, rows
@@ -27,22 +27,9 @@ from marl_ray.nets.actor import Inputs
 from marl_ray.nets.normaliser import ReturnScale
 from marl_ray.nets.optimiser import Scalar
 from marl_ray.nets.settings import ModelSettings, Rnn
-from marl_ray.support.settings import Positive, Share
 
 
-class PqnSettings(EpochSettings):
-    td_lambda: Share = 0.6
-    """Lambda of the TD(lambda) targets. 0 gives one-step targets."""
-    epsilon_start: Share = 1.0
-    """The chance of a random legal action at first."""
-    epsilon_final: Share = 0.05
-    """The chance of a random legal action once it has fallen."""
-    epsilon_share: Annotated[Positive, Field(le=1)] = 0.1
-    """The share of the run's budget in which epsilon falls."""
-    lr: Positive = 0.001
-    """The learning rate."""
-    max_grad_norm: Positive = 10.0
-    """The gradient is clipped to this norm."""
+class PqnSettings(ValueSettings, EpochSettings):
     scale_rewards: bool = True
     """Divide rewards by the size of the returns seen so far. Logged values are in the env's units all the same."""
 
@@ -120,6 +107,6 @@ class Pqn(OnPolicy):
         return loss, metrics | {"loss": loss.detach()}
 
     def _set_epsilon(self) -> Tensor:
-        epsilon = self.settings.epsilon_start * (1 - self.explored) + self.settings.epsilon_final * self.explored
+        epsilon = self.settings.epsilon(self.explored)
         self.policy.set_epsilon(epsilon)
         return epsilon

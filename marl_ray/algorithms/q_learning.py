@@ -9,10 +9,9 @@ Weighted QMIX's Q_target is a copy of Q*. The others have w = 1, no Q*, and a co
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from marl_ray.algorithms.base import with_the_rest_as_one
@@ -20,6 +19,7 @@ from marl_ray.algorithms.defaults import Sections, q_learning_defaults
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
 from marl_ray.algorithms.refusals import check_combinations, check_discrete
 from marl_ray.algorithms.reward_sharing import RewardSharing
+from marl_ray.algorithms.value_settings import ValueSettings
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.status import acts, alive, has_future
 from marl_ray.data.trajectory import Step, Trajectory, rows
@@ -34,28 +34,16 @@ from marl_ray.nets.optimiser import Scalar
 from marl_ray.nets.policy import Policy
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.support.errors import InputError
-from marl_ray.support.settings import Count, Positive, Share, Widths
+from marl_ray.support.settings import Count, Share, Widths
 
 
-class QSettings(ReplaySettings):
-    td_lambda: Share = 0.6
-    """Lambda of the TD(lambda) targets. 0 gives one-step targets."""
+class QSettings(ValueSettings, ReplaySettings):
     target_tau: Share = 0.02
     """How far the target networks move towards the online ones at each gradient step."""
     target_interval: Count | None = None
     """If given, a full copy every so many gradient steps takes the place of `target_tau`."""
-    epsilon_start: Share = 1.0
-    """The chance of a random legal action at first."""
-    epsilon_final: Share = 0.05
-    """The chance of a random legal action once it has fallen."""
     epsilon_steps: Count | None = None
     """Steps, over all workers, in which epsilon falls. If given, it takes the place of `epsilon_share`."""
-    epsilon_share: Annotated[Positive, Field(le=1)] = 0.1
-    """The share of the run's budget in which epsilon falls."""
-    lr: Positive = 0.001
-    """The learning rate."""
-    max_grad_norm: Positive = 10.0
-    """The gradient is clipped to this norm."""
 
 
 class VdnSettings(QSettings):
@@ -234,7 +222,7 @@ class QLearning(OffPolicy):
         return loss, metrics | {"loss": loss.detach()}, errors.sum((0, 2)) / loss_mask.sum((0, 2)).clamp(min=1)
 
     def _set_epsilon(self) -> Tensor:
-        epsilon = self.settings.epsilon_start * (1 - self.explored) + self.settings.epsilon_final * self.explored
+        epsilon = self.settings.epsilon(self.explored)
         self.policy.set_epsilon(epsilon)
         return epsilon
 

@@ -32,7 +32,7 @@ class Policy(nn.Module):
         self.actors = [Actor(group, spec.turn_based, model, rnn, HEADS[head], custom) for group in spec.groups]
         self.groups = nn.ModuleList(self.actors)
         self._talks = model.communication != "none"
-        self.register_buffer("mates", team_mates(spec) if self._talks or head == "sequential" else None, False)
+        self.register_buffer("mates", team_mates(spec) if self._talks else None, False)
 
     def freeze(self, names: Sequence[str]) -> None:
         """Stop groups, or parts of a user's model, from learning."""
@@ -137,7 +137,7 @@ class Policy(nn.Module):
 
     def blueprints(self) -> tuple[Blueprint, ...]:
         """What a `NumpyPolicy` needs to act as this one does. Empty if it has more than dense layers and a core."""
-        if self._head == "sequential" or any(actor.percept_size for actor in self.actors):
+        if any(actor.percept_size for actor in self.actors):
             return ()
         return tuple(
             Blueprint(
