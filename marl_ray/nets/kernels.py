@@ -64,6 +64,6 @@ class Stack(torch.autograd.Function):
                 gradient = gradient * weight if len(weight) == 1 else product(gradient, weight.T)
                 torch.ops.aten.threshold_backward.grad_input(gradient, x, 0, grad_input=gradient)
         for index, columns in enumerate(weights[0][0].split([shape[-1] for shape in ctx.shapes], 1)):
-            if wanted[index] and columns.numel():
+            if wanted[index]:
                 found[index] = product(gradient, columns.T.contiguous()).view(ctx.shapes[index])
         return None, None, *found

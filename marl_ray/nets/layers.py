@@ -68,10 +68,10 @@ def through(layers: Iterable[Any], parts: Sequence[Tensor], relu: bool, fixed: b
     With `fixed`, gradients reach the inputs alone.
     """
     tensors = [it.detach() if fixed else it for layer in layers for it in (layer.weight, layer.bias)]
-    copies = tensors[0].shape[0]
+    copies, parts = tensors[0].shape[0], _with_columns(parts)
     if copies == 1 and kernels.suits(parts):
         return kernels.Stack.apply(relu, len(parts), *parts, *tensors).unflatten(0, parts[0].shape[:-1])
-    x = torch.cat(list(parts), -1) if len(parts) > 1 else parts[0]
+    x = side_by_side(parts)
     leading = x.shape[:-1]
     x = x.flatten(0, -2) if copies == 1 else x
     for at in range(0, len(tensors), 2):
@@ -83,6 +83,16 @@ def through(layers: Iterable[Any], parts: Sequence[Tensor], relu: bool, fixed: b
         if relu or at < len(tensors) - 2:
             x = x.relu_()
     return x.unflatten(0, leading) if copies == 1 else x
+
+
+def side_by_side(parts: Sequence[Tensor]) -> Tensor:
+    parts = _with_columns(parts)
+    return torch.cat(list(parts), -1) if len(parts) > 1 else parts[0]
+
+
+def _with_columns(parts: Sequence[Tensor]) -> Sequence[Tensor]:
+    """An empty part, such as a discrete action's reals, would draw a whole backward pass to itself for nothing."""
+    return [it for it in parts if it.shape[-1]] or parts[:1]
 
 
 def agent_codes(agents: int) -> Tensor:
