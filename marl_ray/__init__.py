@@ -1,7 +1,13 @@
 """Asynchronous multi-agent reinforcement learning on Ray. The names in `__all__` are the public Python surface."""
 
+import os
 from importlib import import_module
 from typing import Any
+
+# Torch reads this as it loads. By default its threads spin for milliseconds while they wait for each other, which makes
+# a learner up to a hundred times slower where another process wants one of its cores.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 # Imported on first use: `--help` should not wait for torch, and `load_policy` should never bring in Ray.
 _HOMES = {

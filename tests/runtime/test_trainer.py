@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -201,3 +203,14 @@ def test_a_run_that_is_stopped_while_it_starts_claims_no_limit_and_no_checkpoint
     assert "To go on" in shown
     assert "limited by" not in shown
     assert "saved" not in shown
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does torch use GNU's OpenMP")
+@pytest.mark.parametrize(
+    ("chosen", "spins"), [({}, 1000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)]
+)
+def test_torchs_threads_spin_only_briefly_unless_the_user_has_chosen(chosen, spins):
+    plain = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    command = [sys.executable, "-c", "import marl_ray, torch"]
+    shown = subprocess.run(command, env=plain | chosen | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True, text=True)
+    assert f"GOMP_SPINCOUNT = '{spins}'" in shown.stderr
