@@ -77,16 +77,19 @@ def ppo_defaults(spec: Spec, recurrent: bool) -> Sections:
 
 
 def self_play_defaults(spec: Spec) -> Sections:
-    """Over PPO's. A mixed strategy needs an entropy bonus, a magnet, and batches that average out luck."""
-    settings: dict[str, Any] = {"magnet": 0.3, "magnet_updates": 60, "anneal_entropy": True}
-    if any(group.choices for group in spec.groups):
-        settings["entropy"] = 0.05
+    """Over PPO's. Its batches are large enough to average out luck."""
+    settings: dict[str, Any]
+    if spec.perfect_information:  # best play needs no chance, but learning it needs varied games
+        settings = {"entropy": 0.2, "anneal_entropy": True}
+        rates = {"gae_lambda": 0.5, "actor_lr": 0.003}
+    else:  # policies circle around a mixed strategy, unless a magnet, a lasting entropy bonus and short steps damp that
+        settings = {"magnet": 0.3, "magnet_updates": 60}
+        rates = {"gae_lambda": 0.95, "actor_lr": 0.001}
+        if any(group.choices for group in spec.groups):
+            settings["entropy"] = 0.05
     if spec.batched or _like_a_robot(spec):
         return {"algorithm": settings}
-    return {
-        "batch": {"envs": 128, "length": 32},
-        "algorithm": settings | {"epochs": 2, "gae_lambda": 0.7, "actor_lr": 0.003},
-    }
+    return {"batch": {"envs": 128, "length": 32}, "algorithm": settings | rates | {"epochs": 2}}
 
 
 def mat_defaults(spec: Spec, recurrent: bool) -> Sections:

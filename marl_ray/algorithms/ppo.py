@@ -52,9 +52,9 @@ class PpoSettings(EpochSettings, ActorCriticSettings):
     target_critic_interval: Whole = 0
     """If above 0, bootstrap from a copy of the critic that is refreshed every so many updates."""
     anneal_entropy: bool = False
-    """Let the entropy bonus fall linearly to zero over the run's budget. Self-play turns it on."""
+    """Let the entropy bonus fall linearly to zero over the run's budget."""
     magnet: NonNegative = 0.0
-    """Weight of the KL divergence from an earlier copy of the policy. Self-play turns it on."""
+    """Weight of the KL divergence from an earlier copy of the policy. Self-play turns it on where anything may be hidden."""
     magnet_updates: Count = 40
     """Updates after which that copy is renewed."""
 

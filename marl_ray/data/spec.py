@@ -72,6 +72,8 @@ class Spec:
     labels: tuple[tuple[str, int], ...] = ()  # the name and size of each label that a model asks of the env
     state_sets: Sets = field(default=Sets(), kw_only=True)  # their arrays follow the state's `state_size` numbers
     fresh_ids: bool = field(default=False, compare=False, kw_only=True)  # whether agents take slots as they come
+    # Whether it is known that players take turns and see everything, as in chess. That decides only defaults.
+    perfect_information: bool = field(default=False, compare=False, kw_only=True)
     # Where it can be stepped on tensors, if it can. That decides only where a run's rollouts are made.
     tensors: Literal["", "cpu", "gpu"] = field(default="", compare=False, kw_only=True)
     budget: int | None = field(default=None, compare=False, kw_only=True)  # the run's steps, for choosing defaults

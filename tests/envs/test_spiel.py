@@ -69,3 +69,12 @@ def test_a_wrong_name_gets_a_suggestion(name, kwargs, message):
 
 def test_parameters_can_be_part_of_the_name():
     assert len(EnvRecipe("spiel:kuhn_poker(players=3)").probe().agents) == 3
+
+
+@pytest.mark.parametrize(
+    ("game", "mixes"),
+    [("connect_four", False), ("pig", False), ("kuhn_poker", True), ("matrix_rps", True), ("oshi_zumo", True)],
+)
+def test_self_play_has_a_magnet_where_cards_or_simultaneous_moves_are_hidden(game, mixes):
+    settings = plan(env=f"spiel:{game}", self_play=True).settings
+    assert (settings.magnet > 0, settings.anneal_entropy) == (mixes, not mixes)

@@ -35,13 +35,17 @@ def load_game(name: str, options: dict[str, Any]) -> Any:
     return pyspiel.convert_to_turn_based(game) if kind.dynamics == Kind.Dynamics.SIMULTANEOUS else game
 
 
+def _hides_nothing(game: Any) -> bool:
+    """A simultaneous game that is played in turns hides the first mover's choice, and says so."""
+    return game.get_type().information == Kind.Information.PERFECT_INFORMATION
+
+
 def view_of(game: Any) -> tuple[Any, tuple[int, ...]]:
     """What a player is shown, as a function of a state and a player, and its shape.
 
     Where something is hidden, that is all that it has seen so far, if the game offers it.
     """
-    kind = game.get_type()
-    hidden = kind.information != Kind.Information.PERFECT_INFORMATION
+    kind, hidden = game.get_type(), not _hides_nothing(game)
     if kind.provides_information_state_tensor and (hidden or not kind.provides_observation_tensor):
         return pyspiel.State.information_state_tensor, tuple(game.information_state_tensor_shape())
     return pyspiel.State.observation_tensor, tuple(game.observation_tensor_shape())
@@ -55,7 +59,8 @@ class Spiel(BatchedEnv):
         seen = spaces.Box(-np.inf, np.inf, shape)
         acted: spaces.Space = spaces.Discrete(game.num_distinct_actions())
         teams = (agents,) * (game.get_type().utility == Kind.Utility.IDENTICAL and len(agents) > 1)
-        self.spec = Spec(group_agents([(it, seen, acted) for it in agents], masks=True), teams=teams, turn_based=True)
+        groups = group_agents([(it, seen, acted) for it in agents], masks=True)
+        self.spec = Spec(groups, teams=teams, turn_based=True, perfect_information=_hides_nothing(game))
         self._array = next(iter(self.spec.groups[0].images), VECTOR)
         self._states: list[Any] = [None] * count
         self._paid = np.zeros((count, len(agents)))  # so far in each episode
@@ -86,7 +91,7 @@ class Spiel(BatchedEnv):
 
     def describe(self, copy: int, agent: AgentId) -> tuple[str, dict[int, str]]:
         state, player, kind = self._states[copy], self.spec.agents.index(agent), self._game.get_type()
-        if kind.information == Kind.Information.PERFECT_INFORMATION or state.is_terminal():
+        if _hides_nothing(self._game) or state.is_terminal():
             text = str(state)
         elif kind.provides_information_state_string:
             text = state.information_state_string(player)
