@@ -92,10 +92,10 @@ ROWS = {
         PLAY | {"env": "spiel:leduc_poker", "episodes": 500_000},
         exploitability,
     ),
-    "leduc long": ("Leduc, 10 minutes", PLAY | {"env": "spiel:leduc_poker", "seconds": 600}, exploitability),
+    "leduc long": ("Leduc, 15 minutes", PLAY | {"env": "spiel:leduc_poker", "seconds": 900}, exploitability),
     "stakes pool": ("biased rock, paper, scissors, IPPO", PLAY | STAKES, distance),
     "stakes plain": ("the same without `--self-play`", STAKES, distance),
-    "connect": ("connect four, 10 minutes", PLAY | {"env": "spiel:connect_four", "seconds": 600}, connect_four),
+    "connect": ("connect four, 15 minutes", PLAY | {"env": "spiel:connect_four", "seconds": 900}, connect_four),
     "tictactoe": (
         "tic-tac-toe without `--self-play`, 2 minutes",
         {"env": "pettingzoo.classic.tictactoe_v3", "seconds": 120},

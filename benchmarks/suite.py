@@ -26,8 +26,8 @@ battles won. Foraging declares no team, so it is given `teams=all`.
 
 A row is complete with three runs, and `make suite` adds those that are missing. The machine's speed varied twofold, so
 runs with a budget of seconds differ in their steps. Most budgets are below the published ones, which the last section
-gives. MATD3 gained little from 250,000 steps over 100,000, and Hopper is short of its published score. QMIX's runs on
-foraging differ widely, so MAPPO is the safer choice there.
+gives. MATD3 gained little from 250,000 steps over 100,000, and Hopper is short of its published score. One of QMIX's
+three runs on foraging learned to take only one of the two foods, so MAPPO is the safer choice there.
 """
 HALVES = {True: "Tasks on which the defaults were tuned", False: "Tasks that played no part in tuning"}
 

@@ -2,4 +2,4 @@ note: The smallest poker, by self-play. Then try `marl-ray evaluate --exploitabi
 env: spiel:kuhn_poker
 self_play: true
 episodes: 500_000
-algorithm: {magnet: 1.0, magnet_updates: 15, actor_lr: 0.001}
+algorithm: {magnet: 1.0, magnet_updates: 15, anneal_entropy: true, gae_lambda: 0.7}

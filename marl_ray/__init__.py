@@ -5,9 +5,9 @@ from importlib import import_module
 from typing import Any
 
 # Torch reads this as it loads. By default its threads spin for milliseconds while they wait for each other, which makes
-# a learner up to a hundred times slower where another process wants one of its cores.
+# a learner ten or more times slower where another process wants one of its cores.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 # Imported on first use: `--help` should not wait for torch, and `load_policy` should never bring in Ray.
 _HOMES = {

@@ -77,14 +77,15 @@ def ppo_defaults(spec: Spec, recurrent: bool) -> Sections:
 
 
 def self_play_defaults(spec: Spec) -> Sections:
-    """Over PPO's. Its batches are large enough to average out luck."""
+    """Over PPO's. Policies circle around a mixed strategy, unless a magnet, entropy and short steps damp that."""
     settings: dict[str, Any]
+    rates = {"gae_lambda": 0.95, "actor_lr": 0.001}
     if spec.perfect_information:  # best play needs no chance, but learning it needs varied games
-        settings = {"entropy": 0.2, "anneal_entropy": True}
-        rates = {"gae_lambda": 0.5, "actor_lr": 0.003}
-    else:  # policies circle around a mixed strategy, unless a magnet, a lasting entropy bonus and short steps damp that
+        settings, rates = {"entropy": 0.2, "anneal_entropy": True}, {"gae_lambda": 0.5, "actor_lr": 0.003}
+    elif spec.batched and not spec.turn_based and spec.horizon != 1:  # as in a chase, where skill counts for more
+        settings = {"magnet": 0.05, "magnet_updates": 20}
+    else:
         settings = {"magnet": 0.3, "magnet_updates": 60}
-        rates = {"gae_lambda": 0.95, "actor_lr": 0.001}
         if any(group.choices for group in spec.groups):
             settings["entropy"] = 0.05
     if spec.batched or _like_a_robot(spec):

@@ -207,7 +207,7 @@ def test_a_run_that_is_stopped_while_it_starts_claims_no_limit_and_no_checkpoint
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there does torch use GNU's OpenMP")
 @pytest.mark.parametrize(
-    ("chosen", "spins"), [({}, 1000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)]
+    ("chosen", "spins"), [({}, 10_000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)]
 )
 def test_torchs_threads_spin_only_briefly_unless_the_user_has_chosen(chosen, spins):
     plain = {name: value for name, value in os.environ.items() if "OMP_" not in name}
