@@ -28,7 +28,7 @@ def sweep(out: Path, given: argparse.Namespace, *words: str) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=4)
-    parser.add_argument("--steps", type=int, default=2_000_000, help="of each trial")
+    parser.add_argument("--steps", type=int, default=1_500_000, help="of each trial")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     with scratch() as folder:
