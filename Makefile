@@ -12,10 +12,10 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/.trains
 
-# Training needs none of the extras or the test tools.
+# Training needs none of the extras or the test tools. Python compiles the few modules that it uses as it imports them.
 .venv/.trains: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable .
 	touch $@
 
 train: .venv/.trains
