@@ -54,7 +54,7 @@ class PpoSettings(EpochSettings, ActorCriticSettings):
     anneal_entropy: bool = False
     """Let the entropy bonus fall linearly to zero over the run's budget."""
     magnet: NonNegative = 0.0
-    """Weight of the KL divergence from an earlier copy of the policy. Self-play turns it on where anything may be hidden."""
+    """Weight of the KL divergence from an earlier copy of the policy. Self-play sets it if anything may be hidden."""
     magnet_updates: Count = 40
     """Updates after which that copy is renewed."""
 
