@@ -36,6 +36,8 @@ class ActionCriticSettings(ReplaySettings):
     """How far the target networks move towards the online ones at each of the actors' steps."""
     actor_delay: Count = 1
     """Critic steps for each step of the actors and the targets."""
+    whole_joint_action: bool = False
+    """Also show a central critic its own agent's action in place. On by default where a group's agents may differ."""
 
 
 class ActionCritics(OffPolicy):
@@ -43,7 +45,7 @@ class ActionCritics(OffPolicy):
 
     learning_rates: ClassVar[tuple[str, ...]] = ("actor_lr", "critic_lr", "target_tau")
     central: ClassVar[bool] = True
-    of_others: Tensor  # [agents, joint action] 1 where the entry is another agent's
+    of_others: Tensor  # [agents, joint action] True where the entry is another agent's
 
     def __init__(
         self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: Any, own: Sequence[tuple[int, int]], count: int
@@ -67,7 +69,7 @@ class ActionCritics(OffPolicy):
         self.actor_optimiser = settings.make_optimiser(self.policy, settings.max_grad_norm, without=encoders)
         fitted = nn.ModuleList([self.critics, encoders, self.reader])
         self.critic_optimiser = settings.make_optimiser(fitted, settings.max_grad_norm)
-        others = (1 - torch.eye(len(sizes))).repeat_interleave(torch.tensor(sizes), 1) if self.central else None
+        others = (torch.eye(len(sizes)) == 0).repeat_interleave(torch.tensor(sizes), 1) if self.central else None
         self.register_buffer("of_others", others, persistent=False)
         self._critic_steps = 0
 
@@ -111,9 +113,23 @@ class ActionCritics(OffPolicy):
         if not self.central:
             return (views,)
         state = reader(self.critic_input.joint(steps, inputs, unrolled)).unsqueeze(-2)
-        joint_action = torch.cat([it.flatten(2) for it in actions], -1).unsqueeze(-2)
+        joint_action = _joint(actions)
         states = tuple(state.expand(*view.shape[:-1], -1) for view in views)
         return views, states, tuple(joint_action * self.of_others[where] for where in self.spec.slices)
+
+    def with_own(self, context: Context, own: Sequence[Tensor]) -> Context:
+        """All that the critics see. `own` has each group's encoded actions, or only the reals that end them.
+
+        Apart from the rest, an agent's own action means another thing for each agent, unless they are interchangeable.
+        Critics that share weights would have to learn that from the agent's id.
+        """
+        if self.central and self.settings.whole_joint_action and any(it.shape[-1] for it in own):
+            *seen, others = context
+            lacking = [group.action_size - it.shape[-1] for group, it in zip(self.spec.groups, own, strict=True)]
+            joint = _joint([nn.functional.pad(it, (size, 0)) for it, size in zip(own, lacking, strict=True)])
+            groups = zip(others, self.spec.slices, strict=True)
+            context = (*seen, tuple(torch.where(self.of_others[where], theirs, joint) for theirs, where in groups))
+        return (*context, tuple(own))
 
     def critic_loss(
         self, steps: Step, values: Tensor, targets: Tensor, weights: Tensor
@@ -127,6 +143,11 @@ class ActionCritics(OffPolicy):
         metrics = {f"critic_loss/{group.name}": it.detach() for group, it in zip(self.spec.groups, losses, strict=True)}
         metrics |= {"mean_q": masked_mean(q * scale, loss_mask), "td_error": masked_mean(errors * scale, loss_mask)}
         return torch.stack(losses).sum(), metrics, errors.sum((0, 2)) / loss_mask.sum((0, 2)).clamp(min=1)
+
+
+def _joint(actions: Sequence[Tensor]) -> Tensor:
+    """[T, B, 1, joint action]"""
+    return torch.cat([it.flatten(2) for it in actions], -1).unsqueeze(-2)
 
 
 def moves(step: GroupStep) -> Tensor:

@@ -57,7 +57,7 @@ class DdpgSettings(ActionCriticSettings):
 class Ddpg(ActionCritics):
     settings_type = DdpgSettings
     head = "deterministic"
-    fixed_on_resume = ("optimiser", "scale_rewards", "critic_hidden", "twin_critics")
+    fixed_on_resume = ("optimiser", "scale_rewards", "critic_hidden", "twin_critics", "whole_joint_action")
     explored: Tensor  # how far the noise has fallen, from 0 to 1
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: DdpgSettings) -> None:
@@ -95,7 +95,7 @@ class Ddpg(ActionCritics):
         with settings.precision(sample.weights.device):
             targets = self.critic_targets(sample, inputs)
             steps, replayed, context = self.replayed(sample, inputs)
-            values = torch.stack([critic(*context, replayed) for critic in self.critics])
+            values = self._values(self.critics, context, replayed)
             critic_loss, metrics, errors = self.critic_loss(steps, values, targets, sample.weights)
         critic_lr = settings.annealed(settings.critic_lr, progress)
         metrics["critic_grad_norm"] = self.critic_optimiser.step(critic_loss, critic_lr)
@@ -124,7 +124,7 @@ class Ddpg(ActionCritics):
                 reals.add_((settings.target_noise * noise).clamp(-limit, limit)).clamp_(-1, 1)
         actions = as_run(steps, actions)
         context = self.context(self.target_reader, steps, rows(tuple(inputs), following), intents, actions)
-        values = torch.stack([critic(*context, actions) for critic in self.target_critics]).amin(0)
+        values = self._values(self.target_critics, context, actions).amin(0)
         values = torch.cat([torch.zeros_like(values[:1]), values])  # no target reads the first row's
         steps = rows(sample.batch.steps, slice(sample.burn_in, None))
         rewards, status = self.sharing.rewards(steps) / self.return_scale.scale, self.sharing.status(steps)
@@ -136,7 +136,7 @@ class Ddpg(ActionCritics):
         """Each agent's own action comes from its actor. The others' are in `context`, as they were replayed."""
         settings = self.settings
         own = [intent.distribution.relaxed(settings.gumbel_temperature, generator) for intent in intents]
-        values = self.critics[0](*map_arrays(Tensor.detach, context), as_run(steps, own), fixed=True)
+        values = self.critics[0](*self.with_own(map_arrays(Tensor.detach, context), as_run(steps, own)), fixed=True)
         total, metrics = self.policy.auxiliary(intents, steps.groups)
         for group, step, intent, where in zip(self.spec.groups, steps.groups, intents, self.spec.slices, strict=True):
             penalty = settings.output_penalty * intent.distribution.outputs.square().mean(-1)
@@ -144,6 +144,11 @@ class Ddpg(ActionCritics):
             total, metrics[f"actor_loss/{group.name}"] = total + loss, loss.detach()
         assert isinstance(total, Tensor)
         return total, metrics
+
+    def _values(self, critics: nn.ModuleList, context: Context, actions: Sequence[Tensor]) -> Tensor:
+        """[critics, T, B, agents]"""
+        pieces = self.with_own(context, actions)
+        return torch.stack([critic(*pieces) for critic in critics])
 
     def _set_noise(self) -> Tensor:
         settings = self.settings

@@ -142,6 +142,7 @@ def q_learning_defaults(spec: Spec, recurrent: bool) -> Sections:
 
 def ddpg_defaults(spec: Spec, recurrent: bool) -> Sections:
     settings: dict[str, Any] = {"gamma": gamma(spec), "critic_hidden": widths(spec)}
+    settings["whole_joint_action"] = any(len(it.agents) > 1 and not it.interchangeable for it in spec.groups)
     if spec.batched:
         batch = {"envs": 128, "length": 26}
         settings |= {"replay_ratio": 2.0, "target_tau": 0.02}

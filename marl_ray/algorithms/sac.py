@@ -57,7 +57,7 @@ class Tried(NamedTuple):
 class Sac(ActionCritics):
     settings_type = SacSettings
     head = "soft"
-    fixed_on_resume = ("optimiser", "scale_rewards", "critic_hidden")
+    fixed_on_resume = ("optimiser", "scale_rewards", "critic_hidden", "whole_joint_action")
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: SacSettings) -> None:
         super().__init__(spec, model, rnn, settings, [(it.reals, math.prod(it.choices)) for it in spec.groups], count=2)
@@ -179,7 +179,8 @@ class Sac(ActionCritics):
         self, critics: nn.ModuleList, context: Context, tried: Sequence[Tried], lowest: bool = True, fixed: bool = False
     ) -> list[Tensor]:
         """Each group's values [T, B, N] of these actions: the `lowest` critic's, or else every one's, stacked."""
-        inputs = [side_by_side([*seen, own.reals]) for *seen, own in zip(*context, tried, strict=True)]
+        pieces = self.with_own(context, [own.reals for own in tried])
+        inputs = [side_by_side(group) for group in zip(*pieces, strict=True)]
         each = [critic.apart(inputs, fixed=fixed) for critic in critics]  # type: ignore[operator]
         values = [torch.stack(group) for group in zip(*each, strict=True)]
         return [((q.amin(0) if lowest else q) * own.chances).sum(-1) for q, own in zip(values, tried, strict=True)]

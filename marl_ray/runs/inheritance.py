@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from marl_ray.algorithms.registry import find_algorithm
 from marl_ray.config.layers import merge
 from marl_ray.config.plan import Plan
 from marl_ray.config.schema import Config
@@ -10,6 +11,8 @@ from marl_ray.nets.state import distinct_state, misfits
 from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.support.errors import InputError
 
+CRITIC_SHAPE = ("critic", "critic_hidden", "whole_joint_action")
+
 
 def with_widths_of(source: Checkpoint, config: Config) -> Config:
     """Widths and groups that the config leaves to the defaults are the source's, so that its networks fit."""
@@ -17,9 +20,8 @@ def with_widths_of(source: Checkpoint, config: Config) -> Config:
     shape = {name: it for name, it in theirs["model"].items() if name in ("hidden", "layer_norm", "communication")}
     widths = {"model": shape}
     if theirs["algo"] == config.algo and "critic_hidden" in theirs["algorithm"]:
-        widths["algorithm"] = {
-            name: it for name, it in theirs["algorithm"].items() if name in ("critic", "critic_hidden")
-        }
+        had = find_algorithm(config.algo).settings_type.parse(theirs["algorithm"], "algorithm.").model_dump(mode="json")
+        widths["algorithm"] = {name: it for name, it in had.items() if name in CRITIC_SHAPE}
     if source.samples and not config.groups:  # self-play may have joined its sides
         widths["groups"] = source.config["groups"]
     return Config.parse(merge(widths, given))
@@ -60,6 +62,8 @@ def inherit(plan: Plan, source: Checkpoint) -> tuple[dict[str, np.ndarray], str]
 def _critics_carry_over(source: Checkpoint, plan: Plan) -> bool:
     """To the same task, or with an attention critic to the same task with other numbers of agents."""
     spec = source.spec
+    if len({bool(it.get("whole_joint_action")) for it in (source.config["algorithm"], plan.config.algorithm)}) > 1:
+        return False  # their tensors would fit, but stand for other inputs
     if plan.config.algorithm.get("critic") == "attention" and len(spec.groups) == len(plan.spec.groups):
         spec = spec.with_agents([group.agents for group in plan.spec.groups])
     return spec.same_task(plan.spec)

@@ -52,12 +52,18 @@ class Slow:
     def replayed(self, t, b):
         return {(g, slot): self.batch.decisions[g].actions[t, b, slot] for g, slot in self.agents}
 
-    def q(self, critic, t, b, me, actions):
+    def context(self, t, b, me, actions):
         views = {agent: torch.cat([torch.ones(1), self.seen(t, b, agent)]) for agent in self.agents}
-        shared = [*views.values(), *(action * (agent != me) for agent, action in actions.items())] * self.it.central
-        return network(critic.bodies[me[0]], critic.heads[me[0]], torch.cat([views[me], *shared, actions[me]]), me[1])[
-            0
-        ]
+        if not self.it.central:
+            return [views[me]]
+        state = list(views.values())
+        if normaliser := self.it.critic_input.normaliser:  # the env has a state of its own
+            state = [torch.ones(len(views)), (self.steps.state[t, b] - normaliser.shift) / normaliser.scale]
+        return [views[me], *state, *(actions | {me: actions[me] * self.it.settings.whole_joint_action}).values()]
+
+    def q(self, critic, t, b, me, actions):
+        x = torch.cat([*self.context(t, b, me, actions), actions[me]])
+        return network(critic.bodies[me[0]], critic.heads[me[0]], x, me[1])[0]
 
     def reward(self, t, b, me):
         spec = self.it.spec
@@ -97,8 +103,9 @@ class Slow:
         ("maddpg", SMALL | {"env": toy("tasks:Aim"), "env_kwargs": {"length": 2}, "model": {"agent_id": False}}),
     ],
 )
-def test_one_update_equals_a_slow_transcription(algo, settings):
-    algorithm, sample = replayed(algo=algo, **settings, algorithm=PLAIN)
+@pytest.mark.parametrize("whole", [False, True])
+def test_one_update_equals_a_slow_transcription(algo, settings, whole):
+    algorithm, sample = replayed(algo=algo, **settings, algorithm=PLAIN | {"whole_joint_action": whole})
     slow, norms = Slow(deepcopy(algorithm), sample.batch), []
     for part, term in [(slow.it.critics, slow.critic_term), (slow.it.policy, slow.actor_term)]:
         slow.mean_by_group(term).backward(inputs=list(part.parameters()))

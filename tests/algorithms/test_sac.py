@@ -53,10 +53,9 @@ class SlowSac(Slow):
 
     def q(self, critic, t, b, me, actions):
         sizes = self.it.spec.groups[me[0]].choices
-        views = {agent: torch.cat([torch.ones(1), self.seen(t, b, agent)]) for agent in self.agents}
-        shared = [*views.values(), *(action * (agent != me) for agent, action in actions.items())] * self.it.central
         options, reals = actions[me][: sum(sizes)], actions[me][sum(sizes) :]
-        values = network(critic.bodies[me[0]], critic.heads[me[0]], torch.cat([views[me], *shared, reals]), me[1])
+        x = torch.cat([*self.context(t, b, me, actions | {me: torch.cat([0 * options, reals])}), reals])
+        values = network(critic.bodies[me[0]], critic.heads[me[0]], x, me[1])
         return values.view(sizes)[tuple(it.argmax() for it in options.split(list(sizes)))] if sizes else values[0]
 
     def soft_value(self, critics, t, b, me, others):
@@ -91,11 +90,13 @@ class SlowSac(Slow):
         ("isac", RIVALS | {"teams": "none", "model": {"hidden": [8], "share_weights": False}}),
         ("masac", SMALL | NO_IDS | {"env": toy("tasks:Echo"), "env_kwargs": {"length": 2}}),
         ("isac", SMALL | NO_IDS | {"env": toy("spaces:Console")}),
+        ("masac", SMALL | NO_IDS | {"env": toy("spaces:Console")}),
     ],
 )
-def test_one_update_equals_a_slow_transcription(algo, settings, monkeypatch):
+@pytest.mark.parametrize("whole", [False, True])
+def test_one_update_equals_a_slow_transcription(algo, settings, whole, monkeypatch):
     monkeypatch.setattr(distributions, "_noise", lambda draw, like, generator: torch.full_like(like, NOISE))
-    algorithm, sample = replayed(algo=algo, **settings, algorithm=PLAIN)
+    algorithm, sample = replayed(algo=algo, **settings, algorithm=PLAIN | {"whole_joint_action": whole})
     slow, norms = SlowSac(deepcopy(algorithm), sample.batch), []
     excess = [
         torch.stack([slow.excess_entropy(t, b, me) for t, b in slow.rows for me in slow.agents if me[0] == g]).mean()

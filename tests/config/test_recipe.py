@@ -177,6 +177,12 @@ def test_a_robot_explores_narrowly_only_where_the_budget_could_teach_a_gait():
     assert [it.settings.initial_deviation for it in plans] == [0.6, 0.3, 0.3]
 
 
+@pytest.mark.parametrize("algo", ["matd3", "masac"])
+def test_critics_see_their_own_action_in_place_where_agents_that_share_them_may_differ(algo):
+    envs = [toy("tasks:Aim"), "simple_spread", "gym:Pendulum-v1"]
+    assert [recipe(algo=algo, env=env).settings.whole_joint_action for env in envs] == [True, False, False]
+
+
 def test_a_small_budget_gets_fewer_envs_but_one_for_each_minibatch():
     assert [recipe(steps=steps).batch_envs for steps in (1_000_000, 15_000, 1000)] == [64, 32, 16]
     assert recipe(env=toy("tasks:Aim"), algorithm={"minibatches": 32}).batch_envs == 32

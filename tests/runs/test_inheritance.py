@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
-from marl_ray import InputError, RunError
+from marl_ray import Config, InputError, RunError
+from marl_ray.config.planning import make_plan
 from marl_ray.runs.folder import find_checkpoint
+from marl_ray.runs.inheritance import inherit, with_widths_of
 from tests.making import train
+from tests.runs.test_checkpoints import FORMATS
 
 SOON = {"algorithm": {"replay_warmup": 1, "sample_size": 32, "replay_ratio": 8, "sample_length": 12}}
 
@@ -34,6 +37,16 @@ def test_critics_come_along_and_targets_start_as_copies(tmp_path):
     for name in ("critics.0.heads.0.weight", "target_critics.0.heads.0.weight"):
         np.testing.assert_allclose(second[name], first["critics.0.heads.0.weight"], atol=1e-7)
     assert not second["critic_optimiser.first.0"].any()
+
+
+def test_a_critic_keeps_the_inputs_that_it_was_trained_on_or_starts_afresh():
+    source, inherited = find_checkpoint(FORMATS / "1-matd3"), {}  # from before `whole_joint_action`
+    task = {name: source.config[name] for name in ("algo", "env", "env_kwargs")}
+    for name, given in {"unset": {}, "other": {"algorithm": {"whole_joint_action": True}}}.items():
+        config = with_widths_of(source, Config.parse(task | given))
+        assert config.algorithm["whole_joint_action"] == bool(given)
+        inherited[name] = "critics.0.heads.0.weight" in inherit(make_plan(config), source)[0]
+    assert inherited == {"unset": True, "other": False}
 
 
 def test_shapes_that_do_not_fit_are_named(tmp_path):
