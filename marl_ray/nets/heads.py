@@ -190,12 +190,13 @@ class Soft(Intent):
 
     def combinations(self) -> tuple[Tensor, Tensor]:
         """The chance of each combination of choices, in the order of `Actions.combination`, and their entropy."""
-        chances = self.reals.new_ones((*self.reals.shape[:-1], 1))
         if not self._actions.choices:
-            return chances, torch.zeros_like(chances[..., 0])
+            return self.reals.new_ones((*self.reals.shape[:-1], 1)), self.reals.new_zeros(self.reals.shape[:-1])
         chosen = Categorical(self.logits, None)
-        for own, size in zip(chosen.probabilities().unbind(-2), self._actions.sizes, strict=True):
-            chances = (chances.unsqueeze(-1) * own[..., None, :size]).flatten(-2)
+        each = zip(chosen.probabilities().unbind(-2), self._actions.sizes, strict=True)
+        chances, *later = (own[..., :size] for own, size in each)
+        for own in later:
+            chances = (chances.unsqueeze(-1) * own.unsqueeze(-2)).flatten(-2)
         return chances, chosen.entropy().sum(-1)
 
     def most_entropy(self) -> Tensor:
@@ -204,6 +205,8 @@ class Soft(Intent):
 
     def squashed(self, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
         """Reals a = tanh(u) with u ~ N(mean, deviation), through which gradients flow, and their log-density."""
+        if not self._actions.reals:
+            return self.reals.detach(), self.reals.new_zeros(self.reals.shape[:-1])
         gaussian = Gaussian(self.outputs[..., self._actions.options :], self._log_std)
         u = gaussian.sample(generator)
         log_slope = 2 * (math.log(2) - u - nn.functional.softplus(-2 * u))  # log(1 - tanh(u)^2), but never infinite
