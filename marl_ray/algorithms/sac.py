@@ -27,7 +27,6 @@ from marl_ray.maths.losses import masked_mean
 from marl_ray.maths.returns import n_step_returns
 from marl_ray.nets.acceleration import capturable, compilable
 from marl_ray.nets.actor import Inputs, Unrolled
-from marl_ray.nets.layers import side_by_side
 from marl_ray.nets.optimiser import Optimiser, Scalar
 from marl_ray.nets.settings import ModelSettings, Rnn
 from marl_ray.support.settings import Positive, Share
@@ -180,8 +179,7 @@ class Sac(ActionCritics):
     ) -> list[Tensor]:
         """Each group's values [T, B, N] of these actions: the `lowest` critic's, or else every one's, stacked."""
         pieces = self.with_own(context, [own.reals for own in tried])
-        inputs = [side_by_side(group) for group in zip(*pieces, strict=True)]
-        each = [critic.apart(inputs, fixed=fixed) for critic in critics]  # type: ignore[operator]
+        each = [critic.apart(*pieces, fixed=fixed) for critic in critics]  # type: ignore[operator]
         values = [torch.stack(group) for group in zip(*each, strict=True)]
         return [((q.amin(0) if lowest else q) * own.chances).sum(-1) for q, own in zip(values, tried, strict=True)]
 

@@ -12,6 +12,8 @@ from torch import Tensor
 
 FEWEST_ROWS = 512  # below this, calling it costs more than it saves
 FEWEST_ROWS_FORWARD = 2048  # the same, where no backward pass follows
+FEWEST_SPARED = 400  # columns of repeats, below which a product of their own costs more than it saves
+WIDE = 64  # columns that keep a matrix product at its full rate
 AVAILABLE = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
@@ -29,10 +31,38 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = 
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "relu" if relu else "none", [], "")
 
 
+def stack(parts: Sequence[Tensor], tensors: Sequence[Tensor], relu: bool) -> Tensor:
+    """`parts`, side by side, through the layers whose weights and biases take turns in `tensors`.
+
+    A part that `expand` has repeated for every agent, as a critic's state is, is multiplied once and joins the bias.
+    """
+    leading, (weight, bias, *later) = parts[0].shape[:-1], tensors
+    repeated = [index for index, it in enumerate(parts) if it.ndim > 1 and it.stride(-2) == 0]
+    spared = (leading[-1] - 1) * sum(parts[index].shape[-1] for index in repeated)
+    if spared >= FEWEST_SPARED and (own := [index for index in range(len(parts)) if index not in repeated]):
+        columns = weight.split([it.shape[-1] for it in parts], -1)
+        once, others = (torch.cat([columns[index] for index in it], -1) for it in (repeated, own))
+        bias = stack([parts[index][..., :1, :] for index in repeated], [once, bias], relu=False)
+        parts, weight = [parts[index] for index in own], others
+    return Stack.apply(relu, len(parts), *parts, weight, bias, *later).unflatten(0, leading)
+
+
+def _layer(x: Tensor, weight: Tensor, bias: Tensor, relu: bool) -> Tensor:
+    if bias.ndim == 1:
+        return product(x, weight, bias, relu)
+    y = product(x, weight)
+    _by_agent(y, bias.shape).add_(bias)
+    return y.relu_() if relu else y
+
+
+def _by_agent(rows: Tensor, bias: torch.Size) -> Tensor:
+    return rows.view(*bias[:-2], -1, bias[-1])
+
+
 class Stack(torch.autograd.Function):
     """Takes whether the last layer has a ReLU, how many parts the input has, the parts, then each weight and bias.
 
-    Gives [rows, outputs].
+    A bias is [outputs], or [..., 1, outputs] for parts that are [..., agents, inputs]. Gives [rows, outputs].
     """
 
     @staticmethod
@@ -40,8 +70,8 @@ class Stack(torch.autograd.Function):
         parts, weights, biases = tensors[:count], tensors[count::2], tensors[count + 1 :: 2]
         seen = [(torch.cat(parts, -1) if count > 1 else parts[0]).flatten(0, -2)]
         for index, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
-            seen.append(product(seen[-1], weight[0], bias, relu or index < len(weights) - 1))
-        ctx.shapes = [part.shape for part in parts]
+            seen.append(_layer(seen[-1], weight[0], bias, relu or index < len(weights) - 1))
+        ctx.shapes, ctx.biases = [part.shape for part in parts], [bias.shape for bias in biases]
         ctx.save_for_backward(*weights, *seen[:-1], seen[-1] if relu else None)
         return seen[-1]
 
@@ -55,10 +85,11 @@ class Stack(torch.autograd.Function):
             gradient = torch.ops.aten.threshold_backward.default(gradient, seen[-1], 0)
         for index in reversed(range(len(weights))):
             x, at = seen[index], count + 2 * index
-            if wanted[at]:  # the product is up to seven times quicker with its wider factor on the right
-                found[at] = ((x.T @ gradient).T if x.shape[1] < gradient.shape[1] else gradient.T @ x)[None]
+            if wanted[at]:  # the product is up to seven times quicker with a narrow factor on the left
+                found[at] = ((x.T @ gradient).T if gradient.shape[1] >= min(x.shape[1], WIDE) else gradient.T @ x)[None]
             if wanted[at + 1]:
-                found[at + 1] = gradient.sum(0)
+                bias = ctx.biases[index]
+                found[at + 1] = gradient.sum(0) if len(bias) == 1 else _by_agent(gradient, bias).sum(-2, keepdim=True)
             if index:
                 weight = weights[index][0]
                 gradient = gradient * weight if len(weight) == 1 else product(gradient, weight.T)

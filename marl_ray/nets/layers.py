@@ -70,7 +70,7 @@ def through(layers: Iterable[Any], parts: Sequence[Tensor], relu: bool, fixed: b
     tensors = [it.detach() if fixed else it for layer in layers for it in (layer.weight, layer.bias)]
     copies, parts = tensors[0].shape[0], _with_columns(parts)
     if copies == 1 and kernels.suits(parts):
-        return kernels.Stack.apply(relu, len(parts), *parts, *tensors).unflatten(0, parts[0].shape[:-1])
+        return kernels.stack(parts, tensors, relu)
     x = side_by_side(parts)
     leading = x.shape[:-1]
     x = x.flatten(0, -2) if copies == 1 else x

@@ -14,7 +14,7 @@ from marl_ray.data.spec import Group
 from marl_ray.data.status import Status
 from marl_ray.nets.actions import Actions
 from marl_ray.nets.distributions import Categorical, Gaussian
-from marl_ray.nets.kernels import FEWEST_ROWS
+from marl_ray.nets.kernels import FEWEST_ROWS, FEWEST_SPARED
 from marl_ray.nets.layers import Dense, through
 from marl_ray.nets.memory import Recurrent
 from marl_ray.nets.normaliser import Normaliser
@@ -174,6 +174,28 @@ def test_the_fast_kernel_has_torchs_values_and_gradients(relu, outputs):
     for loss in (torch.sum, lambda y: y.movedim(-1, 0).square().mean()):
         gradients = (torch.autograd.grad(loss(y), [wide, *layer.parameters()], retain_graph=True) for y in results)
         torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("learned", [False, True])
+@pytest.mark.parametrize("widths", [(20,), (70, 3)])
+def test_a_part_that_all_agents_share_is_multiplied_once_and_changes_no_result(widths, learned):
+    rows, agents, shared = (2, FEWEST_ROWS // 2), 3, FEWEST_SPARED // 2
+    layers = [Dense(*pair) for pair in pairwise((4 + shared + 2 + 5, *widths))]
+    parameters = [torch.nn.init.normal_(it, std=0.1) for layer in layers for it in layer.parameters()]
+    state, action = torch.randn(*rows, 1, shared, requires_grad=learned), torch.randn(*rows, agents, 2).requires_grad_()
+    parts = [torch.randn(*rows, agents, 4), state, action, torch.randn(*rows, 1, 5)]
+    parts = [it.expand(*rows, agents, -1) for it in parts]
+    with torch.profiler.profile(record_shapes=True) as profile:
+        ours = through(layers, parts, relu=False)
+    products = [it.input_shapes[0] for it in profile.events() if it.name == "mkldnn::_linear_pointwise"]
+    assert products[:2] == [[FEWEST_ROWS, shared + 5], [FEWEST_ROWS * agents, 4 + 2]]
+    plain = torch.cat(parts, -1)
+    for layer in layers:
+        plain = plain @ layer.weight[0].T + layer.bias
+        plain = plain if layer is layers[-1] else plain.clamp(min=0)
+    wanted, upstream = [action, *parameters] + [state] * learned, torch.randn_like(plain)
+    found = [(it, *torch.autograd.grad(it, wanted, upstream, retain_graph=True)) for it in (ours, plain)]
+    torch.testing.assert_close(*found, atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("rows", [4, FEWEST_ROWS])
