@@ -228,7 +228,7 @@ class _Family:
 
 class _Queue(_Family):
     shown = ("epochs", "proximal_decay")
-    relief = "use a GPU, more learner_threads, or fewer algorithm.epochs"
+    relief = "use a GPU, more learner_threads if cores are idle, or fewer algorithm.epochs"
     relief_on_gpu = "raise batch.envs, or lower algorithm.epochs or algorithm.minibatches"
 
     def _usable_envs(self, batch: Mapping[str, int]) -> int:
@@ -268,7 +268,7 @@ class _Queue(_Family):
 
 class _Replay(_Family):
     shown = ("replay_ratio", "sample_size")
-    relief = "use a GPU, more learner_threads, or a lower algorithm.replay_ratio"
+    relief = "use a GPU, more learner_threads if cores are idle, or a lower algorithm.replay_ratio"
     relief_on_gpu = "raise algorithm.sample_size, or lower algorithm.replay_ratio"
     most_gpu_envs = 1024
 
