@@ -110,6 +110,8 @@ def pqn_defaults(spec: Spec, recurrent: bool) -> Sections:
     if spec.batched:
         batch = {"envs": 128, "length": 26}
         settings |= {"epochs": 2, "lr": 0.002}
+        if spec.short_horizon:  # longer steps for the outputs and the gains, and the same for Muon's layers
+            settings |= {"lr": 0.004, "muon_lr_scale": 2.0}
     return {"batch": batch, "algorithm": settings}
 
 
