@@ -159,6 +159,8 @@ def ddpg_defaults(spec: Spec, recurrent: bool) -> Sections:
         settings |= {"replay_ratio": 16.0, "target_tau": 0.01}
         if not recurrent:
             settings |= {"sample_length": 1, "sample_size": 64 if spec.has_images else 256}
+        if spec.has_images and any(group.choices for group in spec.groups):
+            settings["output_penalty"] = 0.01  # or a softmax can saturate before the CNN tells the cases apart
         if _like_a_robot(spec) and (spec.horizon or (spec.budget or math.inf) >= REUSE_STEPS):
             # Few envs, so that each plays many episodes, and a gradient step for every 4 steps.
             batch["envs"] = 8
