@@ -35,10 +35,6 @@ return summed over agents, except that tennis takes the larger racket's, pursuit
 share of battles won. The scripted controllers are in `benchmarks/scripted.py`. In a competitive task each side plays
 against random play, and is shown beside what random play earns in its place; for tic-tac-toe it is the share of games
 lost.
-
-These runs date from commit `83d5c51`. Today's code repeats their scores, on one seed each of MAPPO, A3C and QMIX on
-spread, speaker_listener, tag, the matrix game and OW-QMIX on predator_prey. It solves tennis on all three seeds, but
-its greedy scores there range from 0.36 to 1.08.
 """
 
 
