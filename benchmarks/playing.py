@@ -43,6 +43,7 @@ def play(
     checkpoint = run and find_checkpoint(run)
     config = Config.parse(settings | ({"groups": checkpoint.config["groups"]} if checkpoint else {}))
     spec = replace(env_recipe(config).probe(), labels=checkpoint.spec.labels if checkpoint else ())
+    explore = bool(explore or (checkpoint and checkpoint.samples))
     with closing(Evaluation(env_recipe(config), spec, episodes, 0, Stream.EVALUATION)) as evaluation:
         host, guests = random_players(spec, 0), []
         if script:

@@ -44,7 +44,7 @@ def job(name: str, seed: str, runs: Path, peers: str) -> dict:
             subprocess.run([peers, ROOT / "benchmarks" / "peers.py", *words], check=True, capture_output=True)
             return json.load(file)
     folder = runs / f"{name.replace(' ', '-')}-{seed}"
-    settings = task.settings | budget | {"algo": algo, "seed": int(seed), "evaluation": {"episodes": 0}}
+    settings = task.settings | budget | {"algo": algo, "seed": int(seed), "evaluation": {"seconds": 10**6}}
     summary = train_on_one_core(settings, folder)
     score = play(task.settings, task.episodes, folder)[task.key]
     return {"score": score, "seconds": summary["seconds"], "env_steps": summary["env_steps"]}

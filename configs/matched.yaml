@@ -6,6 +6,7 @@ model: {hidden: [64, 64]}
 algorithm:
   critic_hidden: [64, 64]
   gamma: 0.95
+  gae_lambda: 0.8
   entropy: 0.01
   epochs: 2
   minibatches: 4

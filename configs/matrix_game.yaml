@@ -4,3 +4,4 @@ env: matrix_game
 steps: 30_000
 algorithm:
   epsilon_final: 1
+  replay_share: 1

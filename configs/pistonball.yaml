@@ -7,6 +7,8 @@ wrappers:
   - resize_v1: {x_size: 16, y_size: 32}
 score: mean
 steps: 8_000
+teams: none
+rnn: none
 model: {agent_id: false, cnn_channels: [8, 16]}
 batch: {envs: 8, length: 16}
 algorithm: {gamma: 0.9, epochs: 2, entropy: 0}

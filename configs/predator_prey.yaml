@@ -12,6 +12,7 @@ algorithm:  # the paper's optimiser, and its one gradient step for each episode'
   lr: 0.0005
   sample_size: 32
   replay_ratio: 4
+  replay_share: 1
   epsilon_steps: 50_000  # with more learning before exploration ends, methods without weights solve it too
 evaluation:
   episodes: 32

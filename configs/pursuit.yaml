@@ -4,7 +4,9 @@ env: pettingzoo.sisl.pursuit_v6
 env_kwargs: {shared_reward: false}
 score: mean
 steps: 90_000
-model: {agent_id: false, hidden: [64, 64]}
+teams: none
+rnn: none
+model: {agent_id: false, hidden: [64, 64], grid_channels: 0}
 batch: {envs: 8, length: 64}
 algorithm: {gamma: 0.95, actor_lr: 0.002, critic_lr: 0.002, critic_hidden: [64, 64]}
 evaluation: {episodes: 2, seconds: 120}

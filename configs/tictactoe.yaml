@@ -6,5 +6,6 @@ groups:  # one each, so that a seat can be judged with --play
   second: [player_2]
 score: first
 seconds: 120
+model: {grid_channels: 0}  # on so small a board, more games a second count for more
 algorithm:
   entropy: 0.1  # or self-play settles on one drawn game, and never meets the rest

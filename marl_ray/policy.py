@@ -52,7 +52,7 @@ class TrainedPolicy:
     ) -> dict[AgentId, Any]:
         """An action for each agent in `observations`: the most likely, or a sample if `explore`.
 
-        By default it samples only if it was trained by self-play.
+        By default it plays as it did for its score.
 
         Action masks are read from the observations or from `infos`. In a turn-based game, an agent that is left out
         is waiting, and keeps its memory. Elsewhere it has left the episode, and comes back with a fresh one.
@@ -186,7 +186,7 @@ def restore_policy(checkpoint: Checkpoint, model: MakeModel | str | None = None)
     with blaming(f"could not make the model {model}"), torch.random.fork_rng(devices=[]):
         make = (find_member(model) if isinstance(model, str) else model) if config.model.custom else None
         head: Any = checkpoint.head
-        policy = policy_type(head)(checkpoint.spec, config.model, config.rnn, head, make).eval()
+        policy = policy_type(head)(checkpoint.spec, config.model, config.memory, head, make).eval()
     if found := misfits(distinct_state(policy), checkpoint.snapshot.policy):
         raise InputError(f"the checkpoint does not fit the model: {found}.")
     policy.load_weights(checkpoint.snapshot.policy)

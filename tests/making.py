@@ -1,6 +1,7 @@
 """Shorthand for the parts that most tests need."""
 
 import json
+import re
 from pathlib import Path
 
 import torch
@@ -55,6 +56,19 @@ def shake(module, size=0.3):
     with torch.no_grad():
         for parameter in module.parameters():
             parameter.add_(size * torch.randn(parameter.shape, generator=generator))
+
+
+def clip_by_group(network):
+    """Each group's part of its gradient to a norm of 1, and the rest together. Returns the whole norm before."""
+    parameters = [it for it in network.parameters() if it.grad is not None]
+    whole, parts = torch.nn.utils.get_total_norm([it.grad for it in parameters]), {}
+    for name, parameter in network.named_parameters():
+        owner = re.match(r"(.*groups|\d+)\.(?:bodies\.|heads\.)?(\d+)\.", name)
+        parts.setdefault(owner and owner.groups(), []).append(parameter)
+    several = len({owner[1] for owner in parts if owner}) > 1
+    for part in parts.values() if several else [parameters]:
+        torch.nn.utils.clip_grad_norm_(part, 1)
+    return whole
 
 
 def replayed(batches=1, **settings):

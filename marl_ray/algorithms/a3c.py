@@ -36,6 +36,7 @@ class A3cSettings(ActorCriticSettings):
 
 class A3c(GradientPush):
     settings_type = A3cSettings
+    has_objective = True
     learning_rates = ("lr",)
     fixed_on_resume = ("optimiser", "critic_hidden", "critic", "normalise_values", "central_critic")
 

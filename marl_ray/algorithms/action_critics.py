@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from marl_ray.algorithms.objective import Objective
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
-from marl_ray.algorithms.reward_sharing import RewardSharing
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts, alive, has_future
-from marl_ray.data.trajectory import GroupStep, Step, rows
+from marl_ray.data.trajectory import GroupStep, Step, Trajectory, rows
 from marl_ray.maths.losses import masked_mean
 from marl_ray.nets.actor import Inputs, Unrolled
 from marl_ray.nets.critic_input import CriticInput
@@ -44,6 +44,7 @@ class ActionCritics(OffPolicy):
     """Each agent has a value of its own. A central one also sees the state and the other agents' actions."""
 
     learning_rates: ClassVar[tuple[str, ...]] = ("actor_lr", "critic_lr", "target_tau")
+    has_objective = True
     central: ClassVar[bool] = True
     of_others: Tensor  # [agents, joint action] True where the entry is another agent's
 
@@ -53,9 +54,9 @@ class ActionCritics(OffPolicy):
         """Each of `count` critics has `own` inputs for its agent's action, and outputs, for each group."""
         super().__init__(spec, model, rnn, settings)
         actors, sizes = self.policy.actors, [group.action_size for group in spec.groups for _ in group.agents]
-        self.sharing = RewardSharing(spec, one_per_team=False)
-        self.critic_input = CriticInput(spec, actors, self.central, model.normalise_observations)
-        self.return_scale = ReturnScale(self.sharing.size)
+        self.objective = Objective(spec, False, settings)
+        self.critic_input = CriticInput(spec, actors, self.central, model.normalise_observations, self.objective.clock)
+        self.return_scale = ReturnScale(self.objective.size)
         shared = self.critic_input.joint_size + sum(sizes) if self.central else 0
         groups = zip(self.critic_input.own_sizes, own, actors, strict=True)
         shapes = [(view + shared + inputs, outputs, actor.copies) for view, (inputs, outputs), actor in groups]
@@ -65,7 +66,7 @@ class ActionCritics(OffPolicy):
         self.target_critics = deepcopy(self.critics).requires_grad_(False)
         self.target_reader = deepcopy(self.reader).requires_grad_(False)
         # Only the critics' loss shapes a CNN: an actor's would bend it to please the critic (Yarats et al. 2021).
-        encoders = nn.ModuleList(part for actor in actors for part in (actor.cnns, actor.sets))
+        encoders = nn.ModuleList(part for actor in actors for part in (actor.cnns, actor.grids, actor.sets))
         self.actor_optimiser = settings.make_optimiser(self.policy, settings.max_grad_norm, without=encoders)
         fitted = nn.ModuleList([self.critics, encoders, self.reader])
         self.critic_optimiser = settings.make_optimiser(fitted, settings.max_grad_norm)
@@ -84,11 +85,19 @@ class ActionCritics(OffPolicy):
         """The critics' step and then, if it is due, the actors' and the targets'."""
         raise NotImplementedError
 
+    def widen_actions(self, fresh: Trajectory) -> None:
+        for actor, step, decisions in zip(self.policy.actors, fresh.steps.groups, fresh.decisions, strict=True):
+            if actor.head.actions.stretched and not actor.frozen:
+                actor.head.actions.widen(decisions.actions, acts(step.status[:-1]))
+
     def move_normalisers(self, steps: Step) -> None:
         self.policy.observe(steps)
         self.critic_input.observe(steps)
+        self.objective.observe(steps)
         if self.settings.scale_rewards:
-            self.return_scale.update(self.sharing.rewards(steps), self.sharing.status(steps), self.settings.gamma)
+            self.return_scale.update(
+                self.objective.centred(steps), self.objective.status(steps), self.objective.gamma()
+            )
 
     def replayed(self, sample: Sample, inputs: Sequence[Inputs]) -> tuple[Step, list[Tensor], Context]:
         """The rows that are learned from, each group's encoded actions there, and the critics' context."""
@@ -135,13 +144,14 @@ class ActionCritics(OffPolicy):
         self, steps: Step, values: Tensor, targets: Tensor, weights: Tensor
     ) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         """From values [critics, T, B, agents]: the loss, scalars to log, and each sequence's mean absolute TD error."""
-        loss_mask = alive(self.sharing.status(steps))
+        loss_mask = alive(self.objective.status(steps))
         squares = weights.unsqueeze(-1) * (values - targets).square().sum(0)
         losses = [masked_mean(squares[..., where], loss_mask[..., where]) for where in self.spec.slices]
         q, scale = values[0].detach(), self.return_scale.scale
         errors = (q - targets).abs() * loss_mask
         metrics = {f"critic_loss/{group.name}": it.detach() for group, it in zip(self.spec.groups, losses, strict=True)}
-        metrics |= {"mean_q": masked_mean(q * scale, loss_mask), "td_error": masked_mean(errors * scale, loss_mask)}
+        metrics["mean_q"] = masked_mean(q * scale + self.objective.baseline(steps), loss_mask)
+        metrics["td_error"] = masked_mean(errors * scale, loss_mask)
         return torch.stack(losses).sum(), metrics, errors.sum((0, 2)) / loss_mask.sum((0, 2)).clamp(min=1)
 
 

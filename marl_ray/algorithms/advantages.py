@@ -7,7 +7,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from marl_ray.algorithms.base import LearningSettings
-from marl_ray.algorithms.reward_sharing import RewardSharing, own_steps
+from marl_ray.algorithms.objective import Objective
+from marl_ray.algorithms.reward_sharing import own_steps
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts, alive
 from marl_ray.data.trajectory import Step
@@ -52,9 +53,9 @@ class AdvantageEstimator(nn.Module):
     ) -> None:
         super().__init__()
         self._spec, self._central, self._settings = spec, central, settings
-        self.sharing = RewardSharing(spec, one_per_team=central)
-        self.critic_input = CriticInput(spec, actors, central, normalise)
-        self.value_normaliser = Normaliser(self.sharing.size, keep=0.95)
+        self.objective = Objective(spec, central, settings)
+        self.critic_input = CriticInput(spec, actors, central, normalise, self.objective.clock)
+        self.value_normaliser = Normaliser(self.objective.size, keep=0.95)
         self._copies = [actor.copies for actor in actors]
 
     def make_critic(self) -> nn.Module:
@@ -64,8 +65,8 @@ class AdvantageEstimator(nn.Module):
                 [(size, 1, copies) for size, copies in zip(given.own_sizes, self._copies, strict=True)], widths
             )
         if self._settings.critic == "flat":
-            return FlatCritic(given.joint_size, self.sharing.size, widths, given.make_reader())
-        return AttentionCritic(given.own_sizes, given.state_size, self.sharing.shares, widths, given.make_reader())
+            return FlatCritic(given.joint_size, self.objective.size, widths, given.make_reader())
+        return AttentionCritic(given.own_sizes, given.state_size, self.objective.shares, widths, given.make_reader())
 
     def critic_inputs(self, steps: Step, inputs: Sequence[Inputs], unrolled: Sequence[Unrolled | None]) -> list[Tensor]:
         given, seen = self.critic_input, (steps, inputs, unrolled)
@@ -76,20 +77,23 @@ class AdvantageEstimator(nn.Module):
 
     def estimate(self, steps: Step, predicted: Tensor, own: Tensor | None = None) -> Estimates:
         """From the critic's outputs [T+1, B, V]. No gradient flows through the result."""
-        settings, status = self._settings, self.sharing.status(steps, own)
-        values, rewards = self.value_normaliser.restore(predicted.detach()), self.sharing.rewards(steps)
-        advantages = generalised_advantages(rewards, values, status, settings.gamma, settings.gae_lambda)
+        settings, status = self._settings, self.objective.status(steps, own)
+        self.objective.observe(steps, own)
+        values, rewards = self.value_normaliser.restore(predicted.detach()), self.objective.centred(steps)
+        advantages = generalised_advantages(rewards, values, status, self.objective.gamma(), settings.gae_lambda)
         targets, loss_mask = advantages + values[:-1], alive(status[:-1])
         if settings.normalise_values:
             # Not from the targets: those hold the critic's outputs times these moments, and the two can run away.
-            typical = self.value_normaliser.shift.expand_as(rewards)
-            self.value_normaliser.update(lambda_returns(rewards, typical, status, settings.gamma, 1.0), loss_mask)
-        by_group = [self.sharing.to_agents(advantages)[..., where] for where in self._spec.slices]
+            typical = self.value_normaliser.shift.expand_as(rewards) * (not settings.episodic)
+            self.value_normaliser.update(
+                lambda_returns(rewards, typical, status, self.objective.gamma(), 1.0), loss_mask
+            )
+        by_group = [self.objective.to_agents(advantages)[..., where] for where in self._spec.slices]
         if settings.normalise_advantages:
             groups = zip(by_group, own_steps(self._spec, steps, own).groups, strict=True)
             by_group = [standardise(theirs, acts(step.status[:-1])) for theirs, step in groups]
         metrics = {
             "mean_advantage": masked_mean(advantages, loss_mask),
-            "mean_value": masked_mean(values[:-1], loss_mask),
+            "mean_value": masked_mean((values + self.objective.baseline(steps))[:-1], loss_mask),
         }
         return Estimates(by_group, self.value_normaliser(targets), loss_mask, metrics)

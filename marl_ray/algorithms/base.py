@@ -3,21 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from marl_ray.algorithms.defaults import usual_batch
+from marl_ray.algorithms.novelty import Novelty
+from marl_ray.algorithms.objective import Objective
 from marl_ray.algorithms.registry import FeedName
 from marl_ray.data.spec import AgentId, Spec, Teams
 from marl_ray.data.trajectory import Trajectory
+from marl_ray.nets.actor import Actor
+from marl_ray.nets.critics import Critic
 from marl_ray.nets.custom import UserModel
 from marl_ray.nets.optimiser import Kind, Optimiser, Scalar
 from marl_ray.nets.policy import Policy
 from marl_ray.nets.sequential import policy_type
 from marl_ray.nets.settings import HeadName, ModelSettings, Rnn
-from marl_ray.support.settings import Lowered, Positive, Settings, Share
+from marl_ray.support.settings import Lowered, NonNegative, Positive, Settings, Share
 from marl_ray.support.user_code import find_member
 
 
@@ -25,7 +30,13 @@ class LearningSettings(Settings):
     """The settings that every built-in algorithm has."""
 
     gamma: Share = 0.99
-    """Discount."""
+    """Discount. Built-in algorithms get 1, so that they learn the score that is reported."""
+    gamma_start: Share | None = None
+    """If given, the discount at first. It rises to `gamma` well before the budget ends."""
+    episodic: bool = False
+    """Let a time limit end the return, and show critics the clock. Built-in algorithms have it where gamma is 1."""
+    novelty: NonNegative = 0.0
+    """Size of a fading bonus for seldom seen observations, as a reward. It is set where random play earns nothing."""
     optimiser: Annotated[Kind, Lowered] = "muon"
     """`muon` uses Muon for hidden weight matrices and Adam for the rest. `adam` and `rmsprop` serve all."""
     muon_lr_scale: Positive = 4.0
@@ -36,13 +47,21 @@ class LearningSettings(Settings):
     """Run the matrix products of the loss in bfloat16."""
 
     def make_optimiser(self, network: nn.Module, max_grad_norm: float, without: nn.Module | None = None) -> Optimiser:
-        return Optimiser(network, self.optimiser, max_grad_norm, self.muon_lr_scale, without)
+        return Optimiser(network, self.optimiser, max_grad_norm, self.muon_lr_scale, without, _of_groups(network))
 
     def annealed(self, lr: float, progress: Scalar) -> Scalar:
         return lr * (1 - progress) if self.anneal_lr else lr
 
     def precision(self, device: torch.device) -> AbstractContextManager[Any]:
         return torch.autocast(device.type, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext()
+
+
+def _of_groups(network: nn.Module) -> list[nn.Module]:
+    """The networks in it that each serve one of several groups."""
+    actors: list[nn.Module] = [it for it in network.modules() if isinstance(it, Actor)]
+    critics = [it for it in network.modules() if isinstance(it, Critic) and len(it.bodies) > 1]
+    own = [nn.ModuleList(parts) for it in critics for parts in zip(it.bodies, it.heads, strict=True)]
+    return [*(actors if len(actors) > 1 else ()), *own]
 
 
 def with_the_rest_as_one(spec: Spec) -> Teams:
@@ -92,6 +111,7 @@ class Algorithm(nn.Module, ABC):
     learning_rates: ClassVar[tuple[str, ...]] = ()  # settings that rise when a recipe widens its gradient steps
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # settings that decide which tensors a checkpoint holds
     self_play: ClassVar[bool] = False  # whether it keeps the seats that `Trajectory.own` rules out from all it learns
+    has_objective: ClassVar[bool] = False  # whether it learns through an `Objective`, and so can do without a discount
     regained_lr: ClassVar[float] = 1.0  # a larger budget raises an annealed learning rate to this share at most
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: Any) -> None:
@@ -99,6 +119,8 @@ class Algorithm(nn.Module, ABC):
         self.spec, self.settings = spec, settings
         self.policy = self.make_policy(spec, model, rnn)
         self.policy.freeze(model.frozen)
+        weight = settings.novelty if isinstance(settings, LearningSettings) else 0.0
+        self._novelty = Novelty(spec, weight) if weight else None
 
     @classmethod
     def make_policy(cls, spec: Spec, model: ModelSettings, rnn: Rnn) -> Policy:
@@ -127,6 +149,21 @@ class Algorithm(nn.Module, ABC):
     @classmethod
     def check(cls, name: str, spec: Spec, settings: Any, batch_envs: int) -> None:
         """Raise InputError if the algorithm, which users know as `name`, cannot learn this env with these settings."""
+
+    def with_bonus(self, batch: Trajectory, fresh: bool = True) -> Trajectory:
+        """With any bonus for novelty in its rewards. Feeds pass every batch and sample through here."""
+        if self._novelty is None:
+            return batch
+        return self._novelty.added(batch, fresh)
+
+    def reach(self, progress: float) -> None:
+        """The run has come this far through its budget."""
+        for module in self._scheduled:
+            module.reach(progress)
+
+    @cached_property
+    def _scheduled(self) -> list[Novelty | Objective]:
+        return [it for it in self.modules() if isinstance(it, Novelty | Objective)]
 
     def restored(self) -> None:
         """Its tensors have been loaded. Work out again whatever it keeps on the host."""

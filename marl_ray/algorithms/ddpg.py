@@ -79,6 +79,9 @@ class Ddpg(ActionCritics):
         ]
 
     def observe(self, fresh: Trajectory, env_steps: int, progress: float) -> dict[str, Tensor]:
+        self.widen_actions(fresh)
+        for target, actor in zip(self.target_policy.actors, self.policy.actors, strict=True):
+            target.head.actions.reach.copy_(actor.head.actions.reach)
         return self.take_in(fresh, min(1.0, 2.0 * progress))
 
     @capturable
@@ -121,14 +124,14 @@ class Ddpg(ActionCritics):
             if settings.target_noise:
                 reals, limit = action[..., actor.head.actions.options :], settings.target_noise_clip
                 noise = torch.randn(reals.shape, generator=sample.generator, device=reals.device)
-                reals.add_((settings.target_noise * noise).clamp(-limit, limit)).clamp_(-1, 1)
+                reals.copy_(actor.head.actions.clip(reals + (settings.target_noise * noise).clamp(-limit, limit)))
         actions = as_run(steps, actions)
         context = self.context(self.target_reader, steps, rows(tuple(inputs), following), intents, actions)
         values = self._values(self.target_critics, context, actions).amin(0)
         values = torch.cat([torch.zeros_like(values[:1]), values])  # no target reads the first row's
         steps = rows(sample.batch.steps, slice(sample.burn_in, None))
-        rewards, status = self.sharing.rewards(steps) / self.return_scale.scale, self.sharing.status(steps)
-        return n_step_returns(rewards, values, status, settings.gamma, settings.n_step or 1)[: sample.length]
+        rewards, status = self.objective.centred(steps) / self.return_scale.scale, self.objective.status(steps)
+        return n_step_returns(rewards, values, status, self.objective.gamma(), settings.n_step or 1)[: sample.length]
 
     def actor_loss(
         self, steps: Step, context: Context, intents: Sequence[Unrolled], generator: torch.Generator | None
@@ -139,7 +142,7 @@ class Ddpg(ActionCritics):
         values = self.critics[0](*self.with_own(map_arrays(Tensor.detach, context), as_run(steps, own)), fixed=True)
         total, metrics = self.policy.auxiliary(intents, steps.groups)
         for group, step, intent, where in zip(self.spec.groups, steps.groups, intents, self.spec.slices, strict=True):
-            penalty = settings.output_penalty * intent.distribution.outputs.square().mean(-1)
+            penalty = settings.output_penalty * intent.distribution.saturation()
             loss = masked_mean(penalty - values[..., where], acts(step.status))
             total, metrics[f"actor_loss/{group.name}"] = total + loss, loss.detach()
         assert isinstance(total, Tensor)

@@ -1,79 +1,127 @@
-"""What each built-in algorithm gets on a task, for a few workers. The recipe scales it for more, and for the budget.
+"""What each built-in algorithm gets on a task, for a few workers. The recipe scales it for more.
 
-A setting that is not named here has the default of its algorithm's settings class.
+Each table has a column for each kind of task, and a task gets a blend of the columns that it lies between. A setting
+that is in no table has the default of its algorithm's settings class.
+
+    short     episodes of 25 steps or fewer. From 100 steps on, or with no known length, a task is long.
+    batched   copies step in one call, so the learner is the limit: batches are larger, and each is used less.
+    robot     continuous actions alone, in a Python env with episodes of 200 steps or more
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from marl_ray.data.spec import Spec
 
 Sections = dict[str, Any]  # the `batch` and `algorithm` sections of a config
-NARROW, WIDE = [64, 64], [128, 128]
-SHORTEST_HORIZON, FEW_INPUTS, FEW_AGENTS = 25, 32, 16
-# Under these budgets, defaults that start sooner do better than those that go further.
-REUSE_STEPS, LONG_STEPS, GAIT_STEPS = 30_000, 100_000, 200_000
+Table = Mapping[str, tuple[float, float, float, float, float]]
 
-
-def gamma(spec: Spec) -> float:
-    """The objective belongs to the task, so every algorithm has this one."""
-    return 0.9 if _very_short(spec) else 0.95 if spec.short_horizon else 0.99
+# fmt: off
+#                          short    long     batched  batched  robot
+#                                            short    long
+DISCOUNT: Table = {  # at first. It is 1 by the end.
+    "gamma_start":        (1.0,     1.0,     0.9,     1.0,     0.99),
+}
+PPO: Table = {
+    "envs":               (64,      64,      256,     128,     16),
+    "length":             (16,      32,      26,      26,      64),
+    "epochs":             (4,       4,       1,       2,       4),
+    "actor_lr":           (0.0015,  0.0015,  0.004,   0.002,   0.0003),
+    "critic_lr":          (0.0015,  0.0015,  0.004,   0.002,   0.001),
+    "muon_lr_scale":      (4.0,     4.0,     8.0,     4.0,     4.0),
+    "gae_lambda":         (0.9,     0.9,     0.85,    0.85,    0.8),
+    "entropy":            (0.01,    0.01,    0.03,    0.01,    0.0015),
+    # Wide noise learns sooner, but it teaches a gait that suits the noise, and that is never unlearned.
+    "initial_deviation":  (0.6,     0.6,     0.6,     0.6,     0.3),
+}
+MAT: Table = {  # over PPO's, with shorter steps for its deeper policy
+    "envs":               (64,      64,      128,     128,     16),
+    "actor_lr":           (0.001,   0.001,   0.002,   0.001,   0.0003),
+    "critic_lr":          (0.0015,  0.0015,  0.003,   0.002,   0.001),
+    "muon_lr_scale":      (4.0,     4.0,     6.0,     4.0,     4.0),
+}
+A3C: Table = {
+    "envs":               (16,      16,      64,      64,      16),
+    "length":             (20,      20,      20,      20,      20),
+    "gae_lambda":         (0.9,     0.9,     0.9,     0.9,     0.9),
+    "muon_lr_scale":      (1.5,     1.5,     4.0,     4.0,     1.5),  # a small batch's gradient is mostly noise
+}
+PQN: Table = {
+    "envs":               (64,      64,      128,     128,     64),
+    "length":             (16,      16,      26,      26,      16),
+    "epochs":             (4,       4,       2,       2,       4),
+    "lr":                 (0.001,   0.001,   0.004,   0.002,   0.001),
+    "muon_lr_scale":      (4.0,     4.0,     2.0,     4.0,     4.0),
+    "td_lambda":          (0.6,     0.6,     0.6,     0.6,     0.6),
+}
+Q_LEARNING: Table = {
+    "envs":               (64,      64,      128,     128,     64),
+    "length":             (16,      16,      26,      26,      16),
+    "replay_ratio":       (8.0,     8.0,     2.0,     2.0,     8.0),
+    "sample_size":        (32,      32,      64,      64,      32),
+    "lr":                 (0.001,   0.001,   0.002,   0.002,   0.001),
+    "muon_lr_scale":      (8.0,     4.0,     8.0,     4.0,     4.0),
+    "target_tau":         (0.03,    0.015,   0.05,    0.02,    0.015),
+    "td_lambda":          (0.4,     0.6,     0.6,     0.6,     0.6),
+    # A reward that needs the whole team is found only while all still explore.
+    "epsilon_share":      (0.4,     0.2,     0.1,     0.1,     0.2),
+}
+ACTION_CRITICS: Table = {
+    "envs":               (64,      64,      128,     128,     8),
+    "length":             (16,      16,      26,      26,      16),
+    "replay_ratio":       (16.0,    16.0,    2.0,     2.0,     64.0),
+    "sample_size":        (256,     256,     768,     768,     256),  # steps
+    "n_step":             (1,       1,       1,       4,       1),
+    "critic_lr":          (0.002,   0.002,   0.002,   0.002,   0.001),
+    "target_tau":         (0.01,    0.01,    0.02,    0.02,    0.01),
+}
+DDPG: Table = {
+    "noise_start":        (0.5,     0.5,     0.5,     0.5,     0.3),
+}
+SAC: Table = {
+    "actor_delay":        (1,       1,       1,       1,       2),
+    "target_tau":         (0.01,    0.01,    0.02,    0.02,    0.02),
+}
+# fmt: on
+SHORT, LONG, ROBOTIC = 25, 100, 200  # steps in an episode
+GAIT_BUDGETS = (50_000, 400_000)  # between these, PPO's robot column comes in. Under them, the others start sooner.
+SURVIVAL_GAMMA = 0.99  # at first, where episodes can end early. With 1, a robot learns to stand still.
+NARROW, WIDE, FEW_INPUTS, FEW_AGENTS = 64, 128, 32, 16
+BATCH_STEPS, BATCHED_STEPS = 2048, 6656  # about the most in a batch whose sequences are lengthened
+LONGEST_LOOK_AHEAD, FEWEST_SEQUENCES = 100, 8
+SHORTEST_MEMORY, LONGEST_MEMORY, LONGEST_BATCH, FEWEST_ENVS = 32, 128, 2048, 4
 
 
 def widths(spec: Spec) -> list[int]:
-    """Of policies and critics. They are wide where anything suggests a harder task, unless a CNN does the work."""
-    if _very_short(spec) or spec.has_images:
-        return NARROW
+    """Of policies and critics. They widen with anything that suggests a harder task, unless a CNN does the work."""
     large = spec.has_sets or any(group.reals or group.observation_size > FEW_INPUTS for group in spec.groups)
-    return WIDE if large or spec.horizon or spec.turn_based else NARROW
+    hard = _between(spec.horizon, SHORT, 2 * SHORT) if spec.horizon else float(large or spec.turn_based)
+    return [NARROW if spec.has_images else 16 * round(NARROW * (WIDE / NARROW) ** hard / 16)] * 2
 
 
-def _very_short(spec: Spec) -> bool:
-    return spec.horizon is not None and spec.horizon <= SHORTEST_HORIZON
-
-
-def _like_a_robot(spec: Spec) -> bool:
-    """Only continuous actions, in a Python env whose episodes may be long."""
-    return not (spec.batched or spec.short_horizon or spec.has_images or any(group.choices for group in spec.groups))
-
-
-def _critic(spec: Spec) -> dict[str, Any]:
-    """Attention where agents are many, or where their number may vary."""
-    varies = spec.fresh_ids or any(group.sets.shapes for group in spec.groups)
-    kind = "attention" if len(spec.agents) > FEW_AGENTS or (varies and len(spec.agents) > 1) else "flat"
-    return {"critic_hidden": widths(spec), "critic": kind}
+def objective(spec: Spec, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """The episode's own return, unless `chosen`, the user's and the algorithm's settings, name a discount."""
+    if "gamma" in chosen:
+        return {"episodic": chosen["gamma"] == 1}
+    first = min(_blend(DISCOUNT, spec)["gamma_start"], SURVIVAL_GAMMA if spec.traits.ends_early else 1.0)
+    return {"gamma": 1.0, "gamma_start": max(first, _reaching(spec)), "episodic": True}
 
 
 def usual_batch(recurrent: bool) -> dict[str, int]:
-    return {"envs": 64, "length": 32 if recurrent else 16}
+    return {"envs": 64, "length": SHORTEST_MEMORY if recurrent else 16}
 
 
-def ppo_defaults(spec: Spec, recurrent: bool) -> Sections:
-    batch = usual_batch(recurrent)
-    if widths(spec) == WIDE and (spec.budget or math.inf) >= LONG_STEPS:
-        batch["length"] = 32
-    settings: dict[str, Any] = {"gamma": gamma(spec), **_critic(spec)}
-    if spec.short_horizon:
-        settings["gae_lambda"] = 0.8
+def ppo_defaults(spec: Spec, remembers: bool, table: Table = PPO) -> Sections:
+    gait = 0.0 if spec.traits.delay else _between(spec.budget, *GAIT_BUDGETS)  # narrow noise finds no slow stroke
+    values = _blend(table, spec, gait) | _state_critic(spec)
     if spec.turn_based:  # or the players settle on one line of play, and never meet the rest
-        settings["entropy"] = 0.1
-    if _like_a_robot(spec) and (spec.budget or math.inf) >= GAIT_STEPS:
-        # Wide noise learns sooner, but it teaches a gait that suits the noise, and that is never unlearned.
-        batch = {"envs": 16, "length": 64}
-        settings |= {
-            "initial_deviation": 0.3,
-            "entropy": 0.0,
-            "gae_lambda": 0.8,
-            "actor_lr": 0.0003,
-            "critic_lr": 0.001,
-        }
-    elif spec.batched and spec.short_horizon:  # the learner is the limit, so batches are larger, and each is used once
-        batch = {"envs": 256, "length": 26}
-        settings |= {"epochs": 1, "actor_lr": 0.004, "critic_lr": 0.004, "muon_lr_scale": 8.0, "entropy": 0.03}
-    elif spec.batched:
-        batch = {"envs": 128, "length": 26}
-        settings |= {"epochs": 2, "actor_lr": 0.002, "critic_lr": 0.002, "gae_lambda": 0.8}
-    return {"batch": batch, "algorithm": settings}
+        values["entropy"] = 0.1
+    return _sections(_for_late_rewards(values, spec), spec, remembers)
+
+
+def mat_defaults(spec: Spec, remembers: bool) -> Sections:
+    return ppo_defaults(spec, remembers, {**PPO, **MAT})
 
 
 def self_play_defaults(spec: Spec) -> Sections:
@@ -88,96 +136,120 @@ def self_play_defaults(spec: Spec) -> Sections:
         settings = {"magnet": 0.3, "magnet_updates": 60}
         if any(group.choices for group in spec.groups):
             settings["entropy"] = 0.05
-    if spec.batched or _like_a_robot(spec):
+    if spec.batched or _is_continuous(spec):
         return {"algorithm": settings}
     return {"batch": {"envs": 128, "length": 32}, "algorithm": settings | rates | {"epochs": 2}}
 
 
-def mat_defaults(spec: Spec, recurrent: bool) -> Sections:
-    """PPO's, with shorter steps for its deeper policy."""
-    sections = ppo_defaults(spec, recurrent)
-    if spec.batched and spec.short_horizon:
-        sections["batch"]["envs"] = 128
-        sections["algorithm"] |= {"actor_lr": 0.002, "critic_lr": 0.003, "muon_lr_scale": 6.0}
-    elif not _like_a_robot(spec):
-        sections["algorithm"]["actor_lr"] = 0.001
-    return sections
+def a3c_defaults(spec: Spec, remembers: bool) -> Sections:
+    values = _blend(A3C, spec) | _state_critic(spec) | {"central_critic": any(len(team) > 1 for team in spec.teams)}
+    return _sections(_for_late_rewards(values, spec), spec, remembers)
 
 
-def pqn_defaults(spec: Spec, recurrent: bool) -> Sections:
-    settings: dict[str, Any] = {"gamma": gamma(spec)}
-    batch = usual_batch(recurrent)
-    if spec.batched:
-        batch = {"envs": 128, "length": 26}
-        settings |= {"epochs": 2, "lr": 0.002}
-        if spec.short_horizon:  # longer steps for the outputs and the gains, and the same for Muon's layers
-            settings |= {"lr": 0.004, "muon_lr_scale": 2.0}
-    return {"batch": batch, "algorithm": settings}
+def pqn_defaults(spec: Spec, remembers: bool) -> Sections:
+    return _sections(_for_late_rewards(_blend(PQN, spec), spec, "td_lambda"), spec, remembers)
 
 
-def a3c_defaults(spec: Spec, recurrent: bool) -> Sections:
-    settings: dict[str, Any] = {"gamma": gamma(spec), **_critic(spec)}
-    settings["central_critic"] = any(len(team) > 1 for team in spec.teams)
-    if spec.short_horizon:
-        settings["gae_lambda"] = 0.8
-    if not spec.batched:  # a small batch's gradient is mostly noise
-        settings["muon_lr_scale"] = 1.5
-    return {"batch": {"envs": 64 if spec.batched else 16, "length": 20}, "algorithm": settings}
+def q_learning_defaults(spec: Spec, remembers: bool) -> Sections:
+    values = _blend(Q_LEARNING, spec) | {"replay_share": 0.1}
+    if spec.has_images:  # with long steps, a CNN learns the replay's noise by heart
+        values |= {"sample_size": 8, "muon_lr_scale": 1.0}
+    return _sections(_for_late_rewards(values, spec, "td_lambda"), spec, remembers)
 
 
-def q_learning_defaults(spec: Spec, recurrent: bool) -> Sections:
-    settings: dict[str, Any] = {"gamma": gamma(spec)}
-    if spec.batched:  # the learner is the limit, so each step is replayed little
-        batch = {"envs": 128, "length": 26}
-        settings |= {"replay_ratio": 2.0, "lr": 0.002, "sample_size": 64}
-        if spec.short_horizon:  # its targets are clean enough for long steps
-            settings |= {"muon_lr_scale": 8.0, "target_tau": 0.05}
-    else:
-        batch = usual_batch(recurrent)
-        settings["target_tau"] = 0.01
-        if spec.has_images:  # with long steps, a CNN learns the replay's noise by heart
-            settings |= {"sample_size": 8, "muon_lr_scale": 1.0}
-        elif spec.short_horizon:  # a reward that needs the whole team is found only while all still explore
-            settings |= {"muon_lr_scale": 8.0, "target_tau": 0.03, "td_lambda": 0.4, "epsilon_share": 0.4}
-    return {"batch": batch, "algorithm": settings}
+def ddpg_defaults(spec: Spec, remembers: bool) -> Sections:
+    discrete = any(group.choices for group in spec.groups)
+    # With few gradient steps, or before a CNN tells the cases apart, a tanh or a softmax can saturate for good.
+    penalty = {"output_penalty": 0.01} if (spec.has_images if discrete else spec.batched) else {}
+    return _action_critics(spec, remembers, _blend(DDPG, spec) | penalty)
 
 
-def ddpg_defaults(spec: Spec, recurrent: bool) -> Sections:
-    settings: dict[str, Any] = {"gamma": gamma(spec), "critic_hidden": widths(spec)}
-    settings["whole_joint_action"] = any(len(it.agents) > 1 and not it.interchangeable for it in spec.groups)
-    if spec.batched:
-        batch = {"envs": 128, "length": 26}
-        settings |= {"replay_ratio": 2.0, "target_tau": 0.02}
-        if not spec.short_horizon:  # one-step targets would carry a reward back too slowly
-            settings |= {"n_step": 8, "sample_size": 20, "replay_size": 150_000}
-        elif not recurrent:
-            settings |= {"sample_length": 1, "sample_size": 1024}
-        if spec.short_horizon and not any(group.choices for group in spec.groups):
-            settings["output_penalty"] = 0.01  # with so few gradient steps, a tanh that saturates early stays so
-    else:
-        batch = usual_batch(recurrent)
-        settings |= {"replay_ratio": 16.0, "target_tau": 0.01}
-        if not recurrent:
-            settings |= {"sample_length": 1, "sample_size": 64 if spec.has_images else 256}
-        if spec.has_images and any(group.choices for group in spec.groups):
-            settings["output_penalty"] = 0.01  # or a softmax can saturate before the CNN tells the cases apart
-        if _like_a_robot(spec) and (spec.horizon or (spec.budget or math.inf) >= REUSE_STEPS):
-            # Few envs, so that each plays many episodes, and a gradient step for every 4 steps.
-            batch["envs"] = 8
-            settings |= {"replay_ratio": 64.0, "critic_lr": 0.001, "noise_start": 0.3}
-    return {"batch": batch, "algorithm": settings}
-
-
-def matd3_defaults(spec: Spec, recurrent: bool) -> Sections:
-    sections = ddpg_defaults(spec, recurrent)
+def matd3_defaults(spec: Spec, remembers: bool) -> Sections:
+    sections = ddpg_defaults(spec, remembers)
     sections["algorithm"] |= {"twin_critics": True, "actor_delay": 2, "target_noise": 0.2}
     sections["algorithm"]["target_tau"] *= 2  # its targets move half as often
     return sections
 
 
-def sac_defaults(spec: Spec, recurrent: bool) -> Sections:
-    """Those of DDPG that it has too, or on a robot MATD3's, whose actors move half as often."""
-    sections = (matd3_defaults if _like_a_robot(spec) else ddpg_defaults)(spec, recurrent)
-    for name in ("twin_critics", "target_noise", "noise_start", "output_penalty"):
-        sections["algorithm"].pop(name, None)
+def sac_defaults(spec: Spec, remembers: bool) -> Sections:
+    return _action_critics(spec, remembers, _blend(SAC, spec))
+
+
+def _action_critics(spec: Spec, remembers: bool, own: dict[str, Any]) -> Sections:
+    values = _blend(ACTION_CRITICS, spec) | own
+    values |= {"critic_hidden": widths(spec), "replay_share": 0.5}
+    values["whole_joint_action"] = any(len(it.agents) > 1 and not it.interchangeable for it in spec.groups)
+    if spec.has_images:
+        values["sample_size"] //= 4
+    values["n_step"] = max(values["n_step"], min(spec.traits.delay, LONGEST_LOOK_AHEAD))
+    if not (remembers or spec.batched or spec.traits.delay):
+        return _sections(values | {"sample_length": 1}, spec, remembers)
+    # Samples are sequences, which share their look-ahead.
+    steps, values["length"] = values.pop("sample_size"), max(values["length"], values["n_step"] + 1)
+    sections = _sections(values, spec, remembers)
+    sections["algorithm"]["sample_size"] = _sequences(steps, sections["batch"]["length"])
     return sections
+
+
+def _state_critic(spec: Spec) -> dict[str, Any]:
+    """Attention where agents are many, or where their number may vary."""
+    varies = spec.fresh_ids or any(group.sets.shapes for group in spec.groups)
+    kind = "attention" if len(spec.agents) > FEW_AGENTS or (varies and len(spec.agents) > 1) else "flat"
+    return {"critic_hidden": widths(spec), "critic": kind}
+
+
+def _for_late_rewards(values: dict[str, Any], spec: Spec, trace: str = "gae_lambda") -> dict[str, Any]:
+    """The trace must reach the reward by itself, or the policy settles before the values have learned of it."""
+    return _lengthened(values, spec.traits.delay + 1, spec) | {trace: max(values[trace], _reaching(spec))}
+
+
+def _reaching(spec: Spec) -> float:
+    """A decay for each step, that leaves most of a late reward."""
+    return round(1 - 1 / (4 * spec.traits.delay), 5) if spec.traits.delay else 0.0
+
+
+def _sections(values: dict[str, Any], spec: Spec, remembers: bool) -> Sections:
+    if remembers:  # a gradient reaches back no further than a batch does
+        values = _lengthened(values, min(LONGEST_MEMORY, max(SHORTEST_MEMORY, (spec.horizon or 0) + 1)), spec)
+    batch = {name: values.pop(name) for name in ("envs", "length")}
+    return {"batch": batch, "algorithm": values}
+
+
+def _lengthened(values: dict[str, Any], length: int, spec: Spec) -> dict[str, Any]:
+    """With fewer and longer sequences in a batch, and in a sample."""
+    length = max(values["length"], min(length, LONGEST_BATCH))
+    steps = BATCHED_STEPS if spec.batched else BATCH_STEPS
+    changes = {"length": length, "envs": max(FEWEST_ENVS, min(values["envs"], _power_of_two(steps / length)))}
+    if "sample_size" in values:
+        changes["sample_size"] = min(values["sample_size"], _sequences(steps // 2, length))
+    return values | changes
+
+
+def _sequences(steps: int, length: int) -> int:
+    return max(FEWEST_SEQUENCES, math.ceil(steps / length))
+
+
+def _blend(table: Table, spec: Spec, gait: float = 1.0) -> dict[str, Any]:
+    """A geometric mean of the columns, so that doubling an episode or the budget at most doubles a setting."""
+    long = _between(spec.horizon, SHORT, LONG)
+    robot = gait * _between(spec.horizon, SHORT, ROBOTIC) * _is_continuous(spec)
+    own = (0, 0, 1 - long, long) if spec.batched else (1 - long, long, 0, 0)
+    weights, found = [*((1 - robot) * it for it in own), robot], dict[str, Any]()
+    for name, columns in table.items():
+        value = math.prod(column**weight for column, weight in zip(columns, weights, strict=True))
+        whole = _power_of_two(value) if name in ("envs", "n_step") else round(value)
+        found[name] = whole if isinstance(columns[0], int) else float(f"{value:.3g}")
+    return found
+
+
+def _between(value: int | None, low: int, high: int) -> float:
+    """From 0 at `low` to 1 at `high`, by ratio. What is not known counts as large."""
+    return 1.0 if value is None else min(1.0, max(0.0, math.log(value / low) / math.log(high / low)))
+
+
+def _power_of_two(value: float) -> int:
+    return 2 ** round(math.log2(value))
+
+
+def _is_continuous(spec: Spec) -> bool:
+    return not (spec.batched or spec.has_images or any(group.choices for group in spec.groups))

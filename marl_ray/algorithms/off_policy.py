@@ -18,6 +18,8 @@ from marl_ray.support.settings import Count, Positive, Share, Whole
 class ReplaySettings(LearningSettings):
     replay_size: Count | None = None
     """Steps that the replay holds: by default 500,000, or as many as fit in 1 GiB."""
+    replay_share: Annotated[Positive, Field(le=1)] = 1.0
+    """It forgets steps that are older than this share of the budget. 1 if `replay_size` is set."""
     replay_ratio: Annotated[Positive, Field(le=10_000)] = 8.0
     """Steps sampled for each step collected. Whichever side runs ahead waits, so workers do not change it."""
     replay_warmup: Count | None = None

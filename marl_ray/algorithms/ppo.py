@@ -97,6 +97,7 @@ class Ppo(OnPolicy):
         "proximal_decay",
         "magnet",
     )
+    has_objective = True
     self_play = True
     central: ClassVar[bool]
 

@@ -14,8 +14,8 @@ from torch import Tensor
 from marl_ray.algorithms.base import OnPolicy, averaged
 from marl_ray.algorithms.defaults import Sections, pqn_defaults
 from marl_ray.algorithms.minibatches import EpochSettings, select
+from marl_ray.algorithms.objective import Objective
 from marl_ray.algorithms.refusals import check_combinations, check_discrete
-from marl_ray.algorithms.reward_sharing import RewardSharing
 from marl_ray.algorithms.value_settings import ValueSettings
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts, alive, has_future
@@ -36,6 +36,7 @@ class PqnSettings(ValueSettings, EpochSettings):
 
 class Pqn(OnPolicy):
     settings_type = PqnSettings
+    has_objective = True
     head = "value"
     model_defaults: ClassVar[Mapping[str, Any]] = {"layer_norm": True}
     learning_rates = ("lr",)
@@ -45,8 +46,8 @@ class Pqn(OnPolicy):
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: PqnSettings) -> None:
         super().__init__(spec, model, rnn, settings)
-        self.sharing = RewardSharing(spec, one_per_team=True)
-        self.return_scale = ReturnScale(self.sharing.size)
+        self.objective = Objective(spec, True, settings)
+        self.return_scale = ReturnScale(self.objective.size)
         self.optimiser = settings.make_optimiser(self.policy, settings.max_grad_norm)
         self.register_buffer("explored", torch.zeros(()))
         self._set_epsilon()
@@ -69,8 +70,11 @@ class Pqn(OnPolicy):
     def epochs(self, batch: Trajectory, orders: Tensor, explored: Scalar, progress: Scalar) -> dict[str, Tensor]:
         settings, steps = self.settings, batch.steps
         self.policy.observe(steps)
+        self.objective.observe(steps)
         if settings.scale_rewards:
-            self.return_scale.update(self.sharing.rewards(steps), self.sharing.status(steps), settings.gamma)
+            self.return_scale.update(
+                self.objective.centred(steps), self.objective.status(steps), self.objective.gamma()
+            )
         inputs = tuple(self.policy.inputs(batch))
         unseen = steps._replace(groups=tuple(it._replace(observations={}) for it in steps.groups), state=None)
         batch = batch._replace(steps=unseen)
@@ -93,16 +97,17 @@ class Pqn(OnPolicy):
             taken = torch.where(acts(step.status[:-1]), decisions.actions, greedy[:-1])
             best.append(values.detach().gather(-1, greedy.unsqueeze(-1)).squeeze(-1) * present)
             chosen.append(values[:-1].gather(-1, taken.unsqueeze(-1)).squeeze(-1) * present[:-1])
-        q, greedy_values = self.sharing.total(chosen), self.sharing.total(best)
+        q, greedy_values = self.objective.total(chosen), self.objective.total(best)
 
-        rewards, status = self.sharing.rewards(steps) / scale, self.sharing.status(steps)
-        targets = lambda_returns(rewards, greedy_values, status, settings.gamma, settings.td_lambda)
+        rewards, status = self.objective.centred(steps) / scale, self.objective.status(steps)
+        targets = lambda_returns(rewards, greedy_values, status, self.objective.gamma(), settings.td_lambda)
         loss_mask = alive(status[:-1])
         auxiliary, metrics = self.policy.auxiliary(utilities, rows(steps.groups, slice(-1)))
         loss = masked_mean((q - targets).square(), loss_mask) + auxiliary
 
         with torch.no_grad():
-            means = masked_means([(q - targets).abs() * scale, q * scale, targets * scale], loss_mask)
+            b = self.objective.baseline(steps)[:-1]
+            means = masked_means([(q - targets).abs() * scale, q * scale + b, targets * scale + b], loss_mask)
         metrics |= zip(("td_error", "mean_q", "mean_target"), means, strict=True)
         return loss, metrics | {"loss": loss.detach()}
 

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 
 from marl_ray.algorithms.base import with_the_rest_as_one
 from marl_ray.algorithms.defaults import Sections, q_learning_defaults
+from marl_ray.algorithms.objective import Objective
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
 from marl_ray.algorithms.refusals import check_combinations, check_discrete
-from marl_ray.algorithms.reward_sharing import RewardSharing
 from marl_ray.algorithms.value_settings import ValueSettings
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.status import acts, alive, has_future
@@ -95,6 +95,7 @@ class JointValue(nn.Module):
 class QLearning(OffPolicy):
     learning_rates = ("lr", "target_tau")
     fixed_on_resume: ClassVar[tuple[str, ...]] = ("optimiser", "scale_rewards")
+    has_objective = True
     head = "value"
     mixes: ClassVar[bool] = True  # whether a team has one value
     sees_state: ClassVar[bool] = False
@@ -103,12 +104,12 @@ class QLearning(OffPolicy):
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: Any) -> None:
         super().__init__(spec, model, rnn, settings)
-        self.sharing = RewardSharing(spec, one_per_team=self.mixes)
-        self._teams = self.sharing.members if self.mixes else [list(range(len(spec.agents)))]
+        self.objective = Objective(spec, self.mixes, settings)
+        self._teams = self.objective.members if self.mixes else [list(range(len(spec.agents)))]
         self.critic_input = CriticInput(
-            spec, self.policy.actors, self.sees_state, model.normalise_observations, memory=False
+            spec, self.policy.actors, self.sees_state, model.normalise_observations, self.objective.clock, memory=False
         )
-        self.return_scale = ReturnScale(self.sharing.size)
+        self.return_scale = ReturnScale(self.objective.size)
         reader = self.critic_input.make_reader() if self.sees_state else nn.Identity()
         self.q_tot = JointValue(self.policy, self._teams, self.make_mixer, reader)
         self.q_star = self.make_q_star(model, rnn)
@@ -160,8 +161,11 @@ class QLearning(OffPolicy):
     def take_in(self, steps: Step, explored: Scalar) -> dict[str, Tensor]:
         self.policy.observe(steps)
         self.critic_input.observe(steps)
+        self.objective.observe(steps)
         if self.settings.scale_rewards:
-            self.return_scale.update(self.sharing.rewards(steps), self.sharing.status(steps), self.settings.gamma)
+            self.return_scale.update(
+                self.objective.centred(steps), self.objective.status(steps), self.objective.gamma()
+            )
         self.explored.copy_(self.explored.clamp(min=explored))
         return {"epsilon": self._set_epsilon()}
 
@@ -182,7 +186,7 @@ class QLearning(OffPolicy):
         inputs = self.policy.inputs(sample.batch)
         steps = rows(sample.batch.steps, slice(first, None))
         agent_status = torch.cat([group.status for group in steps.groups], -1)
-        present, status = has_future(agent_status), self.sharing.status(steps)
+        present, status = has_future(agent_status), self.objective.status(steps)
 
         utilities = sample.unroll(self.policy, inputs)
         with torch.no_grad():
@@ -191,11 +195,15 @@ class QLearning(OffPolicy):
             greedy = [q.distribution.mode() for q in utilities]  # double Q: the online network picks, the target scores
             target_utilities = sample.unroll(self.q_target.agents, inputs, stored=self.q_star is None)
             greedy_values = self.q_target.mix(target_utilities, greedy, present, state)
-            rewards = self.sharing.rewards(steps) / self.return_scale.scale
+            rewards = self.objective.centred(steps) / self.return_scale.scale
             if settings.n_step:
-                targets = n_step_returns(rewards, greedy_values, status, settings.gamma, settings.n_step)[:length]
+                targets = n_step_returns(rewards, greedy_values, status, self.objective.gamma(), settings.n_step)[
+                    :length
+                ]
             else:
-                targets = lambda_returns(rewards, greedy_values, status, settings.gamma, settings.td_lambda)[:length]
+                targets = lambda_returns(rewards, greedy_values, status, self.objective.gamma(), settings.td_lambda)[
+                    :length
+                ]
 
         # An agent whose turn it is not made no choice, and stands for its best utility.
         taken = [
@@ -204,7 +212,7 @@ class QLearning(OffPolicy):
         ]
         q_tot = self.q_tot.mix(utilities, taken, present, state)
         strayed = torch.cat(taken, -1) != torch.cat(greedy, -1)[:length]
-        took_greedy = strayed.float() @ self.sharing.shares == 0
+        took_greedy = strayed.float() @ self.objective.shares == 0
         weights = self.weigh(q_tot.detach(), targets, greedy_values[:length], took_greedy)
         squares = weights * (q_tot - targets).square()
         if self.q_star is not None:
@@ -217,7 +225,8 @@ class QLearning(OffPolicy):
 
         with torch.no_grad():
             errors, scale = (q_tot - targets).abs() * loss_mask, self.return_scale.scale
-            means = masked_means([errors * scale, q_tot * scale, targets * scale, weights], loss_mask)
+            b = self.objective.baseline(steps)[:length]
+            means = masked_means([errors * scale, q_tot * scale + b, targets * scale + b, weights], loss_mask)
         metrics |= zip(("td_error", "mean_q", "mean_target", "mean_weight"), means, strict=True)
         return loss, metrics | {"loss": loss.detach()}, errors.sum((0, 2)) / loss_mask.sum((0, 2)).clamp(min=1)
 

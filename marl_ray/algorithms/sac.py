@@ -76,6 +76,7 @@ class Sac(ActionCritics):
         return [(self.target_critics, self.critics), (self.target_reader, self.reader)]
 
     def observe(self, fresh: Trajectory, env_steps: int, progress: float) -> dict[str, Tensor]:
+        self.widen_actions(fresh)
         return self.take_in(fresh.steps)
 
     @capturable
@@ -130,8 +131,10 @@ class Sac(ActionCritics):
             torch.cat([torch.zeros_like(it[:1]), it]) for it in (values, bonus)
         )  # none reads the first row
         steps = rows(sample.batch.steps, slice(sample.burn_in, None))
-        rewards = self.sharing.rewards(steps) / self.return_scale.scale + settings.gamma * bonus
-        targets = n_step_returns(rewards, values, self.sharing.status(steps), settings.gamma, settings.n_step or 1)
+        rewards = self.objective.centred(steps) / self.return_scale.scale + self.objective.gamma() * bonus
+        targets = n_step_returns(
+            rewards, values, self.objective.status(steps), self.objective.gamma(), settings.n_step or 1
+        )
         return targets[: sample.length]
 
     def try_actions(self, steps: Step, intents: Sequence[Unrolled], generator: torch.Generator | None) -> list[Tried]:

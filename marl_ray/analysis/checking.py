@@ -20,10 +20,9 @@ from marl_ray.data.spaces import is_set, parts
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import VECTOR, Step, blank_step, leaves
-from marl_ray.engine.players import RandomPlayer
+from marl_ray.engine.random_play import RandomPlayer
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.observations import lossy_cast, split_mask
-from marl_ray.envs.scales import ImageWatch
 from marl_ray.envs.stepper import Stepper
 from marl_ray.support.errors import EnvBreachError, InputError
 from marl_ray.support.user_code import blaming
@@ -51,14 +50,9 @@ class Findings:
         self.breaches.setdefault(kind or text.rpartition(", at step")[0] or text, (harmful, text))
 
 
-def check_env(
-    recipe: EnvRecipe, spec: Spec, episodes: int, image_bounds: tuple[float, float] | None = None
-) -> Findings:
-    findings, images = Findings(), ImageWatch(spec, image_bounds)
+def check_env(recipe: EnvRecipe, spec: Spec, episodes: int) -> Findings:
+    findings = Findings()
     records = [_episode(recipe, spec, seed, findings) for seed in range(episodes)]
-    for row in (row for record in records for row in record):
-        images.see(row)
-    findings.notes += images.remarks()
     for name in _still_pictures(spec, records):
         hint = """Some envs draw only with --env-kwargs '{"render_mode": "rgb_array"}'"""
         findings.breach(False, f"the images of the group {name!r} never changed within an episode. {hint}")

@@ -67,10 +67,8 @@ class _Graph(nn.Module):
 def _inputs(group: Group, actor: Actor, step: GroupStep) -> Iterator[tuple[str, Tensor]]:
     leading, space = step.status.shape, group.observation_space
     if group.observation_size:
-        yield (
-            "observation",
-            torch.zeros(*leading, *(space.shape if isinstance(space, spaces.Box) else [group.observation_size])),
-        )
+        shape = space.shape if isinstance(space, spaces.Box) else [group.observation_size]
+        yield "observation", torch.zeros(*leading, *shape, dtype=torch.from_numpy(step.observations[VECTOR]).dtype)
     yield from ((name, torch.from_numpy(step.observations[name])) for name in (*group.images, *group.sets.arrays))
     if step.masks is not None:
         yield "mask", torch.from_numpy(step.masks)

@@ -38,12 +38,13 @@ def run(arguments: argparse.Namespace) -> None:
         spec, why_heavy = weigh(recipe)
     except EnvBreachError as error:
         raise RunError(f"{config.env} breaks its contract: {error}") from None
-    findings = check_env(recipe, spec, episodes, config.model.image_bounds)
+    findings = check_env(recipe, spec, episodes)
     fitting = _fitting(spec)
     rows = [("env", config.env), *_describe(spec, findings), ("algorithms", ", ".join(fitting))]
-    rows += _defaults(_with_costs(config, spec, findings, bool(why_heavy)), spec, fitting)
+    sound = not any(harmful for harmful, _ in findings.breaches.values())
+    rows += _defaults(_with_costs(config, spec, findings, bool(why_heavy)), spec, fitting, sound)
     rows += [("copies", f"heavy, because {why_heavy}, so a run starts few")] * bool(why_heavy)
-    rows += _advice(spec, findings) + [("note", note) for note in _notes(config, spec, findings)]
+    rows += _advice(spec, findings) + [("note", note) for note in _notes(spec, findings)]
     rows += [("HARMFUL" if harmful else "harmless", f"{text}.") for harmful, text in findings.breaches.values()]
     for name, text in rows + [("breaches", "none found")] * (not findings.breaches):
         print(printable(f"{name:<11} {text}"))
@@ -62,7 +63,7 @@ def _describe(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
             ("  acts in", " ".join(str(group.action_space).split())),
             ("  masks", "yes" if group.name in findings.masked else "none seen"),
         ]
-    rows.append(("teams", "; ".join(map(some, spec.teams)) or "none declared: each agent learns from its own reward"))
+    rows.append(("teams", "; ".join(map(some, spec.teams)) or "none declared"))
     sets = len(spec.state_sets.shapes)
     state = [f"{spec.state_size or 0:,} numbers"] * bool(spec.state_size) + [f"{sets} set{'s' * (sets > 1)}"] * bool(
         sets
@@ -84,22 +85,29 @@ def _with_costs(config: Config, spec: "Spec", findings: "Findings", heavy: bool)
     from marl_ray.config.planning import with_step_cost
 
     config = config.model_copy(update={"copy_cost": config.copy_cost or ("heavy" if heavy else "light")})
-    return with_step_cost(config, spec, lambda: findings.step_seconds)[0]
+    return with_step_cost(config, spec, config.workers or 1, lambda: findings.step_seconds)[0]
 
 
-def _defaults(config: Config, spec: "Spec", names: list[str]) -> list[tuple[str, str]]:
-    """A line for each recipe, with the algorithms that get it."""
+def _defaults(config: Config, spec: "Spec", names: list[str], surveyed: bool) -> list[tuple[str, str]]:
+    """What a run would find by random play, and a line for each recipe, with the algorithms that get it."""
     from marl_ray.algorithms.defaults import widths
-    from marl_ray.config.recipe import with_model_defaults, with_time_limit, work_out
+    from marl_ray.config.findings import for_defaults, with_findings
+    from marl_ray.config.plan import Plan
+    from marl_ray.config.recipe import Hardware, with_model_defaults, with_time_limit, work_out
+    from marl_ray.data.traits import Traits
+    from marl_ray.engine.survey.traits import survey
 
     config = config.model_copy(update={"algorithm": {}})  # one algorithm's settings would not suit the others
     spec = with_time_limit(spec, config)
+    traits = survey(Plan(config, spec, 1, 1, "queue")) if surveyed else Traits()
+    found, said = with_findings(config, spec, find_algorithm("mappo"), traits)
+    spec = for_defaults(spec, config, traits)
     networks = " x ".join(map(str, with_model_defaults(config, {"hidden": widths(spec)}).model.hidden))
     episodes = f"episodes of at most {spec.horizon:,} steps" if spec.horizon else "episodes of no declared length"
     getting: dict[str, list[str]] = {}
     for name in names:
         algorithm = find_algorithm(name)
-        sections, _ = work_out(config, algorithm, spec, remembers=config.rnn != "none")
+        sections, _ = work_out(config, algorithm, spec, found.rnn != "none", Hardware(config.workers or 1))
         batch, settings = sections["batch"], sections["algorithm"]
         values = [f"{it} {settings[it]:g}" for it in (*SHOWN, *algorithm.learning_rates) if it in settings]
         getting.setdefault(", ".join([f"{batch['envs']} envs x {batch['length']} steps", *values]), []).append(name)
@@ -107,7 +115,7 @@ def _defaults(config: Config, spec: "Spec", names: list[str]) -> list[tuple[str,
         f"for {episodes} and a long run; hidden layers of {networks}",
         *(f"{', '.join(it)}: {text}" for text, it in getting.items()),
     ]
-    return [("  defaults", line) for line in lines]
+    return [("  defaults", line) for line in lines] + [("found", line) for line in said]
 
 
 def _advice(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
@@ -124,17 +132,16 @@ def _advice(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
     return [("batch", text)]
 
 
-def _notes(config: Config, spec: "Spec", findings: "Findings") -> list[str]:
+def _notes(spec: "Spec", findings: "Findings") -> list[str]:
     from marl_ray.data.episodes import join_episodes
     from marl_ray.envs.scales import (
         repeated_reward,
         repeated_reward_remark,
-        unbounded_actions,
         zero_sum,
         zero_sum_remark,
     )
 
-    notes = [*spec.notes, *findings.notes, *(() if config.model.action_bounds else unbounded_actions(spec))]
+    notes = [*spec.notes, *findings.notes]
     if repeated_reward(join_episodes(spec, findings.episodes)) and not findings.divides_reward:
         notes.append(repeated_reward_remark(spec))
     if zero_sum(join_episodes(spec, findings.episodes)):

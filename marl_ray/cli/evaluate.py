@@ -81,8 +81,10 @@ def run(arguments: argparse.Namespace) -> None:
         )
     staged = "env_kwargs" not in given and bool(checkpoint.config.get("curriculum") or stage.number > 1)
     explore = checkpoint.samples if arguments.explore is None else arguments.explore
-    if arguments.save and checkpoint.samples:
+    if arguments.save and checkpoint.self_played:
         raise InputError("--save keeps a return, but this run is scored by its rating. Use `marl-ray tournament`.")
+    if arguments.save and explore != checkpoint.samples:
+        raise InputError("--save keeps the score of the run's own way of playing, so it cannot go with --greedy.")
     with redirect_stdout(sys.stderr):  # an env that prints must not spoil the JSON
         checkpoint, spec = _fitted(arguments.run, checkpoint, config)
         scores(spec, join_episodes(spec, []), config.score)
@@ -104,10 +106,10 @@ def run(arguments: argparse.Namespace) -> None:
         episodes, notes = _play(arguments, config, spec, seating, count, explore)
 
     seats, own_tallies, sides = seating.names, list(episodes.tallies), find_sides(spec)
-    sides = sides if checkpoint.samples or arguments.play else ()
+    sides = sides if checkpoint.self_played or arguments.play else ()
     for side in sides:
         episodes = with_rates(episodes, side)
-    if checkpoint.samples and not arguments.play:
+    if checkpoint.self_played and not arguments.play:
         notes.append(
             f"the run played both sides. To judge it, try --play {sides[1].name}=random, or `marl-ray tournament`."
         )
@@ -165,7 +167,8 @@ def _fitted(run: str, checkpoint: "Checkpoint", config: Config) -> "tuple[Checkp
             why_one_size(config.model, old) for old, new in pairs if old.name == new.name and old.agents != new.agents
         )
         raise InputError(f"{run} cannot play {config.env}: {misfit}. {next(hints, '')}".strip())
-    return checkpoint, replace(spec, labels=checkpoint.spec.labels, teams=checkpoint.spec.teams)
+    own = checkpoint.spec
+    return checkpoint, replace(spec, labels=own.labels, teams=own.teams, doubles=own.doubles)
 
 
 def _check_saving(arguments: argparse.Namespace, given: Mapping[str, object]) -> None:

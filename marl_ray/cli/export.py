@@ -10,7 +10,7 @@ from marl_ray.support.terminal import printable
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
     parser.add_argument("--onnx", metavar="FILE", required=True, help="The file to write.")
-    parser.add_argument("--greedy", action="store_true", help="Take the best action, even after self-play.")
+    parser.add_argument("--greedy", action="store_true", help="Take the likeliest action, even if the run samples.")
     parser.add_argument(
         "--probabilities", action="store_true", help="Also give each action's chance, as a self-play run always does."
     )
@@ -23,6 +23,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     checkpoint = find_checkpoint(arguments.run, arguments.best)
     policy, file = restore_policy(checkpoint, arguments.model), Path(arguments.onnx).expanduser()
-    sample, probabilities = checkpoint.samples and not arguments.greedy, checkpoint.samples or arguments.probabilities
+    sample, probabilities = (
+        checkpoint.samples and not arguments.greedy,
+        checkpoint.self_played or arguments.probabilities,
+    )
     lines = export_onnx(policy, checkpoint.spec, file, sample, probabilities)
     print(printable("\n".join([f"wrote {arguments.onnx}", *lines])))

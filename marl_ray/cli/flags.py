@@ -36,9 +36,9 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 def add_style_flags(parser: argparse.ArgumentParser) -> None:
     """`explore` is then True, False, or None for each run's own way."""
     style = parser.add_mutually_exclusive_group()
-    sampling = "Sample actions as in training. It is the default for a run trained with --self-play."
+    sampling = "Sample actions as in training. By default, a run plays as it did for its score."
     style.add_argument("--explore", action="store_const", const=True, help=sampling)
-    greedy = "Take the best action. It is the default for other runs."
+    greedy = "Take the likeliest action."
     style.add_argument("--greedy", action="store_const", const=False, dest="explore", help=greedy)
 
 

@@ -129,7 +129,7 @@ def _tell(trial: str, outcome: dict[str, Any]) -> None:
         return
     score, steps = outcome.get("evaluation_score"), outcome.get("env_steps")
     shown = greedy(score, outcome.get("evaluation_env_steps"), steps or 0)
-    kind = "rating" if "rating" in outcome else "greedy"
+    kind = "rating" if "rating" in outcome else outcome.get("evaluation_play", "greedy")
     _say(f"{trial}: {outcome['status']}" + ("" if score is None else f", {steps:,} steps, {kind} {shown}"))
 
 

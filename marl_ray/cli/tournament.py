@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("a tournament takes its game from its first run, so one player must be a run or a checkpoint.")
     config = task_of(first, given)
     with redirect_stdout(sys.stderr):  # an env that prints must not spoil the JSON
-        spec = replace(env_recipe(config).probe(), teams=first.spec.teams)
+        spec = replace(env_recipe(config).probe(), teams=first.spec.teams, doubles=first.spec.doubles)
         for entrant in entrants.values():
             check_entrant(entrant, spec, config.env)
         sides = need_sides(spec, "a tournament")

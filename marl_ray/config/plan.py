@@ -43,6 +43,7 @@ class ReplayPlan:
     codings: Codings
     frames: tuple[dict[str, int], ...]  # how many there is room for, of each group's stacked images
     # The rest are as in ReplaySettings.
+    replay_share: float
     replay_ratio: float
     n_step: int | None
     priority_exponent: float
@@ -55,7 +56,6 @@ class Scale:
     """What the recipe made of the requested workers."""
 
     said: str = ""  # the recipe, in a line
-    scaled: bool = False  # whether it differs from the recipe for a few workers
     most_workers: int | None = None  # more would have nothing to do, or only wait for the learner
     why_no_more: str = ""
     learner_limits: bool = False  # whether the learner is expected to be the slower side
@@ -77,6 +77,7 @@ class Plan:
     replay: ReplayPlan | None = None
     scale: Scale = Scale()
     default_budget: bool = False
+    findings: tuple[str, ...] = ()  # what was chosen because of what random play showed
     stage: Stage = FIRST  # at the start of this invocation
     worker_slots: int = 1
     gpu: bool = False  # whether the learner gets one
@@ -92,13 +93,13 @@ class Plan:
         return self.algorithm.settings_type.parse(self.config.algorithm, "algorithm.")
 
     def make_algorithm(self) -> "Algorithm":
-        return self.algorithm(self.spec, self.config.model, self.config.rnn, self.settings)
+        return self.algorithm(self.spec, self.config.model, self.config.memory, self.settings)
 
     def make_policy(self) -> "Policy":
         import torch
 
         with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random numbers
-            return self.algorithm.make_policy(self.spec, self.config.model, self.config.rnn).eval()
+            return self.algorithm.make_policy(self.spec, self.config.model, self.config.memory).eval()
 
     def worker_owner(self, slot: int) -> Owner:
         """Workers count from 1, as in RLlib. The first evaluator is 0, and the others and the driver come last."""
@@ -123,6 +124,10 @@ class Plan:
     @property
     def burn_in(self) -> int:
         return self.replay.burn_in if self.replay else 0
+
+    @property
+    def episodic(self) -> bool:
+        return self.config.algorithm.get("episodic") is True
 
     @property
     def average(self) -> int:
@@ -161,7 +166,9 @@ class Plan:
         return next(width for width in range(widest, 0, -1) if self.learner_envs % width == 0)
 
     def blank_trajectory(self, envs: int) -> Trajectory:
-        blank = blank_trajectory(self.spec, self.batch_length, envs, self.layouts, 2 if self.burn_in else 1)
+        blank = blank_trajectory(
+            self.spec, self.batch_length, envs, self.layouts, 2 if self.burn_in else 1, self.episodic
+        )
         seats = (self.batch_length + 1, envs, len(self.spec.agents))
         return blank._replace(own=np.ones(seats, bool)) if self.config.self_play else blank
 
@@ -187,13 +194,16 @@ class Plan:
             codings = [it for group in replay.codings for it in group.values()]
             size += ", images as bytes" * any(it.grid for it in codings)
             size += ", each frame of a stack once" * any(it.depth > 1 for it in codings)
+            size += f", of which it keeps the latest {replay.replay_share:.0%} of the budget" * (
+                replay.replay_share < 1
+            )
             lines.append(("replay", f"{size}, each step sampled {replay.replay_ratio:g} times"))
         if self_play := self.config.self_play:
             sides = " against ".join(side.name for side in find_sides(self.spec))
             pool = ", ".join([f"up to {self_play.pool_size} snapshots", *map(portable, self_play.opponents)])
             lines.append(("self-play", f"{sides}; {self_play.pool_share:.0%} of episodes against a pool of {pool}"))
             lines.append(("score", "a rating: random play is 0, and a lead of 400 means odds of 10 to 1"))
-        return [*lines, ("recipe", self.scale.said)]
+        return [*lines, ("recipe", self.scale.said), *(("found", it) for it in self.findings)]
 
     def parcel(self) -> Parcel:
         """What other processes need of this one's script."""

@@ -1,8 +1,9 @@
 """From a config to its plan: every default worked out, and all of it checked against the env."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import psutil
 
@@ -11,6 +12,7 @@ from marl_ray.algorithms.defaults import widths
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings
 from marl_ray.algorithms.registry import find_algorithm
 from marl_ray.config import recipe
+from marl_ray.config.findings import for_defaults, with_findings
 from marl_ray.config.layers import BUDGET, merge
 from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.config.replay import plan_replay
@@ -19,12 +21,14 @@ from marl_ray.config.stages import check_fits, stage_at
 from marl_ray.data.episodes import OVER_AGENTS, join_episodes, scores
 from marl_ray.data.image_coding import Codings
 from marl_ray.data.spec import Spec, Teams
+from marl_ray.data.traits import Traits
 from marl_ray.data.trajectory import row_bytes
 from marl_ray.envs.adapters.regrouped import regrouped
 from marl_ray.envs.grouping import check_teams
 from marl_ray.envs.naming import BUILT_IN
 from marl_ray.envs.sides import find_sides, need_sides
 from marl_ray.envs.weighing import weigh
+from marl_ray.nets.actor import Actor
 from marl_ray.support.errors import InputError
 from marl_ray.support.settings import Settings
 from marl_ray.support.user_code import absolute, blaming, find_member
@@ -36,17 +40,34 @@ MAX_QUEUED_LAG = 64  # the queue holds a batch for each
 NATIVE_BUDGET, TIME_BUDGET = {"steps": 6_000_000}, {"seconds": 60.0}
 GROWING_SECONDS = 1800.0  # a cloud node takes 5 to 15 minutes to boot and install the package
 
+Survey = Callable[[Plan], Traits]
+TimeStep = Callable[[Plan], float | None]
+WatchImages = Callable[[Plan], Codings | None]
+
+
+class Draft(NamedTuple):
+    """A plan as far as the env decides it. Its batch and its algorithm's settings wait for the hardware."""
+
+    plan: Plan
+    traits: Traits
+    actors: Sequence[Actor]
+    codings: Codings
+    weighed: str  # a remark on the cost of a copy
+
 
 def make_plan(
     config: Config,
-    time_step: Callable[[Plan], float | None] | None = None,
-    watch_images: Callable[[Plan], Codings | None] | None = None,
+    time_step: TimeStep | None = None,
+    watch_images: WatchImages | None = None,
     gpu: bool = False,
+    survey: Survey | None = None,
 ) -> Plan:
-    """`time_step` and `watch_images` make trial runs. Each is called only if the plan depends on what it finds.
+    """For hardware that has room for all the workers that are asked for."""
+    return fit_plan(draft_plan(config, survey, watch_images), recipe.Hardware(config.workers or 1, gpu), time_step)
 
-    `gpu` is whether the learner gets one. It changes nothing unless the env is on tensors.
-    """
+
+def draft_plan(config: Config, survey: Survey | None = None, watch_images: WatchImages | None = None) -> Draft:
+    """`survey` and `watch_images` make trial runs."""
     config = _with_full_names(config)
     algorithm = find_algorithm(config.algo)
     settings = algorithm.settings_type.parse(config.algorithm, "algorithm.")  # before the env, which may be slow
@@ -62,59 +83,69 @@ def make_plan(
     algorithm.check_model(config.algo, config.model)
     labels = _labels(config)
     config, spec, weighed = _probe(config)
-    spec = replace(spec, teams=_teams(config, spec, algorithm), labels=labels)
+    spec = recipe.with_time_limit(spec, config)
+    if default_budget := all(getattr(config, name) is None for name in BUDGET):
+        steady = spec.batched and config.env in BUILT_IN and issubclass(algorithm, OnPolicy)
+        config = config.model_copy(update=NATIVE_BUDGET if steady else TIME_BUDGET)
+    plan = Plan(config, spec, 1, 1, algorithm.feed, default_budget=default_budget, stage=stage_at(config, None, 0, {}))
+    algorithm.check(config.algo, replace(spec, teams=_teams(config, spec, algorithm)), settings, MAX_BATCH_BYTES)
+
+    traits = survey(plan) if survey else Traits()
+    config, findings = with_findings(config, spec, algorithm, traits)
+    spec = replace(spec, teams=_teams(config, spec, algorithm), labels=labels, doubles=bool(config.model.float64))
     if not config.groups and (groups := dict(algorithm.groups(spec))):
         config, spec = config.model_copy(update={"groups": groups}), replace(spec, groups=regrouped(spec, groups))
         scores(spec, join_episodes(spec, []), config.score)
     if config.self_play:
         config, spec = _with_like_sides_joined(config, spec)
-    spec = recipe.with_time_limit(spec, config)
-    config = recipe.with_model_defaults(config, {"hidden": tuple(widths(spec))})
-    config = _with_rollouts(config, spec, algorithm, gpu)
-    draft = Plan(config, spec, 1, 1, algorithm.feed, stage=stage_at(config, None, 0, {}))
-    algorithm.check(config.algo, spec, settings, config.batch.envs or MAX_BATCH_BYTES)
+    config = recipe.with_model_defaults(config, {"hidden": tuple(widths(for_defaults(spec, config, traits)))})
     if config.model.communication != "none" and all(len(team) < 2 for team in spec.teams):
         raise InputError(
             "model.communication is between team-mates, but no agent of this env has one. If all cooperate, add "
             "--set teams=all."
         )
     _check_networks(config, spec, settings)
+
+    plan = replace(plan, config=config, spec=spec, findings=tuple(findings))
     with blaming(f"could not make the model {config.model.custom or ''}".strip()):
-        policy = draft.make_policy()
+        policy = plan.make_policy()
     policy.freeze(config.model.frozen)
     built_in = algorithm.make_policy.__func__ is Algorithm.make_policy.__func__  # type: ignore[attr-defined]
     layouts = tuple(actor.layout for actor in policy.actors)
-    draft = replace(draft, layouts=layouts, blueprints=policy.blueprints() if built_in else ())
-    config, timed = with_step_cost(config, spec, lambda: time_step(draft) if time_step else None)
+    plan = replace(plan, layouts=layouts, blueprints=policy.blueprints() if built_in else ())
+    compact = isinstance(settings, ReplaySettings) and settings.compact_images and spec.has_images
+    codings = (watch_images(plan) if compact and watch_images else None) or ()
+    return Draft(plan, traits, policy.actors, codings, weighed)
 
-    remembers = any(layout.memory_size for layout in layouts)
-    filled, scale = recipe.work_out(config, algorithm, spec, remembers, gpu)
+
+def fit_plan(draft: Draft, hardware: recipe.Hardware, time_step: TimeStep | None = None) -> Plan:
+    """`time_step` makes a trial run, and is called only if the recipe depends on it."""
+    plan, spec, algorithm = draft.plan, draft.plan.spec, draft.plan.algorithm
+    config = _with_rollouts(plan.config, spec, algorithm, hardware.gpu)
+    config, timed = with_step_cost(config, spec, hardware.workers, lambda: time_step(plan) if time_step else None)
+    remembers = any(layout.memory_size for layout in plan.layouts)
+    filled, scale = recipe.work_out(config, algorithm, for_defaults(spec, config, draft.traits), remembers, hardware)
     settings = algorithm.settings_type.parse(filled["algorithm"], "algorithm.")
     envs, length = filled["batch"]["envs"], filled["batch"]["length"]
     filled["algorithm"] = settings.model_dump(mode="json")
     _check_batch(spec, envs, length)
-    if default_budget := all(getattr(config, name) is None for name in BUDGET):
-        steady = spec.batched and config.env in BUILT_IN and issubclass(algorithm, OnPolicy)
-        filled |= NATIVE_BUDGET if steady else TIME_BUDGET
     if config.evaluation.episodes is None:
         filled["evaluation"] = {"episodes": 256 if spec.batched else 32}
     algorithm.check(config.algo, spec, settings, -(-envs // config.learners))
     replay = None
     if issubclass(algorithm, OffPolicy):
         assert isinstance(settings, ReplaySettings)
-        compact = settings.compact_images and spec.has_images
-        codings = (watch_images(draft) if compact and watch_images else None) or ()
-        if not draft.has_workers:  # nobody would see a later image being rounded
+        codings = draft.codings
+        if config.rollouts == "learner":  # nobody would see a later image being rounded
             codings = tuple({name: it._replace(grid=None) for name, it in own.items()} for own in codings)
-        replay = plan_replay(settings, spec, policy.actors, envs, length, config.steps, codings, config.learners)
+        replay = plan_replay(settings, spec, draft.actors, envs, length, config.steps, codings, config.learners)
     return replace(
-        draft,
+        plan,
         config=Config.parse(merge(config.model_dump(), filled)),
         batch_envs=envs,
         batch_length=length,
         replay=replay,
-        scale=replace(scale, said=scale.said + timed + weighed),
-        default_budget=default_budget,
+        scale=replace(scale, said=scale.said + timed + draft.weighed),
     )
 
 
@@ -125,10 +156,12 @@ def with_time_to_grow(plan: Plan) -> Plan:
     return replace(plan, config=plan.config.model_copy(update={"seconds": GROWING_SECONDS}))
 
 
-def with_step_cost(config: Config, spec: Spec, time_step: Callable[[], float | None]) -> tuple[Config, str]:
+def with_step_cost(
+    config: Config, spec: Spec, workers: int, time_step: Callable[[], float | None]
+) -> tuple[Config, str]:
     """The config with the class of its steps filled in, and a remark on how that was found."""
     cost, remark = "slow", ""
-    if config.step_cost or not recipe.follows_step_cost(config):
+    if config.step_cost or not recipe.follows_step_cost(config, workers):
         return config, ""
     if spec.batched and config.env in BUILT_IN:
         cost = "compiled"
@@ -229,7 +262,7 @@ def _probe(config: Config) -> tuple[Config, Spec, str]:
 
 def _teams(config: Config, spec: Spec, algorithm: type[Algorithm]) -> Teams:
     if isinstance(config.teams, str):
-        teams = {"env": spec.teams, "all": (spec.agents,), "none": ()}[config.teams]
+        teams = {"auto": spec.teams, "env": spec.teams, "all": (spec.agents,), "none": ()}[config.teams]
     else:
         teams = check_teams(config.teams, spec.agents)
     return algorithm.teams(replace(spec, teams=teams))
@@ -240,7 +273,7 @@ def _check_networks(config: Config, spec: Spec, settings: Settings) -> None:
     model, weights = config.model, 0
     for group in spec.groups if model.custom is None else ():
         sizes = [group.observation_size, *model.hidden, group.action_size]
-        recurrent = {"none": 0, "gru": 6, "lstm": 8}[config.rnn] * model.hidden[-1] ** 2
+        recurrent = {"none": 0, "gru": 6, "lstm": 8}[config.memory] * model.hidden[-1] ** 2
         weights += (sum(a * b for a, b in pairwise(sizes)) + recurrent) * (
             1 if model.share_weights else len(group.agents)
         )

@@ -1,20 +1,19 @@
-"""The recipe: how the batch, its reuse and the learning rates follow the requested workers and the cost of a step.
+"""The recipe: how the batch, its reuse and the learning rates follow the workers that run.
 
-While collecting a batch takes longer than learning from it, the algorithm's defaults stay, and the batch is only split
-among more workers. Once the learner would be the slower side, reuse is cut first. Then the batch is widened, and the
-learning rates rise with the square root of what a gradient step sees. Beyond the widest batch, more workers are
-declined.
+A learner keeps up with some number of workers, which depends on the cost of a step and on its own hardware. Each
+doubling beyond that doubles the batch and halves its reuse, and the learning rates rise with the square root of what a
+gradient step sees. Workers are declined once the batch is the widest, or the widest that the budget has room for.
 
 Which side is slower is judged from the fixed figures below and never from this machine, so a recipe repeats anywhere.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from marl_ray.algorithms.base import Algorithm
-from marl_ray.algorithms.defaults import Sections, self_play_defaults, usual_batch
+from marl_ray.algorithms.defaults import BATCH_STEPS, FEWEST_ENVS, Sections, objective, self_play_defaults, usual_batch
 from marl_ray.config.layers import merge
 from marl_ray.config.plan import Scale
 from marl_ray.config.schema import Config, StepCost
@@ -25,25 +24,34 @@ from marl_ray.support.settings import Settings
 FEW_WORKERS = 4  # the algorithms' defaults suit this many, whatever a step costs
 
 
+class Hardware(NamedTuple):
+    workers: int  # that have room, or will have once the cluster has grown
+    gpu: bool = False  # whether each learner gets one
+
+
 class CostClass(NamedTuple):
     below: float  # seconds for one env's step, with acting
     typical: float
-    most_workers: float  # that the widest default batch can keep busy
+    kept_up_with: int  # workers, by one learner on a CPU with the defaults
+    most_workers: float  # by the same, with the widest batch
 
 
 COSTS: dict[StepCost, CostClass] = {
-    "compiled": CostClass(50e-6, 2e-6, FEW_WORKERS),
-    "quick": CostClass(2e-3, 0.5e-3, 64),
-    "moderate": CostClass(10e-3, 4e-3, 256),
-    "slow": CostClass(math.inf, 25e-3, math.inf),
+    "compiled": CostClass(50e-6, 2e-6, FEW_WORKERS, FEW_WORKERS),
+    "quick": CostClass(2e-3, 0.5e-3, FEW_WORKERS, 64),
+    "moderate": CostClass(10e-3, 4e-3, 32, 256),
+    "slow": CostClass(math.inf, 25e-3, 256, math.inf),
 }
 # What the learner spends on one core, in seconds: for a part, for a gradient step, and for each row in that step.
 PART_SECONDS, GRADIENT_STEP_SECONDS, ROW_SECONDS = 1e-3, 5e-3, 8e-6
-MOST_BATCH_ROWS, LONGEST_BATCH, MOST_SAMPLE_GROWTH = 16_384, 32, 4
-LEAST_EPOCHS, LEAST_REPLAY_RATIO, FEWEST_ENVS = 1, 2.0, 4
+# An estimate of how many times the workers a GPU takes. With a Python env, receiving their parts is the limit.
+GPU_GAIN, COMPILED_GPU_GAIN = 2, 8
+MOST_GROWTH, MOST_BATCH_ROWS, MOST_SAMPLE_GROWTH = 16, 16_384, 4
+LEAST_EPOCHS, LEAST_REPLAY_RATIO = 1, 2.0
 FEWEST_UPDATES, SMALL_BUDGET_ENVS = 20, 16
+FEWEST_WIDE_UPDATES, SPARE_WORKERS = 100, 4  # the second is a factor: up to it, more workers still help a little
 HEAVY_ENVS, LONGEST_HEAVY_BATCH = 8, 128
-FEWEST_GPU_UPDATES, GPU_EPOCHS, GPU_REPLAY_RATIO = 100, 2, 8.0
+GPU_EPOCHS, GPU_REPLAY_RATIO = 2, 8.0
 PATIENT_SECONDS = 8.0  # for one batch
 PROXIMAL_DECAY = 0.889  # the average is 8 gradient steps old, as in Hilton et al. (2022)
 DEFAULT_BATCH_BYTES = 128 * 2**20
@@ -75,12 +83,12 @@ def with_model_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
     return config.model_copy(update={"model": config.model.model_copy(update=unset)}) if unset else config
 
 
-def follows_step_cost(config: Config) -> bool:
-    return (config.workers or 0) > FEW_WORKERS and config.rollouts != "learner"
+def follows_step_cost(config: Config, workers: int) -> bool:
+    return workers > FEW_WORKERS and config.rollouts != "learner"
 
 
 class _Family:
-    """How one feed's settings scale. Its `_candidates` come in the order in which they should be tried."""
+    """How one feed's settings scale."""
 
     shown: tuple[str, ...]  # the algorithm's settings that it may change, beside the learning rates
     relief: str
@@ -89,55 +97,90 @@ class _Family:
     learns = True  # whether the learner takes the gradients
 
     def __init__(
-        self, config: Config, algorithm: type[Algorithm], typed: Settings, unscaled: Sections, row_bytes: int
+        self,
+        config: Config,
+        algorithm: type[Algorithm],
+        base: Sections,
+        typed: Settings,
+        spec: Spec,
+        hardware: Hardware,
     ) -> None:
-        self._config, self._algorithm = config, algorithm
+        self._config, self._algorithm, self._spec, self._hardware = config, algorithm, spec, hardware
         self._chosen = {
             "batch": config.batch.model_dump(exclude_none=True),
             "algorithm": typed.model_dump(mode="json", exclude_unset=True),
         }
-        self._base = merge(merge({"algorithm": typed.model_dump(mode="json")}, unscaled), self._chosen)
-        self._row_bytes, batch = row_bytes, self._base["batch"]
+        self._base = merge(merge({"algorithm": typed.model_dump(mode="json")}, base), self._chosen)
+        self._row_bytes, batch = row_bytes(spec), self._base["batch"]
         if config.copy_cost == "heavy" and config.batch.envs is None:
             batch |= self._with_few_envs(batch) | self._chosen["batch"]
         while config.batch.envs is None and batch["envs"] > FEWEST_ENVS and not self._fits(batch, DEFAULT_BATCH_BYTES):
             batch["envs"] //= 2
         if config.batch.envs is None:
             batch["envs"] = self._usable_envs(batch)
-        self._cost = COSTS[config.step_cost or "slow"]
+        self._cost, self._compiled = COSTS[config.step_cost or "slow"], config.step_cost == "compiled"
+        self._gain = config.learners * ((COMPILED_GPU_GAIN if self._compiled else GPU_GAIN) if hardware.gpu else 1)
 
-    def work_out(self, spec: Spec, gpu: bool) -> tuple[Sections, Scale]:
-        sections, workers = self._base, self._config.workers or 0
-        if follows_step_cost(self._config):
-            workers = int(min(workers, self._most_workers(self._base)))
-            for candidate in self._candidates(workers):
-                sections = merge(candidate, self._chosen)
-                if self._keeps_up(sections, workers):
-                    break
-            sections = merge(self._with_rates(sections), self._chosen)
-        scaled = sections != self._base
+    def work_out(self) -> tuple[Sections, Scale]:
+        config, (workers, gpu), sections = self._config, self._hardware, self._base
+        most, why = self._cost.most_workers * self._gain, self._waiting
+        if config.rollouts == "learner":
+            growth = self._gpu_growth(math.inf)
+            sections = self._changed(self._on_gpu(growth, growth) if gpu else {})
+        elif self._compiled and self.learns and gpu:
+            wanted = math.ceil(min(workers, most) / FEW_WORKERS / config.learners)
+            sections = self._changed(self._on_gpu(self._gpu_growth(wanted), wanted))
+        elif follows_step_cost(config, workers):
+            growth = self._growth(running := int(min(workers, most)))
+            sections = self._with_rates(self._changed(self._grown(growth, running)), growth)
         sections = merge(self._finish(sections), self._chosen)
-        if on_gpu := gpu and self._config.rollouts == "learner":
-            sections = merge(sections, merge(self._on_gpu(self._gpu_growth()), self._chosen))
-        learner_limits = self.learns and (spec.native or not self._keeps_up(sections, max(workers, 1)))
-        said, limit = self._say(sections, on_gpu), self._limit(sections)
-        return sections, Scale(said, scaled, *limit, learner_limits, self.relief, self.relief_on_gpu)
+        if (by_budget := self._most_for_budget()) < most:
+            most, why = by_budget, f"more would need a batch that is too large for {config.steps:,} steps"
+        limit = self._limit(sections, most, why)
+        learner_limits = self.learns and (
+            self._spec.native or not self._keeps_up(sections, min(workers, limit[0] or workers))
+        )
+        return sections, Scale(self._say(sections), *limit, learner_limits, self.relief, self.relief_on_gpu)
 
-    def _gpu_growth(self) -> int:
+    def _changed(self, changes: Sections) -> Sections:
+        return merge(merge(self._base, changes), self._chosen)
+
+    def _growth(self, workers: float) -> int:
+        """The power of two by which the workers outrun the learner, as far as the budget has room for it."""
+        growth = 1
+        while workers > growth * self._cost.kept_up_with * self._gain and 2 * growth <= self._room_to_grow:
+            growth *= 2
+        return growth
+
+    @property
+    def _room_to_grow(self) -> float:
+        return min(MOST_GROWTH, (self._config.steps or math.inf) / (FEWEST_WIDE_UPDATES * BATCH_STEPS))
+
+    def _most_for_budget(self) -> float:
+        if self._chosen["batch"] or self._compiled or self._room_to_grow >= MOST_GROWTH:
+            return math.inf
+        return SPARE_WORKERS * self._growth(math.inf) * self._cost.kept_up_with * self._gain
+
+    def _gpu_growth(self, most: float) -> int:
         """How many times wider the batch is on a GPU, where a step of many copies takes as long as one of few."""
         batch, steps, growth = self._base["batch"], self._config.steps or math.inf, 1
-        while "envs" not in self._chosen["batch"] and batch["envs"] * 2 * growth <= self.most_gpu_envs:
+        while (
+            "envs" not in self._chosen["batch"] and growth < most and batch["envs"] * 2 * growth <= self.most_gpu_envs
+        ):
             wider = batch | {"envs": batch["envs"] * 2 * growth}
-            if steps < FEWEST_GPU_UPDATES * _rows({"batch": wider}) or not self._fits(wider, SHARED_BATCH_BYTES):
+            if steps < FEWEST_WIDE_UPDATES * _rows({"batch": wider}) or not self._fits(wider, SHARED_BATCH_BYTES):
                 break
             growth *= 2
         return growth
 
-    def _on_gpu(self, growth: int) -> Sections:
-        """What changes where the envs too are on a GPU. They are then the slower side, so rows are used more."""
+    def _on_gpu(self, growth: int, wanted: int) -> Sections:
+        """What changes with a batched env and a GPU. The envs are then the slower side, so rows are used more.
+
+        `growth` is as much of the `wanted` one as the budget and the memory have room for.
+        """
         raise NotImplementedError
 
-    def _candidates(self, workers: int) -> Iterator[Sections]:
+    def _grown(self, growth: int, workers: int) -> Sections:
         raise NotImplementedError
 
     def _step_rows(self, sections: Sections) -> float:
@@ -162,67 +205,58 @@ class _Family:
 
     @property
     def _few_envs(self) -> int:
-        return max(HEAVY_ENVS, self._config.workers or 0)
+        return max(HEAVY_ENVS, self._hardware.workers)
 
     def _fits(self, batch: Mapping[str, int], most_bytes: int) -> bool:
         return batch["envs"] * (batch["length"] + 1) * self._row_bytes <= most_bytes
 
     def _keeps_up(self, sections: Sections, workers: int) -> bool:
-        """Whether the learner is done with a batch before the workers have collected the next."""
+        """Whether one core is done with a batch before the workers have collected the next."""
         rows = _rows(sections)
         each_row = ROW_SECONDS + GRADIENT_STEP_SECONDS / self._step_rows(sections)
         learning = workers * PART_SECONDS + rows * self._reuse(sections) * each_row
         return learning <= rows * self._cost.typical / workers
 
-    def _most_workers(self, sections: Sections) -> float:
+    def _limit(self, sections: Sections, most: float, why: str) -> tuple[int | None, str]:
         """A batch that the user has made larger than any default has room for more."""
-        return self._cost.most_workers * max(1, _rows(sections) // MOST_BATCH_ROWS)
-
-    def _limit(self, sections: Sections) -> tuple[int | None, str]:
-        envs, most = sections["batch"]["envs"], self._most_workers(sections)
-        if most <= envs:
-            return int(most), self._declining
-        return envs, f"one for each of the {envs} envs in a batch (batch.envs)"
+        envs = sections["batch"]["envs"]
+        most *= max(1, _rows(sections) // (MOST_BATCH_ROWS * self._gain))
+        return (int(most), why) if most <= envs else (envs, f"one for each of the {envs} envs in a batch (batch.envs)")
 
     @property
-    def _declining(self) -> str:
-        return f"with {self._config.step_cost} steps (step_cost), more would only wait for the learner"
+    def _waiting(self) -> str:
+        learners = "the learner" if self._config.learners == 1 else f"{self._config.learners} learners"
+        where = "on a GPU" if self._hardware.gpu else "on a CPU"
+        return f"with {self._config.step_cost} steps (step_cost), more would only wait for {learners} {where}"
 
-    def _batches(self, workers: int) -> Iterator[dict[str, int]]:
-        """The default batch with an env for each worker, and then ever wider ones."""
-        envs, length = self._base["batch"]["envs"], self._base["batch"]["length"]
-        envs = max(envs, min(workers, SHARED_BATCH_BYTES // ((length + 1) * self._row_bytes)))
-        yield {"envs": envs, "length": length}
-        while 2 * envs * length <= MOST_BATCH_ROWS and self._config.step_cost != "compiled":
-            if not self._fits({"envs": 2 * envs, "length": length}, DEFAULT_BATCH_BYTES):
-                return
-            # Longer first: each env that is added puts off the end of the first episodes.
-            heavy = self._config.copy_cost == "heavy"
-            if (heavy or 2 * length <= LONGEST_BATCH) and "length" not in self._chosen["batch"]:
-                length *= 2
-            elif heavy:
-                return
-            else:
-                envs *= 2
-            yield {"envs": envs, "length": length}
+    def _wider(self, growth: int, workers: int, most_rows: float = MOST_BATCH_ROWS) -> dict[str, int]:
+        """The default batch times `growth`, as far as it fits, and with an env for each worker."""
+        batch = dict(self._base["batch"])
+        for _ in range(growth.bit_length() - 1):
+            name = "length" if self._config.copy_cost == "heavy" and "length" not in self._chosen["batch"] else "envs"
+            wider = batch | {name: 2 * batch[name]}
+            if _rows({"batch": wider}) <= most_rows and self._fits(wider, DEFAULT_BATCH_BYTES):
+                batch = wider
+        room = SHARED_BATCH_BYTES // ((batch["length"] + 1) * self._row_bytes)
+        return batch | {"envs": max(batch["envs"], min(workers, room, self._most_for_budget()))}
 
-    def _with_rates(self, sections: Sections) -> Sections:
-        growth = math.sqrt(self._step_rows(sections) / self._step_rows(self._base))
+    def _with_rates(self, sections: Sections, most_growth: int) -> Sections:
+        growth = math.sqrt(min(most_growth, self._step_rows(sections) / self._step_rows(self._base)))
         values = sections["algorithm"]
         rates = {name: min(1.0, float(f"{values[name] * growth:.3g}")) for name in self._algorithm.learning_rates}
         return merge(sections, {"algorithm": rates}) if growth > 1 else sections
 
-    def _say(self, sections: Sections, on_gpu: bool) -> str:
-        config, values = self._config, sections["algorithm"]
+    def _say(self, sections: Sections) -> str:
+        config, values, (workers, gpu) = self._config, sections["algorithm"], self._hardware
         names = [name for name in (*self.shown, *self._algorithm.learning_rates) if values.get(name)]
         if all(name in config.algorithm for name in names) and len(self._chosen["batch"]) == 2:
             source = "as set or saved"
         elif config.rollouts == "learner":
-            source = f"for envs on the learner's {'GPU' if on_gpu else 'CPU'}"
-        elif follows_step_cost(config):
-            source = f"for {config.workers} workers and {config.step_cost} steps"
+            source = f"for envs on the learner's {'GPU' if gpu else 'CPU'}"
+        elif follows_step_cost(config, workers):
+            source = f"for {config.step_cost} steps and room for {workers} workers"
         else:
-            source = f"for up to {FEW_WORKERS} workers (a larger --workers scales it)"
+            source = f"for up to {FEW_WORKERS} workers"
         return f"{source}: {', '.join(f'{name} {values[name]:g}' for name in names)}".removesuffix(": ")
 
 
@@ -238,23 +272,20 @@ class _Queue(_Family):
             envs //= 2
         return max(envs, self._base["algorithm"].get("minibatches", 1) * self._config.learners)
 
-    def _on_gpu(self, growth: int) -> Sections:
+    def _on_gpu(self, growth: int, wanted: int) -> Sections:
         values = self._base["algorithm"]
         reuse = {"epochs": GPU_EPOCHS, "minibatches": values.get("minibatches", 1) * math.isqrt(growth)}
         known = {name: it for name, it in reuse.items() if name in values and growth > 1}
         return {"batch": {"envs": self._base["batch"]["envs"] * growth}, "algorithm": known}
 
-    def _candidates(self, workers: int) -> Iterator[Sections]:
-        first, *wider = self._batches(workers)
-        yield (sections := merge(self._base, {"batch": first}))
-        while (epochs := sections["algorithm"].get("epochs", 1)) > LEAST_EPOCHS:
-            yield (sections := merge(sections, {"algorithm": {"epochs": epochs // 2}}))
-        for batch in wider:
-            yield merge(sections, {"batch": batch})
+    def _grown(self, growth: int, workers: int) -> Sections:
+        values = self._base["algorithm"]
+        fewer = {"epochs": max(LEAST_EPOCHS, -(-values["epochs"] // growth))} if "epochs" in values else {}
+        return {"batch": self._wider(growth, workers), "algorithm": fewer}
 
     def _finish(self, sections: Sections) -> Sections:
         """The decoupled loss pays where the weights move far between acting and learning, and rows are used once."""
-        far = _rows(sections) >= 2 * _rows(self._base) or (self._config.max_lag or 0) > 1
+        far = (self._config.max_lag or 0) > 1
         if far and self._reuse(sections) == LEAST_EPOCHS and "proximal_decay" in sections["algorithm"]:
             return merge(sections, {"algorithm": {"proximal_decay": PROXIMAL_DECAY}})
         return sections
@@ -272,11 +303,10 @@ class _Replay(_Family):
     relief_on_gpu = "raise algorithm.sample_size, or lower algorithm.replay_ratio"
     most_gpu_envs = 1024
 
-    def _on_gpu(self, growth: int) -> Sections:
+    def _on_gpu(self, growth: int, wanted: int) -> Sections:
         values, batch = self._base["algorithm"], self._base["batch"]
-        changes = {"sample_size": values["sample_size"] * math.isqrt(growth)}
-        if growth > 1:
-            changes["replay_ratio"] = max(values["replay_ratio"], GPU_REPLAY_RATIO)
+        ratio = max(values["replay_ratio"], min(GPU_REPLAY_RATIO, values["replay_ratio"] * growth))
+        changes = {"sample_size": values["sample_size"] * math.isqrt(wanted), "replay_ratio": ratio}
         while growth > 1 and _rows(self._base) * growth > (values["replay_size"] or math.inf):
             growth //= 2
         return {"batch": {"envs": batch["envs"] * growth}, "algorithm": changes}
@@ -285,18 +315,17 @@ class _Replay(_Family):
         """Samples come from the replay, so a batch may simply be smaller."""
         return {"envs": min(batch["envs"], self._few_envs)}
 
-    def _candidates(self, workers: int) -> Iterator[Sections]:
-        first, *wider = self._batches(workers)
-        yield (sections := merge(self._base, {"batch": first}))
-        while (ratio := sections["algorithm"]["replay_ratio"]) > LEAST_REPLAY_RATIO:
-            yield (sections := merge(sections, {"algorithm": {"replay_ratio": max(ratio / 2, LEAST_REPLAY_RATIO)}}))
-        for doublings, batch in enumerate(wider, 1):
-            if _rows({"batch": batch}) > (sections["algorithm"]["replay_size"] or math.inf):
-                return
-            sections = merge(sections, {"batch": batch})
-            wanted = self._step_rows(self._base) * min(2**doublings, MOST_SAMPLE_GROWTH)
-            size = round(sections["algorithm"]["sample_size"] * wanted / self._step_rows(sections))
-            yield (sections := merge(sections, {"algorithm": {"sample_size": size}}))
+    def _grown(self, growth: int, workers: int) -> Sections:
+        values = self._base["algorithm"]
+        batch = self._wider(growth, workers, min(MOST_BATCH_ROWS, values["replay_size"] or math.inf))
+        longer = 1 if values["sample_length"] else batch["length"] / self._base["batch"]["length"]
+        size = max(1, round(values["sample_size"] * min(growth, MOST_SAMPLE_GROWTH) / longer))
+        ratio = max(values["replay_ratio"] / growth, min(values["replay_ratio"], LEAST_REPLAY_RATIO))
+        return {"batch": batch, "algorithm": {"replay_ratio": ratio, "sample_size": size}}
+
+    def _finish(self, sections: Sections) -> Sections:
+        sized = sections["algorithm"]["replay_size"]
+        return merge(sections, {"algorithm": {"replay_share": 1.0}}) if sized else sections
 
     def _step_rows(self, sections: Sections) -> float:
         values = sections["algorithm"]
@@ -317,36 +346,26 @@ class _Gradients(_Family):
     def _few_envs(self) -> int:
         return 2  # for each worker
 
-    def _candidates(self, workers: int) -> Iterator[Sections]:
+    def _growth(self, workers: float) -> int:
+        return 1 if self._compiled else super()._growth(workers)
+
+    def _grown(self, growth: int, workers: int) -> Sections:
         if "average" not in self._base["algorithm"] or "average" in self._chosen["algorithm"]:
-            return
+            return {}
         whole = self._base["batch"]["envs"]
-        average = 1 if "envs" in self._chosen["batch"] else max(1, min(workers // FEW_WORKERS, whole // FEWEST_ENVS))
-        envs = whole // average
-        while average <= workers // 2:
-            yield merge(self._base, {"batch": {"envs": envs}, "algorithm": {"average": average}})
-            if envs < whole:
-                envs = min(2 * envs, whole)
-            else:
-                average *= 2
+        shares = min(self._hardware.workers // FEW_WORKERS // growth, whole // FEWEST_ENVS)
+        shares = 1 if "envs" in self._chosen["batch"] else 2 ** (max(1, shares).bit_length() - 1)
+        return {"batch": {"envs": whole // shares}, "algorithm": {"average": shares * growth}}
 
     def _step_rows(self, sections: Sections) -> float:
         return _rows(sections) * sections["algorithm"].get("average", 1)
 
-    def _gradient_seconds(self, sections: Sections) -> float:
-        return _rows(sections) * (self._cost.typical + ROW_SECONDS) + GRADIENT_STEP_SECONDS
-
-    def _keeps_up(self, sections: Sections, workers: int) -> bool:
-        each = PART_SECONDS + GRADIENT_STEP_SECONDS / sections["algorithm"].get("average", 1)
-        return workers * each <= self._gradient_seconds(sections)
-
-    def _most_workers(self, sections: Sections) -> float:
+    def _limit(self, sections: Sections, most: float, why: str) -> tuple[int | None, str]:
         """Beyond these, the learner could not even receive their gradients."""
-        return math.inf if self._cost.most_workers == math.inf else self._gradient_seconds(sections) // PART_SECONDS
-
-    def _limit(self, sections: Sections) -> tuple[int | None, str]:
-        most = self._most_workers(sections)
-        return (None, "") if most == math.inf else (int(most), self._declining)
+        if self._cost.most_workers == math.inf:
+            return None, ""
+        seconds = _rows(sections) * (self._cost.typical + ROW_SECONDS) + GRADIENT_STEP_SECONDS
+        return int(seconds // PART_SECONDS), self._waiting
 
 
 def _rows(sections: Mapping[str, Any]) -> int:
@@ -354,12 +373,15 @@ def _rows(sections: Mapping[str, Any]) -> int:
 
 
 def work_out(
-    config: Config, algorithm: type[Algorithm], spec: Spec, remembers: bool, gpu: bool = False
+    config: Config, algorithm: type[Algorithm], spec: Spec, remembers: bool, hardware: Hardware
 ) -> tuple[Sections, Scale]:
     """The `batch` and `algorithm` sections in full. What the user has set of them stays."""
     typed = algorithm.settings_type.parse(config.algorithm, "algorithm.")
     family = {"queue": _Queue, "replay": _Replay, "gradients": _Gradients}[algorithm.feed]
-    unscaled = algorithm.defaults(replace(spec, budget=config.steps), remembers)
+    base = algorithm.defaults(spec, remembers)
     if config.self_play and algorithm.self_play:
-        unscaled = merge(unscaled, self_play_defaults(spec))
-    return family(config, algorithm, typed, unscaled, row_bytes(spec)).work_out(spec, gpu)
+        base = merge(base, self_play_defaults(spec))
+    if algorithm.has_objective:
+        chosen = merge(base.get("algorithm", {}), typed.model_dump(exclude_unset=True))
+        base = merge({"algorithm": objective(spec, chosen)}, base)
+    return family(config, algorithm, base, typed, spec, hardware).work_out()

@@ -15,7 +15,7 @@ from marl_ray.support.errors import InputError
 
 DEFAULT_ROWS, DEFAULT_BYTES, DEFAULT_WARMUP = 500_000, 2**30, 2_000
 MAX_SAMPLE_BYTES = 4 * 2**30
-COPIED = {"replay_ratio", "n_step", "priority_exponent", "importance_exponent", "save_replay"}
+COPIED = {"replay_share", "replay_ratio", "n_step", "priority_exponent", "importance_exponent", "save_replay"}
 SHORTEST_USUAL_EPISODE = 50  # with shorter ones, a replay of stacked frames holds fewer rows than it has slots for
 
 
@@ -43,7 +43,8 @@ def plan_replay(
         raise InputError(f"algorithm.burn_in is {burn_in}, and it can be at most batch.length, which is {length}.")
     burn_in *= any(actor.state_size for actor in actors)
 
-    slot = blank_trajectory(spec, length, 1, [actor.layout for actor in actors], 2 if burn_in else 1)
+    layouts = [actor.layout for actor in actors]
+    slot = blank_trajectory(spec, length, 1, layouts, 2 if burn_in else 1, settings.episodic)
     slot_bytes = sum(array.nbytes for array in leaves(slot))
     if (size := settings.sample_size * slot_bytes * sample_length // length) > MAX_SAMPLE_BYTES:
         raise InputError(

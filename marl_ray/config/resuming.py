@@ -18,14 +18,20 @@ PLACE = ("local", "address", "device", "profile", "learners", "rollouts", "compi
 # These define the task and the networks, so a run keeps them for life.
 IDENTITY: tuple[str, ...] = ("env", "env_kwargs", "wrappers", "max_episode_steps", "split_tuples", "max_agents")
 IDENTITY += ("algo", "teams", "groups", "rnn", "seed", "model")
+FOUND = ("rnn", "teams")  # `auto` stands for what was found at the start
 IDENTITY_TOO = ("score", "init_from")  # the best checkpoint was chosen by one, and the other has had its effect
+OF_THE_OBJECTIVE = ("episodic", "gamma_start", "novelty")  # each decides which tensors a checkpoint holds
 CODE = ("env", "algo", "model.custom")
 
 
-def resume_config(saved: Mapping[str, Any], given: Config) -> tuple[Config, list[str]]:
-    """The settings given now over those that the run had, and what that changes. Refuses what cannot change."""
+def resume_config(saved: Mapping[str, Any], given: Config, lacking: Mapping[str, Any]) -> tuple[Config, list[str]]:
+    """The settings given now over those that the run had, and what that changes. Refuses what cannot change.
+
+    `lacking` has the values of the algorithm's settings that are newer than the run.
+    """
     before = Config.parse({key: value for key, value in saved.items() if key not in PLACE}).with_code(portable)
     after = Config.parse(overlay(before.model_dump(), given.model_dump(exclude_unset=True)))
+    after = after.model_copy(update={name: getattr(before, name) for name in FOUND if getattr(after, name) == "auto"})
     if (before.self_play is None) != (after.self_play is None):
         raise InputError(
             f"self_play cannot be turned {'off' if before.self_play else 'on'} on resume, as scores would not compare. "
@@ -33,8 +39,10 @@ def resume_config(saved: Mapping[str, Any], given: Config) -> tuple[Config, list
         )
     same_algo = _same_code(before.algo, after.algo)
     algorithm = find_algorithm(after.algo)
-    if same_algo:  # a setting that is newer than the run keeps its plain default, whatever a recipe would choose
-        had = algorithm.settings_type.parse(before.algorithm, "algorithm.").model_dump(mode="json")
+    if same_algo:  # no recipe has a say, even in a setting that a user's class has gained since
+        newer = {name: value for name, value in lacking.items() if name in algorithm.settings_type.model_fields}
+        had = algorithm.settings_type.parse(newer | before.algorithm, "algorithm.").model_dump(mode="json")
+        before = before.model_copy(update={"algorithm": had})
         after = after.model_copy(update={"algorithm": had | after.algorithm})
 
     def comparable(config: Config) -> dict[str, Any]:
@@ -59,7 +67,8 @@ def resume_config(saved: Mapping[str, Any], given: Config) -> tuple[Config, list
 
 def is_fixed(path: str, algorithm: "type[Algorithm]") -> bool:
     """Whether a run keeps this setting for life."""
-    fixed = [*IDENTITY, *IDENTITY_TOO, *(f"algorithm.{name}" for name in algorithm.fixed_on_resume)]
+    own = (*algorithm.fixed_on_resume, *OF_THE_OBJECTIVE * algorithm.has_objective)
+    fixed = [*IDENTITY, *IDENTITY_TOO, *(f"algorithm.{name}" for name in own)]
     return path != "model.max_entities" and any(f"{path}.".startswith(f"{name}.") for name in fixed)
 
 

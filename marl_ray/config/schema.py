@@ -45,8 +45,8 @@ def _check_teams(value: Any) -> Any:
     if value is None or isinstance(value, str):
         value = (value or "none").lower()
     listed = isinstance(value, list | tuple) and all(isinstance(team, list | tuple) for team in value)
-    if not listed and value not in ("env", "all", "none"):
-        raise ValueError("it should be env, all, none or lists of agents, such as [[red_0, red_1], [blue_0]]")
+    if not listed and value not in ("auto", "env", "all", "none"):
+        raise ValueError("it should be auto, env, all, none or lists of agents, such as [[red_0, red_1], [blue_0]]")
     return value
 
 
@@ -78,7 +78,9 @@ class EvaluationSettings(Settings):
     seconds: Positive | None = None
     """Evaluate this often, but for a tenth of the time at most. By default 10, if the run has no budget of steps."""
     episodes: Annotated[Whole, Field(le=100_000)] | None = None
-    """Greedy episodes in each evaluation: by default 256 on a built-in env, else 32. 0 turns evaluation off."""
+    """Episodes in each evaluation: by default 256 on a built-in env, else 32. 0 turns evaluation off."""
+    play: Annotated[Literal["auto", "greedy", "sampled"], Lowered] = "auto"
+    """How the policy is scored and handed out. auto is greedy, unless sampling scores more. Self-play samples."""
 
 
 class CheckpointSettings(Settings):
@@ -124,14 +126,14 @@ class Config(Settings):
     """With heavy, the recipe and evaluation start few copies of the env. By default one copy is weighed."""
     curriculum: Annotated[tuple[StageSettings, ...], Field(max_length=100)] = ()
     """Stages: each has `env_kwargs` that lie over the run's, and all but the last `until_score` or `until_steps`."""
-    teams: Annotated[str | tuple[tuple[str | int, ...], ...], BeforeValidator(_check_teams)] = "env"
-    """Who learns from a summed reward: `env` (as the env declares), `all`, `none`, or lists of agents."""
+    teams: Annotated[str | tuple[tuple[str | int, ...], ...], BeforeValidator(_check_teams)] = "auto"
+    """Who learns from a summed reward: `env` (as it declares), `all`, `none`, or lists of agents. auto finds out."""
     groups: dict[str, tuple[str | int, ...]] = Field(default_factory=dict)
     """Groups of your own, as `name: [agents]`. By default, agents with the same spaces and name stem are a group."""
     self_play: Annotated[SelfPlaySettings | None, BeforeValidator(switch_as_section)] = None
     """In a two-sided game, also play past versions of the policy, and score it by a rating. For mappo and ippo."""
-    rnn: Annotated[Rnn, Lowered, BeforeValidator(lambda value: "none" if value is None else value)] = "none"
-    """The policy's memory: none, gru or lstm."""
+    rnn: Annotated[Literal[Rnn, "auto"], Lowered, BeforeValidator(lambda it: "none" if it is None else it)] = "auto"
+    """The policy's memory: none, gru or lstm. auto gives it a GRU if random play shows that the task needs one."""
     seed: Annotated[Whole, Field(lt=2**64)] = 0
     """The root of every random stream."""
 
@@ -153,7 +155,7 @@ class Config(Settings):
     """Write every training episode's score to episodes.jsonl."""
 
     workers: Annotated[Count, Field(le=4096)] | None = None
-    """The most rollout workers to run. Above 4, the recipe follows it. By default, as many as the CPUs can use."""
+    """The most rollout workers to run. The recipe follows those that run. By default, as many as the CPUs can use."""
     step_cost: Annotated[StepCost, Lowered] | None = None
     """For the recipe: compiled, quick (under 2 ms), moderate (under 10 ms) or slow. By default a step is timed once."""
     worker_cpus: Annotated[Positive, Field(ge=0.001)] = 1.0
@@ -203,7 +205,7 @@ class Config(Settings):
     algorithm: dict[str, JsonValue] = Field(default_factory=dict)
     """The settings of the algorithm that `algo` names."""
     evaluation: EvaluationSettings = EvaluationSettings()
-    """Greedy play during training, which picks the best checkpoint."""
+    """Play during training, which picks the best checkpoint."""
     checkpoint: CheckpointSettings = CheckpointSettings()
     """When to save."""
 
@@ -228,6 +230,10 @@ class Config(Settings):
         return self.model_copy(update=changes)
 
     @property
+    def memory(self) -> Rnn:
+        return "none" if self.rnn == "auto" else self.rnn
+
+    @property
     def other_code(self) -> list[str]:
         """The names of what may be a user's code, beside the env."""
         opponents = self.self_play.opponents if self.self_play else ()
@@ -243,7 +249,7 @@ class Config(Settings):
             raise ValueError(
                 f"compile={self.compile} needs one learner and a built-in algorithm, and cannot be profiled"
             )
-        if self.compile == "torch" and self.rnn != "none":
+        if self.compile == "torch" and self.memory != "none":
             raise ValueError(
                 "torch.compile does not take RNNs, so compile=torch cannot go with rnn. Try compile=graphs"
             )

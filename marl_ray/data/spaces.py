@@ -1,5 +1,6 @@
 """Gymnasium spaces: their parts, and their JSON form, so that a checkpoint needs no pickle."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ from gymnasium import spaces
 
 from marl_ray.support.errors import InputError
 
-MIN_IMAGE_SIDE = 16  # smaller grids are learned faster as plain vectors
+MIN_IMAGE_SIDE, MIN_GRID_SIDE = 16, 3
 UNBOUNDED = 1e30  # some envs write float32's largest number where they mean no bound
 Path = tuple[str | int, ...]
 
@@ -49,6 +50,30 @@ def image_shape(space: Any) -> tuple[int, int, int] | None:
     return (channels, height, width) if min(height, width) >= MIN_IMAGE_SIDE else None
 
 
+def grid_shape(space: Any) -> tuple[int, int, int] | None:
+    """As `image_shape`, of a map or a board that is no image."""
+    if not isinstance(space, spaces.Box | spaces.MultiBinary) or len(space.shape) not in (2, 3) or image_shape(space):
+        return None
+    if len(space.shape) == 2:  # a table of numbers has two axes as well, but seldom the same bounds in all columns
+        alike = isinstance(space, spaces.MultiBinary) or (
+            space.is_bounded() and np.ptp(space.low * 1.0) == 0 == np.ptp(space.high * 1.0)
+        )
+        channels, height, width = (1, *space.shape) if alike else (0, 0, 0)
+    elif grid_channels_first(space.shape):
+        channels, height, width = space.shape
+    else:
+        height, width, channels = space.shape
+    return (channels, height, width) if min(height, width) >= MIN_GRID_SIDE else None
+
+
+def grid_channels_first(shape: tuple[int, ...]) -> bool:
+    """A board may have more planes than rows, so they are the end that is least like the middle axis."""
+    first, middle, last = shape
+    if min(first, last) < MIN_GRID_SIDE:
+        return first < last
+    return abs(math.log(first / middle)) > abs(math.log(last / middle))
+
+
 def image_range(space: spaces.Box) -> tuple[float, float]:
     """The values that are scaled to 0 and 1."""
     low, high = float(space.low.min()), float(space.high.max())
@@ -86,6 +111,17 @@ def whole_ranges(space: Any) -> tuple[list[int], list[int]]:
             lows, highs = (list(map(int, bound.ravel())) for bound in (space.low, space.high))
             return lows, [high - low + 1 for low, high in zip(lows, highs, strict=True)]
     return [], []
+
+
+def real_ranges(space: Any) -> np.ndarray:
+    """[2, reals] the centre and the radius of each. One that lacks a bound has a radius of 1."""
+    if whole_ranges(space)[1]:
+        return np.zeros((2, 0))
+    floor, ceiling = space.low.ravel().astype(float), space.high.ravel().astype(float)
+    has_low, has_high = floor > -UNBOUNDED, ceiling < UNBOUNDED
+    low = np.where(has_low, floor, np.where(has_high, ceiling - 2, -1))
+    high = np.where(has_high, ceiling, low + 2)
+    return np.stack([(high + low) / 2, (high - low) / 2])
 
 
 def _bound_to_json(bound: np.ndarray) -> list[str]:

@@ -8,7 +8,8 @@ from typing import Any, Literal, Self
 from gymnasium import spaces
 
 from marl_ray.data.sets import DEFAULT_MAX_ENTITIES, Sets, SetShape
-from marl_ray.data.spaces import image_shape, is_set, parts, space_from_json, space_to_json, whole_ranges
+from marl_ray.data.spaces import grid_shape, image_shape, is_set, parts, space_from_json, space_to_json, whole_ranges
+from marl_ray.data.traits import Traits
 
 AgentId = str | int
 Teams = tuple[tuple[AgentId, ...], ...]
@@ -43,6 +44,17 @@ class Group:
         return {f"image_{index}": part for index, part in enumerate(found)}
 
     @cached_property
+    def grids(self) -> dict[int, spaces.Space]:
+        """The maps and boards in an observation, by where each starts among its flattened numbers."""
+        found, start = {}, 0
+        for _, part in parts(self.observation_space):
+            if grid_shape(part):
+                found[start] = part
+            if not (image_shape(part) or is_set(part)):
+                start += int(spaces.flatdim(part))
+        return found
+
+    @cached_property
     def choices(self) -> tuple[int, ...]:
         """The number of options in each discrete part of an action. A mask has an entry for each option of each."""
         return tuple(size for _, part in parts(self.action_space) for size in whole_ranges(part)[1])
@@ -71,12 +83,14 @@ class Spec:
     turn_based: bool = False  # agents may be WAITING
     labels: tuple[tuple[str, int], ...] = ()  # the name and size of each label that a model asks of the env
     state_sets: Sets = field(default=Sets(), kw_only=True)  # their arrays follow the state's `state_size` numbers
+    doubles: bool = field(default=False, kw_only=True)  # whether flat observations and the state are held as float64
     fresh_ids: bool = field(default=False, compare=False, kw_only=True)  # whether agents take slots as they come
     # Whether it is known that players take turns and see everything, as in chess. That decides only defaults.
     perfect_information: bool = field(default=False, compare=False, kw_only=True)
     # Where it can be stepped on tensors, if it can. That decides only where a run's rollouts are made.
     tensors: Literal["", "cpu", "gpu"] = field(default="", compare=False, kw_only=True)
     budget: int | None = field(default=None, compare=False, kw_only=True)  # the run's steps, for choosing defaults
+    traits: Traits = field(default=Traits(), compare=False, kw_only=True)  # for the same
     notes: tuple[str, ...] = field(default=(), compare=False)  # how the env was read, where that may surprise
 
     @cached_property
@@ -108,13 +122,6 @@ class Spec:
         """Whether copies step in one call and show no images, so that collecting costs little beside learning."""
         return self.native and not self.has_images
 
-    @property
-    def short_horizon(self) -> bool:
-        """Whether episodes are known to be so short that a lower discount, which learns faster, loses little."""
-        return self.horizon is not None and self.horizon <= 50
-
-    cheap, brief = batched, short_horizon  # a user's algorithm may know them by these names
-
     def misfit(self, other: "Spec") -> str | None:
         """Why a policy trained on this spec cannot play `other`, or None if it can."""
         if [group.agents for group in self.groups] != [group.agents for group in other.groups]:
@@ -137,7 +144,7 @@ class Spec:
 
     def _bare(self) -> Self:
         groups = tuple(replace(group, max_entities=0) for group in self.groups)
-        return replace(self, groups=groups, horizon=None, state_sets=self.state_sets._replace(most=0))
+        return replace(self, groups=groups, horizon=None, doubles=False, state_sets=self.state_sets._replace(most=0))
 
     def with_agents(self, agents: Sequence[tuple[AgentId, ...]]) -> Self:
         """With these agents in its groups. One that is new joins the team of its group's last."""
@@ -169,6 +176,7 @@ class Spec:
             "native": self.native,
             "horizon": self.horizon,
             "turn_based": self.turn_based,
+            "doubles": self.doubles,
         }
         sets = {"state_sets": self.state_sets._asdict()} if self.state_sets.shapes else {}
         return {"groups": groups, "teams": teams, "labels": dict(self.labels), **plain, **sets}
@@ -191,4 +199,5 @@ class Spec:
         native, horizon, turn_based = (record[name] for name in ("native", "horizon", "turn_based"))
         sets = record.get("state_sets", Sets()._asdict())
         state_sets = Sets(tuple(SetShape(*it) for it in sets["shapes"]), sets["most"])
-        return cls(groups, record["state_size"], teams, native, horizon, turn_based, labels, state_sets=state_sets)
+        spec = cls(groups, record["state_size"], teams, native, horizon, turn_based, labels, state_sets=state_sets)
+        return replace(spec, doubles=record["doubles"])

@@ -20,7 +20,7 @@ VECTOR = "vector"  # the leaf of an observation that holds its flattened numbers
 
 
 class GroupStep(NamedTuple):
-    # VECTOR [..., N, features] float32, each image [..., N, *its space's shape], and the arrays of `Group.sets`
+    # VECTOR [..., N, features] floats, each image [..., N, *its space's shape], and the arrays of `Group.sets`
     observations: dict[str, Array]
     masks: Array | None  # [..., N, choices] bool, True where legal
     rewards: Array  # [..., N] float32
@@ -32,8 +32,9 @@ class Step(NamedTuple):
     """What the env reports. `...` is [B] for one row and [T+1, B] in a trajectory."""
 
     groups: tuple[GroupStep, ...]
-    state: Array | None  # [..., state_size] float32, or None where the state is all observations joined
+    state: Array | None  # [..., state_size] floats, or None where the state is all observations joined
     status: Array  # [...] int8, the episode's: ACTIVE, TRUNCATED or TERMINATED
+    age: Array = None  # [T+1, B] float32 steps into the episode, in the trajectory of an `episodic` algorithm
 
 
 class Decisions(NamedTuple):
@@ -90,7 +91,7 @@ def copy_arrays(target: Tree, source: Tree) -> None:
 
 def blank_step(spec: Spec, *leading: int) -> Step:
     """Arrays for an env to fill, with every agent absent."""
-    groups = []
+    groups, number = [], np.float64 if spec.doubles else np.float32
     for group in spec.groups:
         shape = (*leading, len(group.agents))
         images = {
@@ -100,16 +101,14 @@ def blank_step(spec: Spec, *leading: int) -> Step:
         sets = {name: np.zeros((*shape, *size), np.float32) for name, size in group.sets.arrays.items()}
         groups.append(
             GroupStep(
-                observations={VECTOR: np.zeros((*shape, group.observation_size), np.float32), **images, **sets},
+                observations={VECTOR: np.zeros((*shape, group.observation_size), number), **images, **sets},
                 masks=np.ones((*shape, sum(group.choices)), bool) if group.masked else None,
                 rewards=np.zeros(shape, np.float32),
                 status=np.full(shape, Status.ABSENT, np.int8),
                 labels={name: np.full((*shape, size), np.nan, np.float32) for name, size in spec.labels},
             )
         )
-    state = (
-        None if spec.state_size is None else np.zeros((*leading, spec.state_size + spec.state_sets.size), np.float32)
-    )
+    state = None if spec.state_size is None else np.zeros((*leading, spec.state_size + spec.state_sets.size), number)
     return Step(tuple(groups), state, np.zeros(leading, np.int8))
 
 
@@ -125,14 +124,17 @@ class Layout(NamedTuple):
     memory_size: int
 
 
-def blank_trajectory(spec: Spec, length: int, envs: int, layouts: Sequence[Layout], memories: int) -> Trajectory:
+def blank_trajectory(
+    spec: Spec, length: int, envs: int, layouts: Sequence[Layout], memories: int, ages: bool = False
+) -> Trajectory:
     decisions = []
     for group, (action_shape, size) in zip(spec.groups, layouts, strict=True):
         shape = (length, envs, len(group.agents))
         actions = np.zeros((*shape, *action_shape), np.float32 if action_shape else np.int64)
         memory = np.zeros((memories, *shape[1:], size), np.float32)
         decisions.append(Decisions(actions, np.zeros(shape, np.float32), memory))
-    return Trajectory(blank_step(spec, length + 1, envs), tuple(decisions), np.zeros((1, envs), np.int64))
+    steps = blank_step(spec, length + 1, envs)._replace(age=np.zeros((length + 1, envs), np.float32) if ages else None)
+    return Trajectory(steps, tuple(decisions), np.zeros((1, envs), np.int64))
 
 
 def leaves(tree: Any) -> list[Array]:
@@ -146,7 +148,7 @@ def rows(tree: Tree, index: int | slice | np.ndarray) -> Tree:
 
 
 def row_of(steps: Step, t: int) -> Step:
-    """`rows(steps, t)` written out, which is several times quicker. A worker takes one for every step."""
+    """`rows(steps, t)` less the age. It is written out, which is several times quicker, for a worker's every step."""
     groups = [
         GroupStep(
             {name: array[t] for name, array in group.observations.items()},

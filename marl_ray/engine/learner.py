@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from marl_ray.algorithms.novelty import Novelty
 from marl_ray.config.plan import Plan
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.seeds import Stream, draw_seeds
@@ -98,7 +99,8 @@ class Learner:
             ours = {name: tensor for name, tensor in self._state.live().items() if name.startswith(f"{part}.")}
             theirs = {name: array for name, array in arrays.items() if name.startswith(f"{part}.")}
             optimises = any(isinstance(it, Optimiser) for it in module.modules())
-            if module is self.algorithm.policy or not (optimises or misfits(ours, theirs)):
+            afresh = optimises or isinstance(module, Novelty)
+            if module is self.algorithm.policy or not (afresh or misfits(ours, theirs)):
                 self._load(theirs)
         self.algorithm.move_targets(1.0)
         self.league = self.league and League(self._plan, {})  # its first snapshot is of the inherited weights
@@ -109,6 +111,7 @@ class Learner:
         parts = [part for theirs in self._peers.gather([it._replace(payload=None) for it in own]) for part in theirs]
         steps, env_steps = self._plan.config.steps, self.env_steps + sum(part.env_steps for part in parts)
         progress = self._eased(min(1.0, max(other_progress, self.env_steps / steps if steps else 0.0)))
+        self.algorithm.reach(progress)
         with flushing_denormals():
             logged, counted, stepped = self.feed.learn(self.algorithm, own, env_steps, progress, self._generator)
         metrics, vector = self._accept(logged)

@@ -53,7 +53,7 @@ def _gradient_step_bytes(plan: Plan, algorithm: Algorithm, available: float) -> 
         return 0
     with torch.random.fork_rng(devices=[]):
         trial, graph = plan.make_algorithm(), _GraphSize()
-        batch = blank_trajectory(plan.spec, length, 1 if plan.replay else minibatches, plan.layouts, 1)
+        batch = blank_trajectory(plan.spec, length, 1 if plan.replay else minibatches, plan.layouts, 1, plan.episodic)
         for group in batch.steps.groups:
             group.status[:] = 0
         batch = map_arrays(torch.from_numpy, batch)

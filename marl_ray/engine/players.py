@@ -14,12 +14,11 @@ from marl_ray.config.self_play import RANDOM, is_function
 from marl_ray.data.spaces import assemble, parts
 from marl_ray.data.spec import AgentId, Group, Spec
 from marl_ray.data.status import acts
-from marl_ray.data.trajectory import Choice, GroupStep, Step, map_arrays
+from marl_ray.data.trajectory import Choice, GroupStep, Step
 from marl_ray.engine.lineup import Guest
+from marl_ray.engine.random_play import RandomPlayer
 from marl_ray.envs.observations import as_observed
-from marl_ray.nets.actions import Actions
 from marl_ray.nets.actor import MakeModel
-from marl_ray.nets.distributions import Categorical
 from marl_ray.policy import resized, restore_policy
 from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.runs.folder import find_checkpoint
@@ -51,25 +50,8 @@ class Players:
         return [who.act(row, own, generator) for who, row, own in zip(self._players, step.groups, memory, strict=True)]
 
 
-class RandomPlayer:
-    """Any legal option of each choice, and any value between each real's bounds."""
-
-    memory_size = 0
-
-    def __init__(self, group: Group, seed: int) -> None:
-        self._actions, self._generator = Actions(group), torch.Generator().manual_seed(seed)
-
-    def act(self, step: GroupStep, memory: np.ndarray, generator: torch.Generator | None) -> Choice:
-        actions, shape = self._actions, step.status.shape
-        drawn = 2 * torch.rand((*shape, actions.reals), generator=self._generator) - 1
-        if actions.choices:
-            logits = actions.logits(torch.zeros(*shape, actions.options), map_arrays(torch.from_numpy, step.masks))
-            drawn = actions.join(Categorical(logits, None).sample(self._generator), drawn)
-        return Choice(actions.to_env(drawn), drawn.numpy(), np.zeros(shape), memory, {})
-
-
 def random_players(spec: Spec, seed: int) -> Players:
-    return Players(spec, [RandomPlayer(group, seed + index) for index, group in enumerate(spec.groups)])
+    return Players(spec, [RandomPlayer(group, seed) for group in spec.groups])
 
 
 class FunctionPlayer:
@@ -119,7 +101,7 @@ class Entrant(NamedTuple):
     checkpoint: Checkpoint | None = None
 
     def guest(self, spec: Spec, seed: int, model: MakeModel | str | None = None, sample: bool | None = None) -> Guest:
-        """By default, a run samples its actions if it was trained by self-play."""
+        """By default, a run plays as it did for its score."""
         if (checkpoint := self.checkpoint) is not None:
             checkpoint = resized(checkpoint, spec)
             sample = checkpoint.samples if sample is None else sample

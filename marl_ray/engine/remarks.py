@@ -8,17 +8,14 @@ from marl_ray.config.plan import Plan
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.image_coding import LEVELS
 from marl_ray.data.status import has_future
-from marl_ray.data.trajectory import Step
 from marl_ray.engine.feeds.images import Shrunk, restore
 from marl_ray.envs.base import BatchedEnv
-from marl_ray.envs.scales import ImageWatch, repeated_reward, repeated_reward_remark, zero_sum, zero_sum_remark
-
-WATCHED_ROWS = 256  # of images, counted over all envs
+from marl_ray.envs.scales import repeated_reward, repeated_reward_remark, zero_sum, zero_sum_remark
 
 
 class Remarks:
     def __init__(self, plan: Plan) -> None:
-        self._spec, self._images, self._rows = plan.spec, ImageWatch(plan.spec, plan.config.model.image_bounds), 0
+        self._spec = plan.spec
         self._score = plan.config.score.lower()
         summed = self._score in ("sum", "mean") and not plan.config.self_play
         self._episodes: Episodes | None = join_episodes(plan.spec, []) if summed else None
@@ -26,12 +23,8 @@ class Remarks:
         self._grids = {(group, name): it.grid for group, own in codings for name, it in own.items() if it.grid}
         self._said, self._new = set[str](), list[str]()
 
-    def see(self, env: BatchedEnv, steps: Step, episodes: Episodes) -> None:
+    def see(self, env: BatchedEnv, episodes: Episodes) -> None:
         found = list(env.notices)
-        if self._rows < WATCHED_ROWS and steps.groups[0].observations:  # a GPU keeps them
-            self._images.see(steps)
-            self._rows += steps.status[1:].size
-            found += self._images.remarks() if self._rows >= WATCHED_ROWS else ()
         if self._episodes is not None and len(episodes.lengths):
             seen = join_episodes(self._spec, [self._episodes, episodes])
             self._episodes = Episodes(seen.returns[seen.returns.any(1)], seen.lengths[seen.returns.any(1)], {})

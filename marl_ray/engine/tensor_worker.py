@@ -49,6 +49,7 @@ class TensorWorker(Worker):
         trajectory.version.fill_(self.version)
         row = row_of(trajectory.steps, 0)
         copy_arrays(row, self._last_row)
+        self._record_age(trajectory, 0, stepper.ages_now)
         for t in range(self._plan.batch_length):
             with timed("inference"):
                 shown = tuple(group._replace(rewards=None, labels={}) for group in row.groups)
@@ -61,6 +62,7 @@ class TensorWorker(Worker):
                 except Exception:
                     stepper.settle(rows(trajectory.steps, slice(t + 1)))  # a NaN that it gave may be the cause
                     raise
+            self._record_age(trajectory, t + 1, stepper.ages_now)
         copy_arrays(self._last_row, row)
         return trajectory
 

@@ -18,7 +18,7 @@ from typing import TypeVar
 from marl_ray.config.plan import Plan
 from marl_ray.data.image_coding import Codings, find_coding
 from marl_ray.engine.worker import Worker
-from marl_ray.support import stopwatch
+from marl_ray.support.stopwatch import unhindered_seconds
 
 SECONDS, MOST_ROWS, PATIENCE_SECONDS = 0.5, 200, 60.0
 BATCHED_ENVS, WATCHED_ROWS = 64, 48
@@ -27,34 +27,40 @@ Result = TypeVar("Result")
 
 def time_step(plan: Plan) -> float | None:
     """Seconds for one env's step, with acting. None if the env fails or takes too long."""
-    return _apart(_time_step, replace(plan, batch_length=1))
+    return apart(_time_step, replace(plan, batch_length=1))
 
 
 def watch_images(plan: Plan) -> Codings | None:
     """How each image can be held. None if the env fails or takes too long."""
-    return _apart(_watch_images, replace(plan, batch_length=WATCHED_ROWS))
+    return apart(_watch_images, replace(plan, batch_length=WATCHED_ROWS))
 
 
-def _time_step(plan: Plan, worker: Worker) -> float:
-    stepper, rows = worker.prepare(BATCHED_ENVS if plan.spec.native else 1), list[float]()
-    worker.roll_out(stepper)  # the first may compile
-    stopwatch.take()
-    deadline = time.monotonic() + SECONDS
-    while not rows or (len(rows) < MOST_ROWS and time.monotonic() < deadline):
-        worker.roll_out(stepper)
-        rows.append(sum(stopwatch.take().values()) / stepper.count)
+def _time_step(plan: Plan) -> float:
+    """Time spent waiting for a core is left out, so that a busy machine gets the recipe of an idle one."""
+    with closing(Worker(plan, (0,))) as worker:
+        stepper, rows = worker.prepare(BATCHED_ENVS if plan.spec.native else 1), list[float]()
+        worker.roll_out(stepper)  # the first may compile
+        deadline = time.monotonic() + SECONDS
+        while not rows or (len(rows) < MOST_ROWS and time.monotonic() < deadline):
+            began = unhindered_seconds()
+            worker.roll_out(stepper)
+            rows.append((unhindered_seconds() - began) / stepper.count)
     return median(rows)
 
 
-def _watch_images(plan: Plan, worker: Worker) -> Codings:
-    steps, bounds = worker.roll_out(worker.prepare(1)).steps, plan.config.model.image_bounds
+def _watch_images(plan: Plan) -> Codings:
+    with closing(Worker(plan, (0,))) as worker:
+        steps, model = worker.roll_out(worker.prepare(1)).steps, plan.config.model
     return tuple(
-        {name: find_coding(step.observations[name], step.status, space, bounds) for name, space in group.images.items()}
+        {
+            name: find_coding(step.observations[name], step.status, space, model.bounds_of(group.name, name))
+            for name, space in group.images.items()
+        }
         for group, step in zip(plan.spec.groups, steps.groups, strict=True)
     )
 
 
-def _apart(trial: Callable[[Plan, Worker], Result], plan: Plan) -> Result | None:
+def apart(trial: Callable[[Plan], Result], plan: Plan, seconds: float = PATIENCE_SECONDS) -> Result | None:
     with tempfile.TemporaryDirectory(prefix="marl_ray-") as folder:
         file = Path(folder, "plan")
         file.write_bytes(pickle.dumps((trial, replace(plan, feed="queue"), plan.parcel())))
@@ -62,7 +68,7 @@ def _apart(trial: Callable[[Plan, Worker], Result], plan: Plan) -> Result | None
         silent = subprocess.DEVNULL
         try:
             command = [sys.executable, "-c", program, str(file)]
-            subprocess.run(command, stdin=silent, stdout=silent, stderr=silent, timeout=PATIENCE_SECONDS, check=True)
+            subprocess.run(command, stdin=silent, stdout=silent, stderr=silent, timeout=seconds, check=True)
             return pickle.loads(file.with_name("result").read_bytes())
         except (subprocess.SubprocessError, FileNotFoundError):
             return None
@@ -71,6 +77,4 @@ def _apart(trial: Callable[[Plan, Worker], Result], plan: Plan) -> Result | None
 def _main(file: str) -> None:
     trial, plan, parcel = pickle.loads(Path(file).read_bytes())
     parcel.open()
-    with closing(Worker(plan, (0,))) as worker:
-        result = trial(plan, worker)
-    Path(file).with_name("result").write_bytes(pickle.dumps(result))
+    Path(file).with_name("result").write_bytes(pickle.dumps(trial(plan)))

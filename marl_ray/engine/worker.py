@@ -1,6 +1,7 @@
 """A rollout worker: some envs and a copy of the policy. It imports torch only if the policy or the feed needs it."""
 
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,7 +62,7 @@ class Worker:
             find_factory(self._plan.config.env)  # its module may import torch, which is then seeded too
             seed_globals(everyone)
             recipe = env_recipe(self._plan.config, self._stage, self._plan.worker_owner(self._slot))
-            self._stepper = self._start(recipe, seeds, sampling)
+            self._stepper = self._start(replace(recipe, final_limits=self._plan.episodic), seeds, sampling)
             seed_globals(everyone ^ 1)  # making the envs may have imported torch
             self._stepper.reset(seeds, self._last_row)
             self._serial += 1
@@ -88,7 +89,7 @@ class Worker:
         if self.matchmaker:
             episodes, games = self.matchmaker.take(episodes)
         self._check_labels(steps, ended=len(episodes.lengths) > 0)
-        self.remarks.see(stepper.env, steps, episodes)
+        self.remarks.see(stepper.env, episodes)
         payload = self._sender.payload(trajectory)
         self.remarks.see_payload(payload)
         self._serial += 1
@@ -114,6 +115,7 @@ class Worker:
         trajectory.version[:] = self.version
         row = row_of(trajectory.steps, 0)
         copy_arrays(row, self._last_row)
+        self._record_age(trajectory, 0, stepper.ages)
         steps, lineup = 0, self._lineup
         if trajectory.own is not None:
             trajectory.own[0] = lineup.hosted
@@ -126,6 +128,7 @@ class Worker:
             row = row_of(trajectory.steps, t + 1)
             with timed("env"):
                 stepper.step([choice.env_actions for choice in choices], row)
+            self._record_age(trajectory, t + 1, stepper.ages)
             if self.matchmaker and trajectory.own is not None:
                 self.matchmaker.pair(restarting)
                 self.matchmaker.note(stepper.scored)
@@ -150,8 +153,12 @@ class Worker:
                     if t == stored_row:
                         stored[:] = memory[index][..., : stored.shape[-1]]
 
+    def _record_age(self, trajectory: Trajectory, t: int, ages: Any) -> None:
+        if trajectory.steps.age is not None:
+            trajectory.steps.age[t] = ages
+
     def _on_host(self, stepper: Stepper, steps: Step) -> Step:
-        """As much of a rollout as is needed to count its steps and to remark on it."""
+        """As much of a rollout as is needed to count its steps and to check its labels."""
         return steps
 
     def _check_labels(self, steps: Step, ended: bool) -> None:

@@ -20,7 +20,7 @@ from gymnasium.vector import AsyncVectorEnv
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status, alive
-from marl_ray.data.trajectory import Step, blank_step, leaves, map_arrays
+from marl_ray.data.trajectory import VECTOR, Step, blank_step, leaves, map_arrays
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import pack_names
@@ -74,9 +74,9 @@ class _Guest(gymnasium.Env):
         self._env = recipe.make(1)
         return self._env.spec
 
-    def _reset(self, seed: int, labels: tuple[tuple[str, int], ...]) -> _Row:
+    def _reset(self, seed: int, labels: tuple[tuple[str, int], ...], doubles: bool) -> _Row:
         assert self._env is not None
-        self._spec = replace(self._env.spec, labels=labels)
+        self._spec = replace(self._env.spec, labels=labels, doubles=doubles)
         seed_globals(seed)
         self._env.reset([seed], out := blank_step(self._spec, 1))
         return self._row(out)
@@ -189,9 +189,10 @@ class Isolated(BatchedEnv):
 
     def reset(self, seeds: Sequence[int], out: Step) -> None:
         self._seeds = list(seeds)
-        self._labels = tuple((name, label.shape[-1]) for name, label in out.groups[0].labels.items())
+        labels = tuple((name, label.shape[-1]) for name, label in out.groups[0].labels.items())
+        self._form = labels, out.groups[0].observations[VECTOR].dtype == np.float64  # of the rows that are wanted
         for copy, seed in zip(self._copies, seeds, strict=True):
-            copy.ask("reset", seed, self._labels)
+            copy.ask("reset", seed, *self._form)
         self._rows = [self._started(index) for index in range(len(seeds))]
         self.spoiled[:] = False
         self._fill(out)
@@ -199,7 +200,7 @@ class Isolated(BatchedEnv):
     def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:
         for index, copy in enumerate(self._copies):
             if self.spoiled[index]:
-                copy.ask("reset", self._seeds[index], self._labels)
+                copy.ask("reset", self._seeds[index], *self._form)
             else:
                 copy.ask("step", map_arrays(partial(_row_of, index), tuple(actions)), bool(restart[index]))
         self.spoiled = np.zeros(len(restart), bool)
@@ -242,7 +243,7 @@ class Isolated(BatchedEnv):
                 return self._copies[index].answer()
             except _CRASHED:
                 self._replace(index)
-                self._copies[index].ask("reset", self._seeds[index], self._labels)
+                self._copies[index].ask("reset", self._seeds[index], *self._form)
 
     def _replace(self, index: int) -> None:
         while True:

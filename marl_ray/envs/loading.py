@@ -8,10 +8,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
+
 from marl_ray.data.sets import DEFAULT_MAX_ENTITIES
 from marl_ray.data.spaces import parts
 from marl_ray.data.spec import AgentId, Spec
-from marl_ray.data.trajectory import blank_step
+from marl_ray.data.trajectory import VECTOR, blank_step, leaves
 from marl_ray.envs.adapters.regrouped import Regrouped
 from marl_ray.envs.base import BatchedEnv, TensorEnv
 from marl_ray.envs.naming import BATCHED, find_factory
@@ -24,6 +26,7 @@ from marl_ray.support.user_code import blaming, find_member, portable
 # Base classes by which the envs of libraries that step a whole batch are known, without importing those.
 VMAS_SCENARIO, VMAS_ENV = "vmas.BaseScenario", "vmas.Environment"
 JAXMARL_ENVS = {"jaxmarl.MultiAgentEnv", "jaxmarl.JaxMARLWrapper"}
+LARGE = 1e4  # beside such a number, float32 loses a change of 0.001
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class EnvRecipe:
     max_entities: int | None = None
     isolated: bool = False
     heavy: bool = False  # whether copies should be few
+    final_limits: bool = False  # whether a time limit is reported as an end, from which nothing bootstraps
     owner: Owner = field(default_factory=Owner)
     first_copy: int = 0  # among its owner's
     device: Any = None  # if given, the env takes tensors there instead of NumPy arrays
@@ -154,8 +158,10 @@ class EnvRecipe:
 def inspect_env(env: BatchedEnv) -> Spec:
     """The spec of an env of one copy, once it is known to be within the limits and to reset."""
     _check_limits(env.spec)
-    env.reset([0], blank_step(env.spec, 1))
-    return env.spec
+    env.reset([0], first := blank_step(replace(env.spec, doubles=not env.spec.tensors), 1))
+    numbers = leaves((first.state, *(group.observations[VECTOR] for group in first.groups)))
+    large = [it[np.isfinite(it) & (abs(it) >= LARGE)] for it in numbers]
+    return replace(env.spec, doubles=any((it != it.astype(np.float32)).any() for it in large))
 
 
 def _ancestry(kind: type) -> set[str]:

@@ -29,7 +29,7 @@ def observed_space(space: spaces.Space) -> spaces.Space:
 def flatten(space: spaces.Space, value: Any, size: int) -> np.ndarray:
     """`value` as `size` numbers. Raises ValueError, with a phrase that follows "has", if it has another form."""
     try:
-        flat: Any = np.asarray(value, np.float32) if isinstance(space, spaces.Box) else spaces.flatten(space, value)
+        flat: Any = np.asarray(value, np.float64) if isinstance(space, spaces.Box) else spaces.flatten(space, value)
     except (TypeError, ValueError, KeyError, IndexError, AssertionError):
         raise ValueError(f"the value {reprlib.repr(value)}, which does not fit {space}") from None
     shape = space.shape if isinstance(space, spaces.Box) else (size,)

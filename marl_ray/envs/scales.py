@@ -1,24 +1,22 @@
-"""Scales that would mislead without a word: of images, of actions, and of a reward that every agent gets whole."""
-
-from collections.abc import Iterator
+"""Scales that would mislead without a word: of images, and of a reward that every agent gets whole."""
 
 import numpy as np
 
 from marl_ray.data.episodes import Episodes
-from marl_ray.data.spaces import UNBOUNDED, image_range, parts, whole_ranges
+from marl_ray.data.spaces import image_range
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import Step
 
-SLIVER = 1 / 16  # of the range that images are divided by
+SLIVER = 1 / 4  # of the range that images are divided by
 TELLING_EPISODES = 3
 
 
 class ImageWatch:
     """The least and the most that each image has held."""
 
-    def __init__(self, spec: Spec, bounds: tuple[float, float] | None) -> None:
-        self._spec, self._bounds = spec, bounds
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
         self._seen: dict[tuple[int, str], tuple[float, float]] = {}
 
     def see(self, steps: Step) -> None:
@@ -28,26 +26,16 @@ class ImageWatch:
                     least, most = self._seen.get((index, name), (np.inf, -np.inf))
                     self._seen[index, name] = min(least, float(pictures.min())), max(most, float(pictures.max()))
 
-    def remarks(self) -> Iterator[str]:
+    def better_bounds(self) -> dict[str, tuple[float, float]]:
+        """By GROUP.image_N, the values that were seen, where the space's bounds are far wider or narrower."""
+        found = {}
         for (index, name), (least, most) in self._seen.items():
             group = self._spec.groups[index]
-            low, high = self._bounds or image_range(group.images[name])
-            if 0 < (share := (most - least) / (high - low)) < SLIVER or share > 1 / SLIVER:
-                yield (
-                    f"the images of the group {group.name!r} hold {least:g} to {most:g}, but are scaled as if they "
-                    f"held {low:g} to {high:g}, which slows or stops learning. If that is all their range, set "
-                    f"model.image_bounds=[{least:g},{most:g}]."
-                )
-
-
-def unbounded_actions(spec: Spec) -> Iterator[str]:
-    for group in spec.groups:
-        boxes = [part for _, part in parts(group.action_space) if not whole_ranges(part)[1]]
-        if any((box.low < -UNBOUNDED).any() or (box.high > UNBOUNDED).any() for box in boxes):
-            yield (
-                f"the actions of the group {group.name!r} lack a bound. The DDPG and SAC families then act only from "
-                "-1 to 1, or within 2 of a single bound. Give bounds with model.action_bounds=[LOW,HIGH]."
-            )
+            low, high = image_range(group.images[name])
+            share, off_centre = (most - least) / (high - low), max(least - high, low - most) / (high - low)
+            if share and (share < SLIVER or max(share, off_centre) > 1 / SLIVER):
+                found[f"{group.name}.{name}"] = least, most
+        return found
 
 
 def repeated_reward(episodes: Episodes) -> bool | None:

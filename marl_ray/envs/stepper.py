@@ -21,7 +21,7 @@ class Stepper:
         self.ages = np.zeros(count, np.int64)  # steps into the current episode
         self.ended = np.zeros(count, bool)  # whether the latest row was an episode's last
         self.scored = np.zeros(count, bool)  # and whether that episode was played to its end
-        self._limit = recipe.max_episode_steps
+        self._limit, self._final_limits = recipe.max_episode_steps, recipe.final_limits
         self._returns = np.zeros((count, len(self.spec.agents)))
         self._tallies: dict[str, np.ndarray] = {}
         self._finished: list[Episodes] = []
@@ -44,6 +44,11 @@ class Stepper:
                 step.status[late[:, None] & alive(step.status)] = Status.TRUNCATED
         self._check(out)
         self._keep_score(out, self.env.metrics())
+        if self._final_limits:
+            whole = self.scored | ~self.ended  # an episode that a crash cut short still had a future
+            out.status[self.scored] = Status.TERMINATED
+            for step in out.groups:
+                step.status[(step.status == Status.TRUNCATED.value) & whole[:, None]] = Status.TERMINATED
 
     def _keep_score(self, out: Step, metrics: Mapping[str, np.ndarray]) -> None:
         for step, where in zip(out.groups, self.spec.slices, strict=True):

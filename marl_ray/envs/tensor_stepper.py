@@ -19,7 +19,7 @@ class TensorStepper(Stepper):
     def __init__(self, recipe: EnvRecipe, count: int) -> None:
         super().__init__(recipe, count)
         self._restart: Any = torch.zeros(count, dtype=torch.bool, device=recipe.device)
-        self._ages = torch.zeros(count, dtype=torch.int64, device=recipe.device)
+        self.ages_now = torch.zeros(count, dtype=torch.int64, device=recipe.device)
         self._metrics: list[Mapping[str, Any]] = []  # of each step since the last `settle`
 
     def reset(self, seeds: Sequence[int], out: Step) -> None:
@@ -28,12 +28,14 @@ class TensorStepper(Stepper):
     def step(self, actions: Sequence[Any], out: Step) -> None:
         self.env.step(actions, self._restart, out)
         heartbeat.beat()
+        self.ages_now = (self.ages_now + 1) * ~self._restart
         if self._limit is not None:
-            self._ages = (self._ages + 1) * ~self._restart
-            late = (self._ages >= self._limit) & alive(out.status)
+            late = (self.ages_now >= self._limit) & alive(out.status)
             out.status.masked_fill_(late, Status.TRUNCATED)
             for step in out.groups:
                 step.status.masked_fill_(late[:, None] & alive(step.status), Status.TRUNCATED)
+        for status in (out.status, *(step.status for step in out.groups)) if self._final_limits else ():
+            status.masked_fill_(status == Status.TRUNCATED.value, Status.TERMINATED)
         self._metrics.append(map_arrays(torch.clone, dict(self.env.metrics())))
         self._restart = ~alive(out.status)
 

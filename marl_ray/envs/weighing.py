@@ -1,6 +1,5 @@
 """Whether a copy of an env is so costly to keep that a run should start few."""
 
-import time
 from contextlib import closing, suppress
 from typing import Literal, NamedTuple
 
@@ -9,6 +8,7 @@ import psutil
 from marl_ray.data.spec import Spec
 from marl_ray.envs.loading import EnvRecipe, inspect_env
 from marl_ray.support.errors import InputError
+from marl_ray.support.stopwatch import unhindered_seconds
 
 CopyCost = Literal["light", "heavy"]
 HEAVY_SECONDS, HEAVY_BYTES = 1.0, 100 * 2**20
@@ -33,9 +33,9 @@ def weigh(recipe: EnvRecipe, timed: bool = True) -> Weighed:
 
 def _weigh_once(recipe: EnvRecipe, timed: bool) -> Weighed:
     here = psutil.Process()
-    children, size, began = set(here.children()), here.memory_info().rss, time.monotonic()
+    children, size, began = set(here.children()), here.memory_info().rss, unhindered_seconds()
     with recipe.blaming(), closing(recipe.make(1)) as env:
-        spec, seconds, grown = inspect_env(env), time.monotonic() - began, here.memory_info().rss - size
+        spec, seconds, grown = inspect_env(env), unhindered_seconds() - began, here.memory_info().rss - size
         if set(here.children()) - children:
             return Weighed(spec, "each starts a program")
     if grown >= HEAVY_BYTES:

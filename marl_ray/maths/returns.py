@@ -6,7 +6,9 @@ from torch import Tensor
 from marl_ray.data.status import alive, has_future
 
 
-def generalised_advantages(rewards: Tensor, values: Tensor, status: Tensor, gamma: float, lam: float) -> Tensor:
+def generalised_advantages(
+    rewards: Tensor, values: Tensor, status: Tensor, gamma: float | Tensor, lam: float
+) -> Tensor:
     """GAE (Schulman et al. 2016). Adding `values[:-1]` gives the TD(lambda) targets.
 
         delta_t = r_{t+1} + gamma * V_{t+1} * [row t+1 has a future] - V_t
@@ -33,7 +35,7 @@ def discounted_sums(x: Tensor, decay: Tensor) -> Tensor:
     return x
 
 
-def lambda_returns(rewards: Tensor, values: Tensor, status: Tensor, gamma: float, lam: float) -> Tensor:
+def lambda_returns(rewards: Tensor, values: Tensor, status: Tensor, gamma: float | Tensor, lam: float) -> Tensor:
     """TD(lambda) targets [T, ...], which mean something only on rows that are alive.
 
     G_t = r_{t+1} + gamma * ((1 - lam) * V_{t+1} + lam * G_{t+1})
@@ -41,7 +43,7 @@ def lambda_returns(rewards: Tensor, values: Tensor, status: Tensor, gamma: float
     return generalised_advantages(rewards, values, status, gamma, lam) + values[:-1]
 
 
-def n_step_returns(rewards: Tensor, values: Tensor, status: Tensor, gamma: float, n: int) -> Tensor:
+def n_step_returns(rewards: Tensor, values: Tensor, status: Tensor, gamma: float | Tensor, n: int) -> Tensor:
     """`n` rewards and then a value, or fewer where the episode or the rows end. Shapes as in `lambda_returns`."""
     bootstrap = torch.where(has_future(status), values, 0.0)
     returns = bootstrap.clone()

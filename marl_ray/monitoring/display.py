@@ -15,9 +15,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from marl_ray.analysis.best_play import SAMPLED
 from marl_ray.config.plan import Plan
 from marl_ray.data.spec import Group as AgentGroup
-from marl_ray.envs.scales import unbounded_actions
 from marl_ray.envs.sides import RESULTS, find_sides, say_rates
 from marl_ray.monitoring.meter import bottleneck
 from marl_ray.support.terminal import greedy, number, printable, some
@@ -127,8 +127,7 @@ class Display:
         ]
         for name, text in rows + [("dashboard", placement.dashboard or "")] * bool(placement.dashboard):
             self.say(f"{name:<10} {text}")
-        confined = plan.algorithm.head in ("deterministic", "soft") and not config.model.action_bounds
-        for note in [*spec.notes, *(unbounded_actions(spec) if confined else ())]:
+        for note in spec.notes:
             self.say(f"note: {note}")
         if self._notebook and not self._console.quiet:
             self._live = _Cell(Text("starting..."))
@@ -172,7 +171,7 @@ class Display:
     def _scores(self, line: Mapping[str, Any], evaluation: Mapping[str, float]) -> dict[str, str]:
         if not self._config.self_play:
             score = f"{number(line['running_score'])} so far" if "running_score" in line else number(line.get("score"))
-            return {"score": score, "greedy": number(evaluation.get("score"))}
+            return {"score": score, "sampled" if SAMPLED in evaluation else "greedy": number(evaluation.get("score"))}
         cells = {"rating": _rating(evaluation.get("score"))}
         for side in find_sides(self._plan.spec):
             rates = [evaluation.get(f"versus_random/{word}_rate/{side.name}") for word in RESULTS]
@@ -189,9 +188,10 @@ class Display:
     def conclude(self, summary: Mapping[str, Any]) -> None:
         self.close()
         last = greedy(summary["evaluation_score"], summary["evaluation_env_steps"], summary["env_steps"])
-        scores = f"score {number(summary['score'])}, greedy {last}, best {number(summary['best_evaluation_score'])}"
+        best = number(summary["best_evaluation_score"])
+        scores = f"score {number(summary['score'])}, {summary['evaluation_play']} {last}, best {best}"
         if self._config.self_play:
-            scores = f"rating {last}, best {number(summary['best_evaluation_score'])}"
+            scores = f"rating {last}, best {best}"
         self.say(
             f"{summary['status']}: {summary['env_steps']:,} steps in {summary['seconds']:,.0f} s "
             f"({summary['steps_per_second']:,.0f} steps/s), {scores}"

@@ -169,6 +169,10 @@ class Meter:
         for name, seconds in sections.items():
             self._sections[role][name] += seconds
 
+    @property
+    def training_score(self) -> float | None:
+        return episode_metrics(self._spec, self._recent, self._score).get("score", self._standing.get("score"))
+
     def evaluation_line(self) -> dict[str, Any]:
         """Where the run stands, with the evaluation that waits for a line. The means go on to the next whole line."""
         played = episode_metrics(self._spec, self._recent, self._score)

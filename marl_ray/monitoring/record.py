@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from marl_ray.analysis.best_play import SAMPLED
 from marl_ray.analysis.ladder import RATING, with_rung
 from marl_ray.config.plan import Plan
 from marl_ray.config.stages import is_last
@@ -49,6 +50,10 @@ class Record:
         self._log = MetricsLog(folder.path)
         self._best = folder.best_checkpoint()
         self._evaluation: dict[str, float] = {}
+        play = plan.config.evaluation.play
+        self._samples = bool(
+            plan.config.self_play or play == "sampled" or (play == "auto" and resumed and resumed.samples)
+        )
         self.ladder = resumed.ladder if resumed else {}
         self._writer = ThreadPoolExecutor(1, "checkpoints")
         self._writes: list[Future[float]] = []
@@ -167,8 +172,11 @@ class Record:
 
     def as_checkpoint(self, snapshot: Snapshot, seconds: float) -> Checkpoint:
         counters = {"seconds": seconds, "progress": self.meter.progress, **self.meter.counters, **self.goal.counters()}
-        plan = self._plan
-        return Checkpoint(snapshot, plan.saved(), plan.spec, plan.algorithm.head, counters, ladder=self.ladder)
+        plan, score = self._plan, self.meter.training_score
+        counters |= {} if score is None else {"training_score": score}
+        return Checkpoint(
+            snapshot, plan.saved(), plan.spec, plan.algorithm.head, counters, None, self.ladder, self._samples
+        )
 
     def checkpoint(self, snapshot: Snapshot) -> Checkpoint:
         self._mend()
@@ -188,8 +196,10 @@ class Record:
         if self._plan.config.self_play:
             result["score"] = result[RATING]
             self._rated(checkpoint, result[RATING])
+        checkpoint = replace(checkpoint, samples=checkpoint.self_played or SAMPLED in result)
         if result["env_steps"] >= self._evaluation.get("env_steps", 0):
             self._evaluation, self.meter.rating = result, result.get(RATING)
+            self._hand_out(checkpoint.samples)
         if self.meter.evaluation:  # a line has room for one
             self._write_line(self.meter.evaluation_line(), show=False)
         self.meter.evaluation = {f"evaluation/{name}": value for name, value in result.items()}
@@ -199,6 +209,13 @@ class Record:
             self._writes.append(self._writer.submit(self._save, self._best, BEST, 1))
         for listener in self._on_evaluation:
             listener(dict(result))
+
+    def _hand_out(self, samples: bool) -> None:
+        """The latest checkpoint, and those to come, play in the way of the latest score."""
+        self._samples = samples
+        if self.latest and self.latest.samples != samples:
+            self.latest = replace(self.latest, samples=samples)
+            self._writes.append(self._writer.submit(self._save, self.latest, LATEST, self._plan.config.checkpoint.keep))
 
     def _rated(self, checkpoint: Checkpoint, rating: float) -> None:
         snapshot, counters = checkpoint.snapshot, checkpoint.counters
@@ -251,6 +268,7 @@ class Record:
             },
             "evaluation_return": self._evaluation.get("episode_return"),
             "evaluation_score": self._evaluation.get("score"),
+            "evaluation_play": "sampled" if self._samples else "greedy",
             "evaluation_env_steps": self._evaluation.get("env_steps"),
             "best_evaluation_score": self._best and self._best.evaluation_score,
             "best_evaluation_env_steps": self._best and self._best.snapshot.env_steps,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.data.spaces import with_bounds
-from marl_ray.data.spec import Group
+from marl_ray.data.spec import Group, Spec
 from marl_ray.data.status import Status, alive, has_future
 from marl_ray.data.trajectory import VECTOR, Choice, Decisions, GroupStep, Layout
 from marl_ray.nets.attention import MESSAGE_SIZE, Voice
@@ -16,10 +16,10 @@ from marl_ray.nets.custom import ModelShapes, UserModel
 from marl_ray.nets.heads import Head
 from marl_ray.nets.layers import Mlp, agent_codes
 from marl_ray.nets.memory import Recurrent, carry
-from marl_ray.nets.normaliser import Normaliser
+from marl_ray.nets.normaliser import InputNormaliser
 from marl_ray.nets.sets import SetNormaliser, SetsEncoder, set_width
 from marl_ray.nets.settings import ModelSettings, Rnn
-from marl_ray.nets.vision import Cnn, Pixels
+from marl_ray.nets.vision import Cnn, GridCnn, Pixels
 from marl_ray.support.errors import InputError
 
 MakeModel = Callable[..., nn.Module]
@@ -45,7 +45,7 @@ class Inputs(NamedTuple):
 
 class Unrolled(NamedTuple):
     distribution: Any  # over [T, B, N], of the kind that the head makes
-    percept: Tensor | None  # [T, B, N, percept_size] what was made of images, sets and messages, or a user's features
+    percept: Tensor | None  # [T, B, N, percept_size] what was made of images, sets, grids and messages, or a user's
     features: Tensor  # [T, B, N, width] what the head saw
     memory: Tensor  # [B, N, ...] the recurrent state entering row T
     predictions: Mapping[str, Tensor]  # a user's model's
@@ -66,7 +66,7 @@ class Actor(nn.Module):
     codes: Tensor
 
     def __init__(
-        self, group: Group, turns: bool, model: ModelSettings, rnn: Rnn, head: type[Head], custom: MakeModel | None
+        self, group: Group, spec: Spec, model: ModelSettings, rnn: Rnn, head: type[Head], custom: MakeModel | None
     ) -> None:
         super().__init__()
         self.agents, self.observation_size, self.frozen = len(group.agents), group.observation_size, False
@@ -75,19 +75,25 @@ class Actor(nn.Module):
         codes = agent_codes(self.agents)
         self.register_buffer("codes", codes if wants_id and self.copies < self.agents else codes[:, :0], False)
         # A waiting agent's observation may be an old one. Its value then depends on the move that it made since.
+        turns = spec.turn_based
         wants_action = turns if model.last_action is None else model.last_action
         self._turns, self._action_size = turns, group.action_size * wants_action
         self.input_size = group.observation_size + turns + self.codes.shape[1] + self._action_size
         normalise = model.normalise_observations and group.observation_size
-        self.normaliser = Normaliser(group.observation_size) if normalise else None
-        self.pixels = nn.ModuleDict({name: Pixels(space, model.image_bounds) for name, space in group.images.items()})
+        self.normaliser = InputNormaliser(group.observation_size, spec.doubles) if normalise else None
+        self.pixels = nn.ModuleDict(
+            {name: Pixels(space, model.bounds_of(group.name, name)) for name, space in group.images.items()}
+        )
         images = tuple(Pixels(space).shape for space in group.images.values())
         self.cnns = nn.ModuleList(
             Cnn(shape, model.cnn_channels, model.cnn_features, self.copies) for shape in images if custom is None
         )
+        grids = group.grids if custom is None and model.grid_channels else {}
+        self.grids = nn.ModuleList(GridCnn(*it, model.grid_channels, self.copies) for it in grids.items())
         self.set_normaliser = SetNormaliser(group.sets, model.normalise_observations)
         self.sets = SetsEncoder(group.sets, self.input_size, set_width(model.hidden[0]), self.copies)
         self.custom, self.percept_size = None, len(self.cnns) * model.cnn_features + self.sets.size
+        self.percept_size += 2 * model.grid_channels * len(self.grids)
         if custom is None:
             self.encoder = Mlp(self.input_size + self.percept_size, model.hidden, self.copies, model.layer_norm)
             self.width = model.hidden[-1]
@@ -111,7 +117,7 @@ class Actor(nn.Module):
         self.core = None if rnn == "none" else Recurrent(rnn, self.width, self.copies)
         if model.action_bounds:
             group = replace(group, action_space=with_bounds(group.action_space, *model.action_bounds))
-        self.head = head(group, None if whole else self.width, self.copies)
+        self.head = head(group, None if whole else self.width, self.copies, model.stretch_actions)
         self._custom_size = self.custom.memory_size if self.custom else 0
         self.state_size = self._custom_size + (self.core.memory_size if self.core else 0)
         self.layout = Layout(self.head.action_shape, self.state_size + self._action_size)
@@ -127,7 +133,7 @@ class Actor(nn.Module):
     def inputs(self, step: GroupStep, decisions: Decisions) -> Inputs:
         """For all T+1 rows."""
         x = step.observations[VECTOR]
-        parts = [x if self.normaliser is None else self.normaliser.bounded(x)]
+        parts = [x.float() if self.normaliser is None else self.normaliser.bounded(x)]
         if self._turns:
             parts.append((step.status == Status.WAITING.value).unsqueeze(-1).float())
         if self.codes.shape[1]:
@@ -149,6 +155,7 @@ class Actor(nn.Module):
             vector = torch.cat([inputs.vector, *seen], -1) if seen else inputs.vector
             features, outputs, memory_after, predictions = self.custom(vector, images, status, memory)
             return Perceived(features, features, outputs, predictions), memory_after
+        seen += [grid(inputs.vector) for grid in self.grids]
         if seen := [cnn(image) for cnn, image in zip(self.cnns, images, strict=True)] + seen:
             percept = torch.cat(seen, -1)
             return Perceived(percept, self.encoder(inputs.vector, percept), None, None), memory

@@ -22,13 +22,31 @@ class Drawn(NamedTuple):
     noise: Tensor  # [..., noise_size] the state of exploration that lasts from step to step
 
 
+class _Bounded(torch.autograd.Function):
+    """A clamp of log-deviations that passes any gradient which leads back inside. A plain one would trap them."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        bounded = x.clamp(*LOG_SPREAD_BOUNDS)
+        ctx.save_for_backward(x - bounded)
+        return bounded
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient * (gradient * ctx.saved_tensors[0] >= 0)
+
+
+def _bounded(log_std: Tensor) -> Tensor:
+    return _Bounded.apply(log_std) if log_std.requires_grad else log_std.clamp(*LOG_SPREAD_BOUNDS)
+
+
 class Head(nn.Module):
     noise_size = 0
 
-    def __init__(self, group: Group, width: int | None, copies: int) -> None:
+    def __init__(self, group: Group, width: int | None, copies: int, stretch: bool) -> None:
         """With no `width`, it is given outputs instead of features."""
         super().__init__()
-        self.actions = Actions(group)
+        self.actions = Actions(group, stretch)
         self.action_shape: tuple[int, ...] = () if group.discrete else (len(group.choices) + group.reals,)
         self.linear = Output(width, self.count_outputs(group), copies, gain=0.01) if width else None
 
@@ -59,8 +77,8 @@ class Head(nn.Module):
 class StochasticHead(Head):
     """A softmax for each choice, and a Gaussian for the reals. Only the env's copy of a sample is clipped."""
 
-    def __init__(self, group: Group, width: int | None, copies: int) -> None:
-        super().__init__(group, width, copies)
+    def __init__(self, group: Group, width: int | None, copies: int, stretch: bool) -> None:
+        super().__init__(group, width, copies, stretch)
         if not group.discrete:
             self.spread = nn.Parameter(torch.full((copies, group.reals), -0.5 / SPREAD_GAIN))
 
@@ -68,7 +86,7 @@ class StochasticHead(Head):
         actions = self.actions
         if actions.discrete:
             return Categorical(outputs, masks)
-        reals = Gaussian(outputs[..., actions.options :], (SPREAD_GAIN * self.spread).clamp(*LOG_SPREAD_BOUNDS))
+        reals = Gaussian(outputs[..., actions.options :], _bounded(SPREAD_GAIN * self.spread))
         if not actions.choices:
             return reals
         return Composite(Categorical(actions.logits(outputs, masks), None), reals, actions.choices)
@@ -80,8 +98,8 @@ class ValueHead(Head):
     epsilon: Tensor
     combinations: Tensor  # [outputs, choices]
 
-    def __init__(self, group: Group, width: int | None, copies: int) -> None:
-        super().__init__(group, width, copies)
+    def __init__(self, group: Group, width: int | None, copies: int, stretch: bool) -> None:
+        super().__init__(group, width, copies, stretch)
         self.action_shape = ()
         self.register_buffer("epsilon", torch.ones(()))
         self.register_buffer("combinations", torch.tensor(list(product(*map(range, group.choices)))), persistent=False)
@@ -108,10 +126,18 @@ class Intent:
 
     def __init__(self, actions: Actions, outputs: Tensor, masks: Tensor | None) -> None:
         self._actions, self.outputs = actions, outputs
-        self.logits, self.reals = actions.logits(outputs, masks), outputs[..., actions.options :].tanh()
+        self.logits, self.reals = actions.logits(outputs, masks), actions.squash(outputs[..., actions.options :])
 
     def mode(self) -> Tensor:
         return self._actions.join(self.logits.max(-1).indices, self.reals) if self._actions.choices else self.reals
+
+    def saturation(self) -> Tensor:
+        """The mean square of its outputs, with each real's as a share of its reach."""
+        options, reals = self.outputs.split([self._actions.options, self._actions.reals], -1)
+        scaled = (
+            torch.cat([options, reals / self._actions.reach_of(reals)], -1) if self._actions.stretched else self.outputs
+        )
+        return scaled.square().mean(-1)
 
     def probabilities(self) -> Tensor:
         chances = self.logits.softmax(-1)
@@ -141,8 +167,8 @@ class DeterministicHead(Head):
     noise_scale: Tensor
     noise_theta: Tensor
 
-    def __init__(self, group: Group, width: int | None, copies: int) -> None:
-        super().__init__(group, width, copies)
+    def __init__(self, group: Group, width: int | None, copies: int, stretch: bool) -> None:
+        super().__init__(group, width, copies, stretch)
         self.noise_size = group.reals
         self.register_buffer("noise_scale", torch.ones(()))
         self.register_buffer("noise_theta", torch.ones(()))
@@ -154,7 +180,7 @@ class DeterministicHead(Head):
         theta = self.noise_theta
         shock = torch.randn(noise.shape, generator=generator, device=noise.device)
         noise = (1 - theta) * noise + self.noise_scale * (theta * (2 - theta)).sqrt() * shock
-        actions = (distribution.reals + noise).clamp(-1, 1)  # the critic must learn from the action that the env ran
+        actions = self.actions.clip(distribution.reals + noise)  # the critic must learn from what the env ran
         if self.actions.choices:
             actions = self.actions.join(Categorical(distribution.logits, None).sample(generator), actions)
         return Drawn(actions, noise.new_zeros(noise.shape[:-1]), noise)
@@ -177,7 +203,7 @@ class SoftHead(Head):
 class Soft(Intent):
     def __init__(self, actions: Actions, outputs: Tensor, masks: Tensor | None) -> None:
         super().__init__(actions, outputs[..., : actions.options + actions.reals], masks)
-        self._log_std = (outputs[..., actions.options + actions.reals :] + SOFT_LOG_SPREAD).clamp(*LOG_SPREAD_BOUNDS)
+        self._log_std = _bounded(outputs[..., actions.options + actions.reals :] + SOFT_LOG_SPREAD)
 
     def sample(self, generator: torch.Generator | None) -> Tensor:
         return self.with_choices(self.squashed(generator)[0], generator)
@@ -209,8 +235,9 @@ class Soft(Intent):
             return self.reals.detach(), self.reals.new_zeros(self.reals.shape[:-1])
         gaussian = Gaussian(self.outputs[..., self._actions.options :], self._log_std)
         u = gaussian.sample(generator)
-        log_slope = 2 * (math.log(2) - u - nn.functional.softplus(-2 * u))  # log(1 - tanh(u)^2), but never infinite
-        return u.tanh(), gaussian.log_prob(u) - log_slope.sum(-1)
+        x = u / self._actions.reach_of(u)
+        log_slope = 2 * (math.log(2) - x - nn.functional.softplus(-2 * x))  # log(1 - tanh(x)^2), but never infinite
+        return self._actions.squash(u), gaussian.log_prob(u) - log_slope.sum(-1)
 
 
 HEADS: dict[str, type[Head]] = {

@@ -1,5 +1,6 @@
 """Recurrent cores that follow the status table."""
 
+import math
 from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from marl_ray.data.status import Status, alive
 from marl_ray.data.trajectory import map_arrays
 from marl_ray.nets.fused_rnn import states_entering
+
+LONGEST_KEPT = 128  # steps. Units start with spans of every size up to it, or no gradient would reach that far back.
 
 
 def carry(before: Tensor, advanced: Tensor, status: Tensor) -> Tensor:
@@ -51,8 +54,8 @@ class Recurrent(nn.Module):
                 nn.init.orthogonal_(parameter)
             else:
                 nn.init.zeros_(parameter)
-            if "bias_hh" in name:  # the second gate of both cells is the one that keeps the old state: start it open
-                nn.init.ones_(parameter[width : 2 * width])
+            if "bias_hh" in name:  # the second gate of both cells is the one that keeps the old state
+                parameter.detach()[width : 2 * width] = torch.linspace(0, math.log(LONGEST_KEPT), width)
 
     def forward(self, x: Tensor, status: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Outputs for x [T, B, N, width], and the memory that enters row T. Outputs for absent agents mean nothing."""

@@ -16,6 +16,7 @@ from marl_ray.data.spaces import assemble, parts, whole_ranges
 from marl_ray.data.status import Status, alive
 from marl_ray.data.trajectory import VECTOR, Choice, GroupStep, Step
 from marl_ray.nets.settings import (
+    FARTHEST,
     ILLEGAL,
     INPUT_LIMIT,
     LOG_SPREAD_BOUNDS,
@@ -50,6 +51,7 @@ class NumpyActor:
         self._table, self._exists, self._owner, self._option, self._starts, self._scaling = (
             arrays[f"head.actions.{name}"] for name in ("table", "exists", "owner", "option", "starts", "scaling")
         )
+        self._reach = arrays["head.actions.reach"]
         self._choices, self._options, self._reals = len(self._starts), len(self._option), self._scaling.shape[1]
         self._discrete = isinstance(blueprint.action_space, spaces.Discrete)
         self._parts = [(part, len(whole_ranges(part)[0])) for _, part in parts(blueprint.action_space)]
@@ -86,8 +88,9 @@ class NumpyActor:
         """What the head sees, and the advanced recurrent state."""
         blueprint, arrays, x = self._blueprint, self.arrays, step.observations[VECTOR]
         if "normaliser.shift" in arrays:
-            x = (x - arrays["normaliser.shift"]) / arrays["normaliser.scale"]
+            x = (x - arrays["normaliser.mean" if x.dtype == float else "normaliser.shift"]) / arrays["normaliser.scale"]
             x = np.minimum(np.maximum(x, -INPUT_LIMIT), INPUT_LIMIT)
+        x = x.astype(np.float32, copy=False)
         inputs = [x]
         if blueprint.turns:
             inputs.append((step.status == Status.WAITING.value)[..., None])
@@ -158,7 +161,7 @@ class NumpyActor:
         scale, theta = self.arrays["head.noise_scale"], self.arrays["head.noise_theta"]
         shock = scale * np.sqrt(theta * (2 - theta)) * rng.standard_normal(noise.shape, np.float32)
         noise = (1 - theta) * noise + shock
-        reals = (np.tanh(outputs[..., self._options :]) + noise).clip(-1, 1)
+        reals = (self._squash(outputs[..., self._options :]) + noise).clip(-self._reach[0], self._reach[1])
         return np.concatenate([chosen, reals], -1, dtype=np.float32), noise
 
     def _squashed(self, outputs: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
@@ -169,7 +172,11 @@ class NumpyActor:
         u = mean + np.exp((log_std + SOFT_LOG_SPREAD).clip(*LOG_SPREAD_BOUNDS)) * rng.standard_normal(
             mean.shape, np.float32
         )
-        return np.concatenate([chosen, np.tanh(u)], -1, dtype=np.float32)
+        return np.concatenate([chosen, self._squash(u)], -1, dtype=np.float32)
+
+    def _squash(self, u: np.ndarray) -> np.ndarray:
+        reach = np.where(u < 0, *self._reach)
+        return reach * np.tanh(u / reach)
 
     def _epsilon_greedy(
         self, values: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
@@ -207,7 +214,11 @@ class NumpyActor:
             return (actions + self._starts).astype(self._parts[0][0].dtype, copy=False)
         centre, radius = self._scaling[:2]
         whole = actions[..., : self._choices].astype(np.int64) + self._starts
-        reals, arrays = centre + radius * actions[..., self._choices :], []
+        reals, arrays = actions[..., self._choices :], []
+        if (self._reach > 1).any():
+            beyond = np.abs(reals).clip(1, FARTHEST) - 1
+            reals = reals.clip(-1, 1) * np.exp(beyond)
+        reals = centre + radius * reals
         for part, choices in self._parts:
             shape = (*actions.shape[:-1], *part.shape)
             if choices:

@@ -77,8 +77,12 @@ class Optimiser(nn.Module):
         max_grad_norm: float = 1.0,
         muon_lr_scale: float = 4.0,
         without: nn.Module | None = None,
+        apart: Sequence[nn.Module] = (),
     ) -> None:
-        """It moves the parameters of `network` that are neither frozen nor part of `without`."""
+        """It moves the parameters of `network` that are neither frozen nor part of `without`.
+
+        Each module in `apart` has its gradient clipped alone, so that a large one does not shorten another's step.
+        """
         super().__init__()
         self._kind, self._max_grad_norm, self._muon_lr_scale = kind, max_grad_norm, muon_lr_scale
         self._matrices: list[nn.Parameter] = []
@@ -91,6 +95,10 @@ class Optimiser(nn.Module):
                 shape = _as_matrices(name, owner, parameter) if kind == "muon" else None
                 (self._matrices if shape else self._others).append(parameter)
                 self._shapes += [shape] if shape else []
+        owners = {parameter: index for index, module in enumerate(apart) for parameter in module.parameters()}
+        self._clipped_together = defaultdict[int, list[int]](list)
+        for index, parameter in enumerate(self._moved()):
+            self._clipped_together[owners.get(parameter, -1)].append(index)
         self.momentum = _Buffers([torch.zeros_like(parameter) for parameter in self._matrices])
         self.first = _Buffers([torch.zeros_like(parameter) for parameter in self._others if kind != "rmsprop"])
         self.second = _Buffers([torch.zeros_like(parameter) for parameter in self._others])
@@ -114,8 +122,7 @@ class Optimiser(nn.Module):
         """Clip `gradient` and take a step against it. Returns its norm before clipping."""
         with _section("optimiser"):
             norm = torch.linalg.vector_norm(gradient)
-            clipped = gradient / (norm / self._max_grad_norm).clamp(min=1.0)
-            pieces = clipped.split([parameter.numel() for parameter in self._moved()])
+            pieces = self._clipped(gradient, norm)
             gradients = [_shaped(piece, it.shape) for piece, it in zip(pieces, self._moved(), strict=True)]
             if self._matrices:
                 self._muon(gradients[: len(self._matrices)], lr)
@@ -123,6 +130,17 @@ class Optimiser(nn.Module):
                 adaptive = self._rmsprop if self._kind == "rmsprop" else self._adam
                 adaptive(gradients[len(self._matrices) :], lr)
             return norm
+
+    def _clipped(self, gradient: Tensor, norm: Tensor) -> Sequence[Tensor]:
+        """A piece for each parameter."""
+        sizes = [parameter.numel() for parameter in self._moved()]
+        if len(self._clipped_together) < 2:
+            return (gradient / (norm / self._max_grad_norm).clamp(min=1.0)).split(sizes)
+        pieces = gradient.clone().split(sizes)
+        for indices in self._clipped_together.values():
+            own = [pieces[index] for index in indices]
+            torch._foreach_div_(own, (torch.linalg.vector_norm(torch.cat(own)) / self._max_grad_norm).clamp(min=1.0))
+        return pieces
 
     def _muon(self, gradients: list[Tensor], lr: Scalar) -> None:
         momenta = self.momentum.tensors()

@@ -29,7 +29,7 @@ class Policy(nn.Module):
         super().__init__()
         self._names = [group.name for group in spec.groups]
         self._spec, self._head, self._rnn = spec, head, rnn
-        self.actors = [Actor(group, spec.turn_based, model, rnn, HEADS[head], custom) for group in spec.groups]
+        self.actors = [Actor(group, spec, model, rnn, HEADS[head], custom) for group in spec.groups]
         self.groups = nn.ModuleList(self.actors)
         self._talks = model.communication != "none"
         self.register_buffer("mates", team_mates(spec) if self._talks else None, False)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from marl_ray.data.sets import EDGE_MARKS, ENTITY_MARKS, Sets, SetShape
 from marl_ray.nets.layers import Dense, Output
-from marl_ray.nets.normaliser import Normaliser
+from marl_ray.nets.normaliser import InputNormaliser
 from marl_ray.nets.settings import ILLEGAL
 
 HEADS, ROUNDS, LEAST_WIDTH = 4, 2, 32
@@ -33,7 +33,7 @@ class SetNormaliser(nn.Module):
         super().__init__()
         self._marks = {name: EDGE_MARKS if name.startswith("edges") else ENTITY_MARKS for name in sets.arrays}
         sizes = {name: columns - self._marks[name] for name, (_, columns) in sets.arrays.items()}
-        self._normalisers = {name: Normaliser(size) for name, size in sizes.items() if size and normalise}
+        self._normalisers = {name: InputNormaliser(size) for name, size in sizes.items() if size and normalise}
         self.each = nn.ModuleDict(self._normalisers)
 
     def observe(self, arrays: Mapping[str, Tensor], counted: Tensor) -> None:

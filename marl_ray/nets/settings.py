@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from marl_ray.support.settings import Bounds, Count, Lowered, Named, Names, Settings, Widths
+from marl_ray.support.settings import Bounds, Count, Lowered, Named, Names, Settings, Whole, Widths
 
 Rnn = Literal["none", "gru", "lstm"]
 HeadName = Literal["stochastic", "value", "deterministic", "soft", "sequential"]
@@ -15,6 +15,7 @@ SPREAD_GAIN = 4.0  # a log-deviation is one number where a mean is a whole netwo
 LOG_SPREAD_BOUNDS = (-7, 1)
 SOFT_LOG_SPREAD = -1.0  # of a soft policy whose outputs are 0. Nearly uniform actions would tell team-mates nothing.
 NORM_EPS = 1e-5
+FARTHEST = 15.0  # of a stored real that has no bound. The env gets about a million.
 
 
 class ModelSettings(Settings):
@@ -28,6 +29,8 @@ class ModelSettings(Settings):
     """Show each agent the action that it took last. On only where agents take turns."""
     normalise_observations: bool = True
     """Shift and scale observations and the global state by their running mean and deviation."""
+    float64: bool | None = None
+    """Hold observations as float64 until they are shifted. On where float32 would blur their changes."""
     layer_norm: bool = False
     """Normalise each of the policy's hidden layers before its ReLU. PQN and MAT turn it on."""
     communication: Annotated[Literal["none", "attention"], Lowered] = "none"
@@ -38,16 +41,23 @@ class ModelSettings(Settings):
     """Channels of the strided convolutions that read each image in an observation."""
     cnn_features: Count = Field(default=64, le=8192)
     """How many features each image is reduced to."""
-    image_bounds: Bounds | None = None
-    """The pixel values that are scaled to 0 and 1, as [LOW, HIGH]. By default, the bounds of the image's space."""
+    grid_channels: Annotated[Whole, Field(le=512)] = 16
+    """Channels of the convolutions that read each grid or board in an observation. With 0, it is only flattened."""
+    image_bounds: Bounds | dict[str, Bounds] | None = None
+    """[LOW, HIGH] that are scaled to 0 and 1, for all or by GROUP.image_N. By default the space's, unless far off."""
     action_bounds: Bounds | None = None
     """[LOW, HIGH] for continuous actions whose space lacks a bound."""
+    stretch_actions: bool = True
+    """Let an action that has no bound grow exponentially with the policy's output, so that any size is in reach."""
     custom: Annotated[str, Named] | None = None
     """Your own torch.nn.Module, as file.py:Class or module:Class: the encoder, or the whole policy."""
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """Arguments for your own module."""
     frozen: Names = ()
     """Groups that do not learn, or parts of your own module, as GROUP.ATTRIBUTE. See `init_from`."""
+
+    def bounds_of(self, group: str, image: str) -> tuple[float, float] | None:
+        return self.image_bounds.get(f"{group}.{image}") if isinstance(self.image_bounds, dict) else self.image_bounds
 
     def shows_id(self, interchangeable: bool) -> bool:
         return not interchangeable if self.agent_id is None else self.agent_id

@@ -1,4 +1,4 @@
-"""The encoder for image observations."""
+"""The encoders for images, and for small grids."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from marl_ray.data.spaces import channels_first, image_range, image_shape
+from marl_ray.data.spaces import channels_first, grid_channels_first, grid_shape, image_range, image_shape
 from marl_ray.nets.layers import Dense
 
 FIRST_MAP_SIDE = 20  # the first stride brings any picture to about this size, so that cost hardly follows resolution
@@ -54,3 +54,31 @@ class Cnn(nn.Module):
             x = layer(x).relu_()
         features = self.dense(x.reshape(*image.shape[:-3], -1))
         return torch.tanh(nn.functional.layer_norm(features, features.shape[-1:]))  # in scale with the other inputs
+
+
+class GridCnn(nn.Module):
+    """From flat observations [..., N, numbers] to the most and the mean of each channel over a grid that they hold.
+
+    Those say whether a pattern is anywhere. Where things are is left to the dense layers, which see the grid too.
+    """
+
+    def __init__(self, start: int, space: spaces.Space, channels: int, copies: int) -> None:
+        super().__init__()
+        shape = grid_shape(space)
+        assert shape is not None and space.shape is not None
+        self._shape, self._numbers = shape, slice(start, start + math.prod(shape))
+        self._first = len(space.shape) == 3 and grid_channels_first(space.shape)
+        self._copies = copies
+        self.layers = nn.ModuleList(
+            nn.Conv2d(before * copies, channels * copies, 3, padding=1, groups=copies)
+            for before in (shape[0], channels)
+        )
+
+    def forward(self, vector: Tensor) -> Tensor:
+        (channels, height, width), cells = self._shape, vector[..., self._numbers]
+        if not self._first:
+            cells = cells.unflatten(-1, (height * width, channels)).mT
+        x = cells.reshape(-1, self._copies * channels, height, width)
+        x = self.layers[0](x.contiguous(memory_format=torch.channels_last)).relu_()
+        x = (x + self.layers[1](x)).flatten(2)
+        return torch.stack([x.max(-1).values, x.mean(-1)], -1).reshape(*vector.shape[:-1], -1)

@@ -14,16 +14,9 @@ from safetensors.numpy import load, save
 
 from marl_ray.data.spec import Spec
 from marl_ray.data.stage import FIRST, Stage
+from marl_ray.runs.migrations import FORMAT, migrate_manifest, migrate_tensors
 from marl_ray.support.errors import InputError, describe
 
-# Format 2 added settings, counters and the stage. Format 3 added settings, a replay's shards, its compact images,
-# self-play's pool and ladder, and the spec's sets.
-FORMAT = 3  # an older one is read with the defaults for what it lacks
-RENAMED_SINCE_1 = {  # the starts of the learner's tensors' names
-    "appraiser.outlook.normaliser.": "estimator.critic_input.normaliser.",
-    "appraiser.value_normaliser.": "estimator.value_normaliser.",
-    "outlook.normaliser.": "critic_input.normaliser.",
-}
 MANIFEST, POLICY, LEARNER = "manifest.json", "policy.safetensors", "learner.safetensors"
 REPLAY, LADDER = "replay.safetensors", "ladder.safetensors"
 LATEST, BEST, UNFINISHED = "step-", "best-", ".unfinished-"
@@ -54,20 +47,17 @@ class Checkpoint:
     counters: dict[str, float] = field(default_factory=dict)  # the driver's: seconds, episodes, restarts
     evaluation_score: float | None = None
     ladder: dict[str, np.ndarray] = field(default_factory=dict)  # in self-play, earlier weights with their ratings
+    samples: bool = False  # whether its policy plays by sampling, unless it is told otherwise
+    format: int = FORMAT  # in which it was stored
 
     @property
-    def samples(self) -> bool:
-        """Whether its policy plays by sampling, unless it is told otherwise."""
-        return self.config.get("self_play") is not None
+    def self_played(self) -> bool:
+        return self.config["self_play"] is not None
 
     @property
     def progress(self) -> float:
-        """Where its schedules stood, from 0 to 1. Format 1 did not record that, but its budget tells."""
-        spent = {**self.counters, "steps": self.snapshot.env_steps}
-        shares = [
-            spent.get(name, 0) / limit for name in ("steps", "seconds", "episodes") if (limit := self.config.get(name))
-        ]
-        return self.counters.get("progress", min(1.0, max(shares, default=0.0)))
+        """Where its schedules stood, from 0 to 1."""
+        return self.counters["progress"]
 
 
 def write_file(file: Path, data: bytes) -> None:
@@ -96,6 +86,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint, kind: str, keep: int)
         "counters": checkpoint.counters,
         "evaluation_score": checkpoint.evaluation_score,
         "head": checkpoint.head,
+        "samples": checkpoint.samples,
         "config": checkpoint.config,
         "spec": checkpoint.spec.to_json(),
         "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
@@ -131,33 +122,27 @@ def read_checkpoint(folder: Path, with_replay: bool = False) -> Checkpoint:
                 f"the checkpoint {folder} has format {manifest['format']}, and this release reads up to {FORMAT}. "
                 "Upgrade marl_ray."
             )
-        arrays = {}
+        arrays, stored, manifest = {}, manifest["format"], migrate_manifest(manifest)
         optional = [name for name in [LADDER] + [REPLAY] * with_replay if name in manifest["sha256"]]
         for name in [POLICY, LEARNER, *optional]:
             data = (folder / name).read_bytes()
             if hashlib.sha256(data).hexdigest() != manifest["sha256"][name]:
                 raise DamagedCheckpointError(f"the checkpoint {folder} is damaged: {name} fails its checksum.")
-            arrays[name] = load(data)
-        if manifest["format"] == 1:
-            arrays[LEARNER] = {_renamed_since_1(name): array for name, array in arrays[LEARNER].items()}
+            arrays[name] = migrate_tensors(load(data), stored)
         counts = manifest["version"], manifest["env_steps"]
         snapshot = Snapshot(
-            arrays[POLICY], arrays[LEARNER], *counts, arrays.get(REPLAY, {}), Stage(**manifest.get("stage", {}))
+            arrays[POLICY], arrays[LEARNER], *counts, arrays.get(REPLAY, {}), Stage(**manifest["stage"])
         )
         spec = Spec.from_json(manifest["spec"])
         head, counters, score = (manifest[key] for key in ("head", "counters", "evaluation_score"))
-        return Checkpoint(snapshot, manifest["config"], spec, head, counters, score, arrays.get(LADDER, {}))
+        ladder = arrays.get(LADDER, {})
+        return Checkpoint(
+            snapshot, manifest["config"], spec, head, counters, score, ladder, manifest["samples"], stored
+        )
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedCheckpointError(f"the checkpoint {folder} is damaged: {describe(error)}.") from None
-
-
-def _renamed_since_1(name: str) -> str:
-    for old, new in RENAMED_SINCE_1.items():
-        if name.startswith(old):
-            return new + name.removeprefix(old)
-    return name
 
 
 def read_newest(

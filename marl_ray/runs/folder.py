@@ -20,6 +20,7 @@ from marl_ray.config.schema import RUN_NAME, Config
 from marl_ray.config.yaml_text import write_yaml
 from marl_ray.runs import checkpoints
 from marl_ray.runs.checkpoints import BEST, LATEST, MANIFEST, UNFINISHED, Checkpoint, write_file
+from marl_ray.runs.migrations import FORMAT, migrate_settings
 from marl_ray.runs.provenance import PROVENANCE, provenance
 from marl_ray.runs.remote import Mirror, is_remote
 from marl_ray.support.errors import InputError
@@ -78,6 +79,7 @@ class RunFolder(ExitStack):
         self.location, self._resume = location, resume
         self._mirror: Mirror | None = None
         self._locked, self._lock_id = False, -1
+        self.format = FORMAT  # of the run that it held when it was claimed
         if is_remote(location):
             self.path = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="marl_ray-")))
             self._mirror = Mirror(location, self.path)
@@ -111,8 +113,9 @@ class RunFolder(ExitStack):
         for kind in (BEST, LATEST):
             with suppress(checkpoints.DamagedCheckpointError):  # `latest_checkpoint` reports it
                 kept = checkpoints.read_newest(self.path / CHECKPOINTS, kind, lambda *_: None) or kept
+        self.format = kept.format if kept else FORMAT
         if file.exists() and file.read_bytes().strip(b"\0 \r\n\t"):
-            settings = read_config(file)
+            settings = migrate_settings(read_config(file), self.format)
             # Format 1 wrote the text "None" bare, which now reads as null. These never change, and JSON has them right.
             fixed = ("env_kwargs", "wrappers", "model") if kept and "None" in repr(file.read_bytes()) else ()
             return settings | {key: kept.config[key] for key in fixed if kept}

@@ -9,20 +9,24 @@ from marl_ray.config.schema import Config
 from marl_ray.nets.heads import EXPLORATION
 from marl_ray.nets.state import distinct_state, misfits
 from marl_ray.runs.checkpoints import Checkpoint
+from marl_ray.runs.migrations import lacking
 from marl_ray.support.errors import InputError
 
+POLICY_SHAPE = ("hidden", "layer_norm", "communication", "grid_channels", "stretch_actions", "image_bounds")
 CRITIC_SHAPE = ("critic", "critic_hidden", "whole_joint_action")
 
 
 def with_widths_of(source: Checkpoint, config: Config) -> Config:
-    """Widths and groups that the config leaves to the defaults are the source's, so that its networks fit."""
+    """Widths, memory and groups that the config leaves to the defaults are the source's, so that its networks fit."""
     given, theirs = config.model_dump(exclude_unset=True), source.config
-    shape = {name: it for name, it in theirs["model"].items() if name in ("hidden", "layer_norm", "communication")}
-    widths = {"model": shape}
+    widths = {"model": {name: it for name, it in theirs["model"].items() if name in POLICY_SHAPE}}
+    if config.rnn == "auto":
+        given["rnn"] = theirs["rnn"]
     if theirs["algo"] == config.algo and "critic_hidden" in theirs["algorithm"]:
-        had = find_algorithm(config.algo).settings_type.parse(theirs["algorithm"], "algorithm.").model_dump(mode="json")
-        widths["algorithm"] = {name: it for name, it in had.items() if name in CRITIC_SHAPE}
-    if source.samples and not config.groups:  # self-play may have joined its sides
+        known = find_algorithm(config.algo).settings_type.model_fields
+        had = lacking(source.format).get("algorithm", {}) | theirs["algorithm"]
+        widths["algorithm"] = {name: had[name] for name in CRITIC_SHAPE if name in known and name in had}
+    if source.self_played and not config.groups:  # self-play may have joined its sides
         widths["groups"] = source.config["groups"]
     return Config.parse(merge(widths, given))
 

@@ -64,6 +64,7 @@ class Capacity:
     why: str
     learner_threads: int
     cpus: int  # in the whole cluster
+    possible: int = 1  # workers that could run, if the recipe had a use for them
 
 
 class Runtime(ABC):

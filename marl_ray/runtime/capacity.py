@@ -18,9 +18,12 @@ class Node(NamedTuple):
     memory: float
 
 
-def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow: bool) -> Capacity:
+def plan_capacity(
+    plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow: bool, autoscaled: bool = False
+) -> Capacity:
     """`nodes` starts with the driver's. The learner and the evaluator reserve no CPU.
 
+    Workers wait for room on any cluster that `can_grow`, but the recipe counts on them only if it is `autoscaled`.
     With a Python env the learner is mostly idle, and with a native one the workers are, so sharing costs little.
     """
     config, scale = plan.config, plan.scale
@@ -47,6 +50,7 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
         )
     else:
         wanted, why = max(1, min(room, int(free_cpus))), "one for each free CPU"
+    possible = wanted if autoscaled else max(1, min(wanted, room))
     if scale.most_workers and wanted > scale.most_workers:
         wanted, why = scale.most_workers, scale.why_no_more
     if wanted < config.learners:
@@ -58,8 +62,6 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
             why = f"memory has room for no more, at {WORKER_BYTES >> 20} MB each"
         if can_grow:
             why += "; more join when the cluster has room"
-        elif scale.scaled:
-            why += f"; the recipe is for {wanted}, so --workers {max(fit, 1)} would learn sooner here"
 
     threads = 1
     if scale.learner_limits and not plan.spec.native:
@@ -67,7 +69,7 @@ def plan_capacity(plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow:
     elif scale.learner_limits:
         threads = int(nodes[0].cpus) - (0 if config.local else fit if len(nodes) == 1 else 0)
     wanted = wanted if can_grow else max(fit, config.learners)
-    return Capacity(wanted, fit, why, _learner_threads(config, threads), cpus)
+    return Capacity(wanted, fit, why, _learner_threads(config, threads), cpus, possible)
 
 
 def _learner_threads(config: Config, cores: int) -> int:

@@ -131,8 +131,9 @@ class Evaluations:
 
     def _play(self, evaluator: _Evaluator, job: _Job, began: float, first: bool = False) -> None:
         given = (replace(job.checkpoint.snapshot, learner={}, replay={}), self._record.ladder) if first else (None, {})
+        training = job.checkpoint.counters.get("training_score")
         then = partial(self._played, evaluator, job, began)
-        self._manager.call(evaluator.actor, "evaluate", *given, job.final, then=then)
+        self._manager.call(evaluator.actor, "evaluate", *given, training, job.final, then=then)
 
     def _played(self, evaluator: _Evaluator, job: _Job, began: float, reply: Episodes | Played | str) -> None:
         if job is not evaluator.job:

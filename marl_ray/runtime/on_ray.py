@@ -5,6 +5,7 @@ import os
 import secrets
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -94,7 +95,8 @@ class RayRuntime(Runtime):
                 f"each of {learners} learners needs a GPU of its own, but only {gpus} of the cluster's "
                 f"{total['GPU']:g} {'is' if gpus == 1 else 'are'} free. Use --learners {gpus}, or --device cpu."
             )
-        self._room = (nodes, free.get("CPU", 0), not started and not self._group)
+        can_grow = not started and not self._group
+        self._room = (nodes, free.get("CPU", 0), can_grow, can_grow and _has_autoscaler())
         self.fit(plan)
         self.where = (
             f"on {'a new local' if started else 'a running'} Ray with {len(nodes)} node{'s' * (len(nodes) > 1)}, "
@@ -179,6 +181,12 @@ class RayRuntime(Runtime):
         for process in ours if self._lost else ():  # without their head, they would linger for a minute
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+def _has_autoscaler() -> bool:
+    """On Kubernetes, or on a head that `ray up` has started, which keeps the cluster's file in its home."""
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    return "KUBERNETES_SERVICE_HOST" in os.environ or (file.is_file() and b"max_workers" in file.read_bytes())
 
 
 def _reply(token: Any) -> Any:

@@ -7,12 +7,14 @@ from typing import Any
 
 from marl_ray.config.layers import merge
 from marl_ray.config.plan import Plan, env_recipe
-from marl_ray.config.planning import make_plan, with_time_to_grow
+from marl_ray.config.planning import draft_plan, fit_plan, with_time_to_grow
+from marl_ray.config.recipe import Hardware
 from marl_ray.config.resuming import resume_config
 from marl_ray.config.schema import Config
 from marl_ray.config.stages import check_fits, stage_at
 from marl_ray.data.stage import Stage
 from marl_ray.engine.players import fixed_opponents
+from marl_ray.engine.survey.traits import survey
 from marl_ray.engine.trial_runs import time_step, watch_images
 from marl_ray.monitoring.display import Display, Placement
 from marl_ray.monitoring.record import Listener, Record
@@ -20,6 +22,7 @@ from marl_ray.monitoring.tracking import Tracking, check_tracker
 from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.runs.folder import RunFolder, find_checkpoint, impermanence, new_location
 from marl_ray.runs.inheritance import inherit, with_widths_of
+from marl_ray.runs.migrations import lacking
 from marl_ray.runtime.base import Runtime
 from marl_ray.runtime.signals import catching_signals
 from marl_ray.runtime.supervisor import Supervisor
@@ -75,12 +78,13 @@ class Trainer:
             folder = stack.enter_context(RunFolder(self.run_dir, self.config.resume))
             config, changes, saved = self.config, list[str](), folder.claim(display.say)
             if saved is not None:
-                config, changes = resume_config(saved, config)
+                config, changes = resume_config(saved, config, lacking(folder.format).get("algorithm", {}))
             check_tracker(config)
             resumed = folder.latest_checkpoint(display.say)
             if source := find_checkpoint(config.init_from) if config.init_from and not resumed else None:
                 config = with_widths_of(source, config)
-            plan = make_plan(config, time_step, watch_images)
+            draft = draft_plan(config, None if resumed else survey, watch_images)
+            plan = fit_plan(draft, Hardware(workers=1))  # so that what is wrong with it shows before Ray starts
             _check_same_env(plan, resumed)
             before = resumed.snapshot.stage if resumed else None
             self._changes = merge(before.changes if before else {}, self._changes)
@@ -92,9 +96,10 @@ class Trainer:
             opponents = fixed_opponents(names, plan.spec, plan.config.model.custom)
             runtime = stack.enter_context(closing(_start_runtime(plan, folder.name)))
             interrupted = stack.enter_context(catching_signals())  # after Ray, which sets a handler of its own
-            if runtime.gpu and plan.spec.tensors:  # its rollouts may now be made there
-                plan = replace(make_plan(config, time_step, watch_images, gpu=True), stage=plan.stage)
-                runtime.fit(plan)
+            plan = replace(
+                fit_plan(draft, Hardware(runtime.capacity.possible, runtime.gpu), time_step), stage=plan.stage
+            )
+            runtime.fit(plan)
             capacity = runtime.capacity
             plan = replace(
                 plan, worker_slots=max(capacity.wanted, config.learners), gpu=runtime.gpu, opponents=opponents

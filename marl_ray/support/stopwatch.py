@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 _seconds: defaultdict[str, float] = defaultdict(float)
 settle: list[Callable[[], None]] = []  # called at each end of a section: a GPU's work must not spill into the next
@@ -27,3 +28,9 @@ def _now() -> float:
     for wait in settle:
         wait()
     return time.perf_counter()
+
+
+def unhindered_seconds() -> float:
+    """A clock that stands still while this thread waits for a core. Only Linux counts that wait."""
+    counts = Path("/proc/thread-self/schedstat")
+    return time.perf_counter() - (int(counts.read_text().split()[1]) / 1e9 if counts.exists() else 0.0)

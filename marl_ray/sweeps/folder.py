@@ -88,7 +88,9 @@ class SweepFolder(ExitStack):
         """A trial's settings, with its env's costs classed once for the whole sweep, so that its trials compare."""
         config = Config.parse(values)
         wanted = ["copy_cost"] * (not config.copy_cost)
-        wanted += ["step_cost"] * (not config.step_cost and config.max_lag != 0 and follows_step_cost(config))
+        wanted += ["step_cost"] * (
+            not config.step_cost and config.max_lag != 0 and follows_step_cost(config, config.workers or 1)
+        )
         costs = _read(self.path / STEP_COSTS)
         known = costs.setdefault(repr(env_recipe(config)), {})
         if missing := [name for name in wanted if name not in known]:

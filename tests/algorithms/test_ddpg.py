@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from marl_ray import load_policy
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR
-from tests.making import collect, lines, pair, replayed, train
+from tests.making import clip_by_group, collect, lines, pair, replayed, train
 from tests.toys import toy
 
 GAMMA, PENALTY, TAU, LR = 0.9, 0.01, 0.25, 0.01
@@ -109,7 +109,7 @@ def test_one_update_equals_a_slow_transcription(algo, settings, whole):
     slow, norms = Slow(deepcopy(algorithm), sample.batch), []
     for part, term in [(slow.it.critics, slow.critic_term), (slow.it.policy, slow.actor_term)]:
         slow.mean_by_group(term).backward(inputs=list(part.parameters()))
-        norms.append(torch.nn.utils.clip_grad_norm_(part.parameters(), 1).item())
+        norms.append(clip_by_group(part).item())
         torch.optim.Adam(part.parameters(), lr=LR, eps=1e-5).step()
     with torch.no_grad():
         for target, online in [(slow.it.target_policy, slow.it.policy), (slow.it.target_critics, slow.it.critics)]:

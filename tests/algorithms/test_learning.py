@@ -72,7 +72,7 @@ def test_defaults_reach_the_best_score(tmp_path, algo, task, steps, share, setti
 
 
 def test_the_memory_task_cannot_be_solved_without_memory(tmp_path):
-    assert final_score(tmp_path, env=toy("tasks:Recall"), steps=30_000) < 1
+    assert final_score(tmp_path, env=toy("tasks:Recall"), steps=30_000, rnn="none") < 1
 
 
 @pytest.mark.parametrize(("algo", "payoff"), [("vdn", 0), ("qmix", 0), ("ow-qmix", 8), ("cw-qmix", 8)])

@@ -15,7 +15,7 @@ from tests.maths.test_returns import slow_advantages
 from tests.toys import toy
 
 ACTIVE, WAITING, TRUNCATED, TERMINATED, ABSENT = Status
-RAW = {"normalise_advantages": False, "normalise_values": False}
+RAW = {"episodic": False, "normalise_advantages": False, "normalise_values": False}
 FIXED_INPUTS = {"hidden": [16], "normalise_observations": False}  # so that learner and worker have the same policy
 
 
@@ -163,6 +163,7 @@ def test_a_reward_reaches_only_its_own_env_and_agent(algo):
 @pytest.mark.parametrize(("algo", "agents"), [("mappo", [0, 1, 2]), ("ippo", [2])])
 def test_an_observation_reaches_the_values_of_its_env_and_only_mappo_shows_it_to_the_others(algo, agents):
     algorithm, batch = fresh(algo=algo, env_kwargs={"agents": 3}, model=FIXED_INPUTS)
+    algorithm.prepare(batch)  # which sets the clock
     before = algorithm.critic(algorithm.prepare(batch)[1].inputs)
     batch.steps.groups[0].observations[VECTOR][3, 5, 2] += 1
     after = algorithm.critic(algorithm.prepare(batch)[1].inputs)
@@ -201,7 +202,7 @@ def test_an_agent_that_dies_is_credited_with_its_teams_later_reward():
 def test_opponents_rewards_are_never_summed():
     algorithm, batch = fresh(env="mpe2.simple_tag_v4")
     predators, prey = (group.rewards.normal_().sum(-1) for group in batch.steps.groups)
-    torch.testing.assert_close(algorithm.estimator.sharing.rewards(batch.steps), torch.stack([predators, prey], -1))
+    torch.testing.assert_close(algorithm.estimator.objective.rewards(batch.steps), torch.stack([predators, prey], -1))
 
 
 def test_the_target_critic_is_copied_every_so_many_updates():

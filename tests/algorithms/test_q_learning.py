@@ -10,7 +10,7 @@ from torch.nn.functional import elu, relu
 
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR, map_arrays
-from tests.making import replayed
+from tests.making import clip_by_group, replayed
 from tests.toys import toy
 
 ACTIVE, WAITING, TRUNCATED, TERMINATED, ABSENT = Status
@@ -128,7 +128,7 @@ def test_one_update_equals_a_slow_transcription(algo, settings):
     loss = slow_loss(slow, sample.batch, algo, settings.get("td_lambda", 0), settings.get("n_step"))
     learned = [parameter for parameter in slow.parameters() if parameter.requires_grad]
     loss.backward()
-    norm = torch.nn.utils.clip_grad_norm_(learned, 1)
+    norm = clip_by_group(torch.nn.ModuleDict({"tot": slow.q_tot, "star": slow.q_star or torch.nn.Module()}))
     torch.optim.Adam(learned, lr=0.01, eps=1e-5).step()
     with torch.no_grad():
         for target, online in zip(slow.q_target.parameters(), (slow.q_star or slow.q_tot).parameters(), strict=True):

@@ -12,7 +12,7 @@ from marl_ray.data.status import Status
 from marl_ray.data.trajectory import rows
 from marl_ray.nets import distributions
 from tests.algorithms.test_ddpg import GAMMA, LR, RIVALS, SMALL, TAU, Slow, network
-from tests.making import replayed
+from tests.making import clip_by_group, replayed
 from tests.toys import toy
 
 NOISE = 0.4  # stands for every Gaussian draw, and for every uniform one
@@ -111,7 +111,7 @@ def test_one_update_equals_a_slow_transcription(algo, settings, whole, monkeypat
 
     for part, term in [(slow.it.critics, slow.critic_term), (slow.it.policy, slow.actor_term)]:
         slow.mean_by_group(term).backward(inputs=list(part.parameters()))
-        norms.append(torch.nn.utils.clip_grad_norm_(part.parameters(), 1).item())
+        norms.append(clip_by_group(part).item())
         torch.optim.Adam(part.parameters(), lr=LR, eps=1e-5).step()
     with torch.no_grad():
         slow.it.log_alpha[0].sub_(LR * torch.stack(excess).sign())  # Adam's first step

@@ -44,7 +44,7 @@ BAD = [
     ("--steps 1.5", "steps cannot be 1.5"),
     ("--steps 1,000", "steps cannot be '1,000'"),
     ("--seconds nan", "seconds cannot be 'nan'"),
-    ("--rnn rnn", "'none', 'gru' or 'lstm'"),
+    ("--rnn rnn", "'none', 'gru', 'lstm' or 'auto'"),
     ("--set gamma=0.9", "Did you mean 'algorithm.gamma'?"),
     ("--set algorithm.gama=0.9", "Did you mean 'algorithm.gamma'?"),
     ("--set algorithm.gamma=1.1", "less than or equal to 1"),

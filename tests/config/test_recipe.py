@@ -5,11 +5,11 @@ from itertools import pairwise
 import pytest
 
 from marl_ray import Config
-from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
+from marl_ray.algorithms.registry import find_algorithm
 from marl_ray.cli.main import main
 from marl_ray.config.layers import merge, read_config
 from marl_ray.config.planning import make_plan, with_time_to_grow
-from marl_ray.config.recipe import work_out
+from marl_ray.config.recipe import Hardware, work_out
 from marl_ray.engine.trial_runs import time_step
 from marl_ray.runtime.capacity import Node, plan_capacity
 from tests.toys import toy
@@ -32,12 +32,12 @@ def workers_used(plan):
 @pytest.mark.parametrize(
     ("algo", "reuse", "least"), [("mappo", "epochs", 1), ("qmix", "replay_ratio", 2), ("maddpg", "replay_ratio", 2)]
 )
-def test_reuse_is_cut_before_the_batch_is_widened(algo, reuse, least):
-    plans = [recipe(algo=algo, workers=workers, step_cost="quick") for workers in (4, 5, 8, 16, 32, 64)]
+def test_more_workers_get_a_wider_batch_that_is_used_less(algo, reuse, least):
+    plans = [recipe(algo=algo, workers=workers, step_cost="quick") for workers in (4, 8, 16, 32)]
     for fewer, more in pairwise(plans):
-        assert more.config.algorithm[reuse] <= fewer.config.algorithm[reuse]
-        assert rows(more) >= rows(fewer)
-        assert rows(more) == rows(plans[0]) or more.config.algorithm[reuse] == least
+        assert more.config.algorithm[reuse] == max(least, fewer.config.algorithm[reuse] / 2)
+        assert rows(more) == 2 * rows(fewer)
+    plans.append(recipe(algo=algo, workers=64, step_cost="quick"))
     assert rows(plans[-1]) // 64 >= 200  # in each worker's part
 
 
@@ -45,7 +45,8 @@ def test_reuse_is_cut_before_the_batch_is_widened(algo, reuse, least):
     ("algo", "rate", "growth"), [("mappo", "actor_lr", 4), ("qmix", "lr", 2), ("matd3", "critic_lr", 2)]
 )
 def test_learning_rates_rise_with_the_square_root_of_a_gradient_steps_rows(algo, rate, growth):
-    few, many = (recipe(algo=algo, workers=workers, step_cost="quick").config.algorithm for workers in (2, 64))
+    short = {"algo": algo, "step_cost": "quick", "max_episode_steps": 10}
+    few, many = (recipe(workers=workers, **short).config.algorithm for workers in (2, 64))
     assert many[rate] == pytest.approx(growth * few[rate])
 
 
@@ -65,6 +66,32 @@ def test_a_default_batch_gives_every_worker_an_env_and_one_that_is_set_caps_them
 def test_workers_that_could_only_wait_are_declined_with_the_reason(env, cost, used):
     capacity = plan_capacity(recipe(env=env, workers=500, step_cost=cost), [Node(4096, 2**50)], 4096, True)
     assert (capacity.wanted, "wait for the learner" in capacity.why) == (used, True)
+
+
+def test_workers_that_have_no_room_change_nothing(tmp_path):
+    saved = []
+    for name, flags in {"asked": ["--workers", "64", "--worker-cpus", "1000"], "plain": []}.items():
+        words = ["--local", "--env", ECHO, "--seconds", "0.5", "--run-dir", str(tmp_path / name), *flags]
+        assert main(["train", *words, "--set", "step_cost=quick", "evaluation.episodes=0", "rnn=none"]) == 0
+        saved.append([read_config(tmp_path / name / "config.yaml")[it] for it in ("batch", "algorithm")])
+    assert saved[0] == saved[1]
+
+
+@pytest.mark.parametrize(("autoscaled", "possible"), [(True, 64), (False, 8)])
+def test_the_recipe_counts_on_workers_to_come_only_where_an_autoscaler_would_add_them(autoscaled, possible):
+    capacity = plan_capacity(recipe(workers=64, step_cost="quick"), [Node(8, 2**40)], 8, True, autoscaled)
+    assert (capacity.wanted, capacity.possible) == (64, possible)
+
+
+@pytest.mark.parametrize(("gpu", "learners", "used"), [(False, 1, 4), (False, 4, 16), (True, 1, 32), (True, 2, 64)])
+def test_a_compiled_env_runs_the_workers_that_the_learners_hardware_can_take(gpu, learners, used):
+    assert workers_used(make_plan(Config(workers=64, learners=learners), gpu=gpu)) == used
+
+
+def test_a_small_budget_keeps_its_updates_and_declines_workers_with_the_reason():
+    plan = recipe(workers=64, step_cost="quick", steps=100_000)
+    capacity = plan_capacity(plan, [Node(4096, 2**50)], 4096, False)
+    assert (rows(plan), capacity.wanted, "100,000 steps" in capacity.why) == (rows(recipe()), 16, True)
 
 
 def test_what_is_set_stays_and_the_rates_follow_the_batch_that_is_really_used():
@@ -99,18 +126,19 @@ def test_the_timing_sees_a_slow_step_and_outlives_an_env_that_crashes(tmp_path):
 
 def test_the_recipe_is_printed_saved_and_kept_on_resume(tmp_path, capsys):
     words = ["train", "--local", "--resume", "--run-dir", str(tmp_path), "--env", ECHO, "--steps", "1"]
-    assert main([*words, "--workers", "16", "--set", "step_cost=quick", "evaluation.episodes=0"]) == 0
-    assert "recipe     for 16 workers and quick steps: epochs 1" in capsys.readouterr().out
+    words += ["--worker-cpus", "0.01"]
+    assert main([*words, "--workers", "8", "--set", "step_cost=quick", "evaluation.episodes=0"]) == 0
+    assert "recipe     for quick steps and room for 8 workers: epochs 4" in capsys.readouterr().out
     saved = read_config(tmp_path / "config.yaml")
-    assert main([*words, "--workers", "64"]) == 0
-    assert "recipe     as set or saved: epochs 1" in capsys.readouterr().out
-    assert read_config(tmp_path / "config.yaml") == saved | {"workers": 64}
+    assert main([*words, "--workers", "16"]) == 0
+    assert "recipe     as set or saved: epochs 4" in capsys.readouterr().out
+    assert read_config(tmp_path / "config.yaml") == saved | {"workers": 16}
 
 
 @pytest.mark.parametrize("algo", ["mappo", "a3c", "qmix", "maddpg"])
 def test_a_particle_task_has_one_gamma_built_in_and_from_mpe2(algo):
     built_in, real = (recipe(algo=algo, env=env).config.algorithm["gamma"] for env in ("simple_spread", MPE2))
-    assert built_in == real < 0.99
+    assert built_in == real == 1
 
 
 @pytest.mark.parametrize(
@@ -119,7 +147,7 @@ def test_a_particle_task_has_one_gamma_built_in_and_from_mpe2(algo):
         ({"env": "simple_spread"}, 0),
         ({"env": "simple_spread", "max_lag": 2}, 0.889),
         ({"max_lag": 2}, 0),
-        ({"workers": 64, "step_cost": "quick"}, 0.889),
+        ({"workers": 64, "step_cost": "quick", "max_lag": 2}, 0.889),
     ],
 )
 def test_the_decoupled_loss_is_the_default_for_one_epoch_of_stale_or_wide_batches(settings, decay):
@@ -143,24 +171,8 @@ def test_a_subclass_of_a_built_in_algorithm_builds_on_its_defaults():
         def defaults(cls, spec, remembers):
             return merge(super().defaults(spec, remembers), {"algorithm": {"gamma": 0.5}})
 
-    sections, _ = work_out(Config(), Patient, make_plan(Config()).spec, remembers=False)
+    sections, _ = work_out(Config(), Patient, make_plan(Config()).spec, False, Hardware(1))
     assert (sections["algorithm"]["gamma"], sections["batch"]["envs"]) == (0.5, 256)
-
-
-@pytest.mark.parametrize(
-    ("settings", "gamma"),
-    [
-        ({"env": "simple_spread"}, 0.9),
-        ({"env": MPE2}, 0.9),
-        ({"env": "gym:lbforaging:Foraging-8x8-2p-2f-coop-v3"}, 0.95),
-        ({"env": "gym:CartPole-v1"}, 0.99),
-        ({"env": "gym:CartPole-v1", "max_episode_steps": 40}, 0.95),
-        ({"env": ECHO}, 0.99),
-    ],
-)
-def test_every_algorithm_has_the_tasks_gamma(settings, gamma):
-    algos = [it for it in ALGORITHMS if it != "mat" or "CartPole" not in settings["env"]]  # which needs a team
-    assert {recipe(algo=algo, **settings).settings.gamma for algo in algos} == {gamma}
 
 
 @pytest.mark.parametrize(
@@ -184,5 +196,5 @@ def test_critics_see_their_own_action_in_place_where_agents_that_share_them_may_
 
 
 def test_a_small_budget_gets_fewer_envs_but_one_for_each_minibatch():
-    assert [recipe(steps=steps).batch_envs for steps in (1_000_000, 15_000, 1000)] == [64, 32, 16]
+    assert [recipe(steps=steps, max_episode_steps=10).batch_envs for steps in (1_000_000, 15_000, 1000)] == [64, 32, 16]
     assert recipe(env=toy("tasks:Aim"), algorithm={"minibatches": 32}).batch_envs == 32

@@ -50,7 +50,8 @@ def gradients(learner, batch):
         algorithm.learn(Sample(batch, 0, 12, torch.ones(batch.version.shape[1])), 0.0)
     else:
         algorithm.update(batch, 0.0, torch.Generator())
-    return found, {name: it.numpy() for name, it in algorithm.state_dict().items()}
+    # A spread is a quantile, of which two learners take the mean. It only decides what counts as huge.
+    return found, {name: it.numpy() for name, it in algorithm.state_dict().items() if not name.endswith(".usual")}
 
 
 def alone(name):

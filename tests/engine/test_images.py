@@ -37,7 +37,7 @@ def planned(env_kwargs, wrappers=(), **algorithm):
 
 def watch(plan):
     plan = replace(plan, batch_length=trial_runs.WATCHED_ROWS)
-    return trial_runs._watch_images(plan, Worker(plan, (0,)))
+    return trial_runs._watch_images(plan)
 
 
 def filled(plan, batches):

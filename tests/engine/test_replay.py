@@ -11,7 +11,7 @@ from marl_ray.data.trajectory import VECTOR
 from marl_ray.engine.feeds.priorities import SumTree
 from marl_ray.engine.feeds.replay_buffer import Replay
 from marl_ray.runs.folder import find_checkpoint
-from tests.making import collect, lines, pair, plan, shake, tensors, train
+from tests.making import collect, learn, lines, pair, plan, shake, tensors, train
 from tests.toys import toy
 
 ENDLESS = {"algo": "qmix", "env": toy("faulty:Endless")}
@@ -135,3 +135,22 @@ def test_a_resumed_run_has_its_replay_back_or_refills_it_before_it_learns(tmp_pa
     assert said in capsys.readouterr().out
     assert (after.learner["gradient_steps"] > before.learner["gradient_steps"] > 0) == learns
     assert after.policy["groups.0.head.epsilon"] == before.policy["groups.0.head.epsilon"] == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize(
+    ("settings", "algorithm", "rows"),
+    [
+        ({"steps": 30_000}, {}, 3000),
+        ({}, {}, 3000),
+        ({}, {"priority_exponent": 0.6}, 3000),
+        ({}, {"replay_size": 9600}, 4800),
+    ],
+)
+def test_a_replay_keeps_the_latest_tenth_of_any_kind_of_budget_unless_its_size_is_set(settings, algorithm, rows):
+    learner, worker = pair(**ENDLESS, **settings, algorithm=algorithm | {"replay_ratio": 0.1})
+    for version in range(50):
+        worker.load(version, learner.weights())
+        learn(learner, collect(worker, version), progress=96 * (version + 1) / 30_000)
+    replay = learner.feed.replay
+    assert replay.rows == pytest.approx(rows, abs=12)
+    assert replay.draw(evenly(400), 0.0).batch.version.min() == 50 - -(-replay.rows // 96)

@@ -92,26 +92,18 @@ def test_a_cast_that_changes_nothing_is_harmless(capsys):
 
 
 @pytest.mark.slow
-def test_images_that_fill_a_sliver_are_reported_with_the_setting_that_makes_them_learn(tmp_path, capsys):
-    assert "model.image_bounds=[0,2]" in checked(capsys, "Dim")
-    assert "model.image_bounds=[0,2]" in said_in_training(capsys, tmp_path / "dim", env=written("Dim"))
+def test_images_that_fill_a_sliver_are_scaled_by_what_they_hold_and_learned(tmp_path, capsys):
+    assert "holds 0 to 2" in checked(capsys, "Dim")
     assert "image_bounds" not in checked(capsys, "Dim", "--set", "model.image_bounds=[0,2]")
-    summary = train(tmp_path / "scaled", env=written("Dim"), model={"image_bounds": [0, 2]}, steps=2500)
-    assert summary["evaluation_score"] == 10
+    assert train(tmp_path, env=written("Dim"), steps=2500)["evaluation_score"] == 10
 
 
 @pytest.mark.slow
-def test_an_unbounded_action_is_reported_and_reaches_the_bounds_that_are_set(tmp_path, capsys):
-    assert "model.action_bounds" in checked(capsys, "Reach")
-    soon = {
-        "env": written("Reach"),
-        "algo": "iddpg",
-        "algorithm": {"replay_warmup": 200, "gamma": 0},
-    }
-    assert "from -1 to 1" in said_in_training(capsys, tmp_path / "plain", **soon)
-    said = said_in_training(capsys, tmp_path / "bounded", **soon, model={"action_bounds": [-5, 5]}, steps=6000)
-    assert "lack a bound" not in said
-    far, near = load_policy(tmp_path / "bounded").act({"a_0": np.eye(3)[0]})["a_0"]
+@pytest.mark.parametrize("model", [{}, {"action_bounds": [-5, 5]}])
+def test_an_unbounded_action_goes_beyond_1_beside_one_that_keeps_its_bounds(tmp_path, model):
+    algorithm = {"replay_warmup": 200, "gamma": 0}
+    train(tmp_path, env=written("Reach"), algo="iddpg", algorithm=algorithm, model=model, steps=6000)
+    far, near = load_policy(tmp_path).act({"a_0": np.eye(3)[0]})["a_0"]
     assert far == pytest.approx(3, abs=0.5)
     assert 0 <= near <= 1
 

@@ -129,11 +129,11 @@ def test_a_batched_env_cannot_be_isolated():
     ("settings", "batch"),
     [
         ({}, (8, 128)),
-        ({"workers": 32, "step_cost": "slow"}, (32, 32)),
+        ({"workers": 32, "step_cost": "slow"}, (32, 64)),
         ({"algo": "qmix"}, (8, 16)),
         ({"algo": "a3c"}, (2, 128)),
-        ({"batch": {"envs": 20}}, (20, 16)),
-        ({"copy_cost": "light"}, (64, 16)),
+        ({"batch": {"envs": 20}}, (20, 32)),
+        ({"copy_cost": "light"}, (64, 32)),
     ],
 )
 def test_an_env_that_starts_a_program_gets_few_copies(settings, batch):

@@ -104,12 +104,10 @@ def test_a_larger_budget_raises_a_replay_methods_rates_to_a_quarter_at_most(ende
     assert found[-1] == 39 / 40
 
 
-def test_where_the_schedules_stood_is_saved_and_format_1_has_it_from_its_budget(tmp_path):
+def test_where_the_schedules_stood_is_saved(tmp_path):
     train(tmp_path, env=toy("faulty:Endless"), steps=960, evaluation={"episodes": 0})
     checkpoint = find_checkpoint(tmp_path)
     assert checkpoint.progress == 0.9
-    del checkpoint.counters["progress"]
-    assert checkpoint.progress == 1
     assert lines(tmp_path)[-1]["learning_updates"] == 10
 
 

@@ -13,7 +13,7 @@ from marl_ray.config.plan import Plan
 from marl_ray.data.trajectory import Trajectory, map_arrays
 from marl_ray.engine.feeds.base import Learned, Sender, Turn
 from marl_ray.engine.parts import Part, Permit
-from marl_ray.nets.normaliser import Normaliser
+from marl_ray.nets.normaliser import Statistic
 from marl_ray.nets.state import distinct_state, load_arrays, policy_share
 from marl_ray.support.errors import RunError
 from marl_ray.support.stopwatch import timed
@@ -23,7 +23,7 @@ MAX_NON_FINITE_IN_A_ROW = 50
 
 class Gradient(NamedTuple):
     vector: np.ndarray
-    moments: dict[str, np.ndarray]  # [updates, 3, size] for each normaliser that the loss would have moved
+    moments: dict[str, np.ndarray]  # [updates, ...] for each statistic that the loss would have moved
     metrics: dict[str, float]
 
     @property
@@ -41,7 +41,7 @@ class GradientSender(Sender):
         assert isinstance(algorithm, GradientPush)
         algorithm.policy.eval()
         self._algorithm, self._state = algorithm, distinct_state(algorithm)
-        self._normalisers = {name: it for name, it in algorithm.named_modules() if isinstance(it, Normaliser)}
+        self._normalisers = {name: it for name, it in algorithm.named_modules() if isinstance(it, Statistic)}
 
     def load(self, weights: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         load_arrays(self._state, weights)
@@ -51,7 +51,7 @@ class GradientSender(Sender):
         for normaliser in self._normalisers.values():
             normaliser.deferred = []
         with timed("forward"):
-            loss, logged = self._algorithm.loss(map_arrays(torch.from_numpy, trajectory))
+            loss, logged = self._algorithm.loss(self._algorithm.with_bonus(map_arrays(torch.from_numpy, trajectory)))
         moments = {name: torch.stack(it.deferred).numpy() for name, it in self._normalisers.items() if it.deferred}
         metrics = {name: value.item() for name, value in logged.items()}
         return Gradient(self._algorithm.optimiser.gradient(loss).numpy(), moments, metrics)

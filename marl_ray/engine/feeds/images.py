@@ -36,7 +36,7 @@ def shrink(batch: Trajectory, plan: Plan) -> Trajectory:
             return images
         present = batch.steps.groups[group].status != Status.ABSENT
         shown = images[present]
-        for grid in grids(space, plan.config.model.image_bounds):
+        for grid in grids(space, plan.config.model.bounds_of(plan.spec.groups[group].name, name)):
             if grid.to_bytes(shown[-1:]) is not None and (found := grid.to_bytes(shown)) is not None:
                 levels = np.zeros(images.shape, np.uint8)
                 levels[present] = found

@@ -96,7 +96,7 @@ class QueueFeed:
         self, algorithm: Any, parts: Sequence[Part], env_steps: int, progress: float, generator: torch.Generator
     ) -> Learned:
         batch = self._stager.join([part.payload for part in parts])
-        return Learned(algorithm.update(batch, progress, generator), {})
+        return Learned(algorithm.update(algorithm.with_bonus(batch), progress, generator), {})
 
     def for_workers(self, state: Mapping[str, Any]) -> dict[str, Any]:
         return policy_share(state)

@@ -18,7 +18,7 @@ from marl_ray.config.plan import Plan
 from marl_ray.data.status import alive
 from marl_ray.engine.feeds.base import Learned
 from marl_ray.engine.feeds.queue import QueueFeed
-from marl_ray.engine.feeds.replay_buffer import CPU, Replay
+from marl_ray.engine.feeds.replay_buffer import CPU, FEWEST_KEPT, Replay
 from marl_ray.engine.feeds.staging import Stager
 from marl_ray.engine.parts import Part
 from marl_ray.maths import across
@@ -42,7 +42,9 @@ class ReplayFeed(QueueFeed):
         if saved:
             self.replay.restore(saved, rank, learners)
         # A trained critic forgets within a few steps what a thin replay does not show it.
-        enough = min(plan.replay.rows, version * plan.learner_envs * plan.batch_length, REFILL_ROWS // learners)
+        seen = version * plan.learner_envs * plan.batch_length
+        kept = max(FEWEST_KEPT, int(plan.replay.replay_share * seen))
+        enough = min(plan.replay.rows, seen, kept, REFILL_ROWS // learners)
         self._refill_rows = enough if self.replay.filled_rows < enough // 2 else 0
         self._refill_ends: tuple[float, float] | None = None  # in steps and by the clock
         if self._refill_rows:
@@ -66,8 +68,11 @@ class ReplayFeed(QueueFeed):
         settings, replay = self._settings, self.replay
         for part in parts:
             replay.insert(part.payload, part.origin)
+        if settings.replay_share < 1 and progress:
+            budget = self._plan.config.steps or env_steps / progress
+            replay.keep_latest(settings.replay_share * budget / self._plan.config.learners)
         fresh = self._stager.join([part.payload for part in parts])
-        observed = algorithm.observe(fresh, env_steps, progress)
+        observed = algorithm.observe(algorithm.with_bonus(fresh), env_steps, progress)
         logged, refilling = [], self._refilling(env_steps)
         samples = 0 if refilling else replay.samples_earned(fresh.version.shape[1])
         uniforms = torch.rand(samples, settings.sample_size, dtype=torch.float64, generator=generator)
@@ -77,6 +82,7 @@ class ReplayFeed(QueueFeed):
             if self._into_replay is not self._stager:
                 batch, weights = self._stager.stage((batch, weights))
             self._sampled += alive(batch.steps.status[burn_in : burn_in + settings.sample_length]).sum()
+            batch = algorithm.with_bonus(batch, fresh=False)
             sample = Sample(batch, burn_in, settings.sample_length, weights, generator if weights.is_cpu else None)
             metrics, errors = algorithm.learn(sample, progress)
             if settings.priority_exponent:

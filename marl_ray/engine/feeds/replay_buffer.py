@@ -1,5 +1,6 @@
 """A replay on the CPU or on a GPU. Drawing from it and setting priorities read nothing on the host of a GPU."""
 
+import math
 import threading
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from marl_ray.engine.feeds.replay_store import Store
 from marl_ray.runs.replay_file import shards
 
 MIN_PRIORITY = 1e-3  # of TD errors that are about 1 in size at first
+FEWEST_KEPT, FEWEST_BATCHES = 2000, 4
 CPU = torch.device("cpu")
 
 
@@ -65,6 +67,15 @@ class Replay:
             previous = torch.where(mid_episode, earlier, previous)
         with self._lock:
             self._add(map_arrays(lambda it: it.transpose(0, 1), part), previous, self._top_priority)
+
+    def keep_latest(self, rows: float) -> None:
+        """Forget the rest, but for a few batches and what learning needs to start."""
+        store, rows = self._store, max(rows, self._plan.warmup, FEWEST_KEPT)
+        slots = max(rows / self._length, FEWEST_BATCHES * self._batch_envs)
+        with self._lock:
+            oldest = store.oldest
+            store.oldest = max(oldest, store.inserted - math.ceil(slots))
+            self._forget(oldest)
 
     def samples_earned(self, slots: int) -> int:
         """How many samples to draw, now that `slots` more are filled."""
@@ -151,10 +162,14 @@ class Replay:
         first, oldest = store.inserted, store.oldest
         store.add(slots)
         self._previous.index_copy_(0, store.places(first, store.inserted), previous)
+        self._forget(oldest)
         if self._tree:
-            if store.oldest > oldest:
-                self._tree.set(self._sequences(oldest, store.oldest), torch.zeros_like(self._top_priority))
             self._tree.set(self._sequences(first, store.inserted), priorities)
+
+    def _forget(self, oldest: int) -> None:
+        """The priorities of the slots from this one to the oldest that is left."""
+        if self._tree and self._store.oldest > oldest:
+            self._tree.set(self._sequences(oldest, self._store.oldest), torch.zeros_like(self._top_priority))
 
     def _sequences(self, start: int, stop: int) -> Tensor:
         """Those in the slots of these numbers."""

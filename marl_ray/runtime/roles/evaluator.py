@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from marl_ray.analysis.best_play import best_play
 from marl_ray.analysis.evaluation import EndlessEpisodeError, Evaluation, Played
 from marl_ray.analysis.ladder import rate
 from marl_ray.config.plan import Plan, env_recipe
@@ -28,7 +29,7 @@ class EvaluatorRole(Role):
         self._open(Stream.EVALUATOR, plan.stage)
 
     def evaluate(
-        self, given: Snapshot | None, ladder: Mapping[str, np.ndarray], final: bool
+        self, given: Snapshot | None, ladder: Mapping[str, np.ndarray], training_score: float | None, final: bool
     ) -> Episodes | Played | str:
         """Play for a turn: afresh with the `given` weights, or else on from the last call.
 
@@ -42,7 +43,7 @@ class EvaluatorRole(Role):
             if self._plan.config.self_play:
                 self._rows = rate(evaluation, self._plan, self._policy, given.version, ladder)
             else:
-                self._rows = evaluation.play(self._policy)
+                self._rows = best_play(evaluation, self._plan, self._policy, training_score)
         assert self._evaluation is not None
         deadline = time.monotonic() + (TURN_SECONDS if self._wire.blocking else SHARED_TURN_SECONDS)
         try:

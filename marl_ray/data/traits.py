@@ -1,0 +1,16 @@
+"""What random play has shown of a task. It decides only defaults, and a run saves what it decided."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Traits:
+    length: int | None = None  # of every episode, if all had the same
+    ends_early: bool = True  # unless every episode was seen to last as long as any can
+    delay: int = 0  # steps that a reward may come after the choice that earned it, if that was seen
+    needs_memory: bool = False
+    novelty: float = 0.0  # the size of a bonus that would outweigh the costs, if nothing was earned
+    linked: bool = False  # whether the agents' rewards depend on each other, and do not oppose
+    rivals: tuple[str | int, ...] = ()  # two agents of whom one wins what the other loses
+    doubles: bool = False  # whether float32 would lose the changes in an observed number
+    image_bounds: dict[str, tuple[float, float]] = field(default_factory=dict)  # where the space's are far off

@@ -1,0 +1,110 @@
+algo: qmix
+env: simple_spread
+env_kwargs: {}
+wrappers: []
+max_episode_steps: null
+split_tuples: null
+max_agents: null
+isolate_envs: false
+copy_cost: light
+curriculum: []
+teams: env
+groups: {}
+self_play: null
+rnn: none
+seed: 0
+steps: 60
+seconds: null
+episodes: null
+score: sum
+target_return: null
+stop_at_target: true
+return_window: 100
+log_episodes: false
+workers: null
+step_cost: null
+worker_cpus: 1.0
+max_lag: 1
+sync_interval: 1
+device: auto
+learners: 1
+rollouts: auto
+compile: auto
+learner_threads: null
+local: true
+hang_seconds: 45.0
+init_from: null
+track: null
+track_group: null
+profile: false
+note: ''
+model:
+  hidden:
+  - 4
+  share_weights: true
+  agent_id: null
+  last_action: null
+  normalise_observations: true
+  float64: false
+  layer_norm: false
+  communication: none
+  max_entities: null
+  cnn_channels:
+  - 16
+  - 32
+  - 32
+  cnn_features: 64
+  grid_channels: 16
+  image_bounds: null
+  action_bounds: null
+  stretch_actions: true
+  custom: null
+  kwargs: {}
+  frozen: []
+batch:
+  envs: 4
+  length: 8
+algorithm:
+  replay_warmup: 1
+  replay_size: 64
+  sample_size: 2
+  mixer_width: 4
+  hyper_width: 4
+  gamma: 1.0
+  gamma_start: 0.9
+  episodic: true
+  novelty: 0.0
+  optimiser: muon
+  muon_lr_scale: 8.0
+  anneal_lr: true
+  bf16: false
+  replay_share: 1.0
+  replay_ratio: 2.0
+  sample_length: null
+  burn_in: null
+  priority_exponent: 0.0
+  importance_exponent: 0.4
+  save_replay: null
+  compact_images: true
+  n_step: null
+  scale_rewards: true
+  td_lambda: 0.6
+  epsilon_start: 1.0
+  epsilon_final: 0.05
+  epsilon_share: 0.1
+  lr: 0.002
+  max_grad_norm: 10.0
+  target_tau: 0.05
+  target_interval: null
+  epsilon_steps: null
+  mixer_per_team: false
+  shared_hypernetwork: true
+evaluation:
+  steps: null
+  seconds: null
+  episodes: 2
+  play: auto
+checkpoint:
+  seconds: 10.0
+  steps: null
+  keep: 3
