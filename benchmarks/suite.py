@@ -17,17 +17,16 @@ PEER = "benchmarl"
 INTRODUCTION = """# The defaults on other people's tasks
 
 `make suite` writes this page from [suite.json](suite.json). Each run is `marl-ray train --local` on one core, given
-only the env, the algorithm and the budget. A score is the mean of the final weights' greedy episodes on unseen seeds:
-the median over runs, and then their range. *Share* is how far that median lies on the way from random play to the
-published score. Cost is the median run's processor time, on a 2.0 GHz Xeon or, for MATD3 and MASAC, an AMD EPYC.
+only the env, the algorithm and the budget. A score is the mean of the final weights' episodes on unseen seeds, played
+[as the run hands them out](defaults.md#greedy-or-sampled): the median over runs, and then their range. *Share* is how
+far that median lies on the way from random play to the published score. Cost is the median run's processor time in
+training, on an AMD EPYC.
 
-MaMuJoCo, Overcooked and VMAS are scored by the mean agent's return, foraging by the team's, and SMAX by the share of
-battles won. Foraging declares no team, so it is given `teams=all`.
+MaMuJoCo and VMAS are scored by the mean agent's return, foraging by the team's, and SMAX by the share of battles won.
 
-A row is complete with three runs, and `make suite` adds those that are missing. The machine's speed varied twofold, so
-runs with a budget of seconds differ in their steps. Most budgets are below the published ones, which the last section
-gives. Hopper and Overcooked are short of their published scores. One of QMIX's three runs on foraging learned to take
-only one of the two foods, so MAPPO is the safer choice there.
+**A row is complete with three runs, and one run can be far from their median.** `make suite` adds those that are missing.
+Runs with a budget of seconds differ in their steps. Most budgets are below the published ones, which the last section
+gives.
 """
 HALVES = {True: "Tasks on which the defaults were tuned", False: "Tasks that played no part in tuning"}
 

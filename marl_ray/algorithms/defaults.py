@@ -61,7 +61,7 @@ Q_LEARNING: Table = {
     "replay_ratio":       (8.0,     8.0,     2.0,     2.0,     8.0),
     "sample_size":        (32,      32,      64,      64,      32),
     "lr":                 (0.001,   0.001,   0.002,   0.002,   0.001),
-    "muon_lr_scale":      (8.0,     4.0,     8.0,     4.0,     4.0),
+    "muon_lr_scale":      (6.0,     4.0,     8.0,     4.0,     4.0),
     "target_tau":         (0.03,    0.015,   0.05,    0.02,    0.015),
     "td_lambda":          (0.4,     0.6,     0.6,     0.6,     0.6),
     # A reward that needs the whole team is found only while all still explore.
@@ -97,6 +97,7 @@ def widths(spec: Spec) -> list[int]:
     """Of policies and critics. They widen with anything that suggests a harder task, unless a CNN does the work."""
     large = spec.has_sets or any(group.reals or group.observation_size > FEW_INPUTS for group in spec.groups)
     hard = _between(spec.horizon, SHORT, 2 * SHORT) if spec.horizon else float(large or spec.turn_based)
+    hard = max(hard, large and not spec.batched)
     return [NARROW if spec.has_images else 16 * round(NARROW * (WIDE / NARROW) ** hard / 16)] * 2
 
 

@@ -158,7 +158,7 @@ class EnvRecipe:
 def inspect_env(env: BatchedEnv) -> Spec:
     """The spec of an env of one copy, once it is known to be within the limits and to reset."""
     _check_limits(env.spec)
-    env.reset([0], first := blank_step(replace(env.spec, doubles=not env.spec.tensors), 1))
+    env.reset([0], first := blank_step(replace(env.spec, doubles=not env.spec.native), 1))
     numbers = leaves((first.state, *(group.observations[VECTOR] for group in first.groups)))
     large = [it[np.isfinite(it) & (abs(it) >= LARGE)] for it in numbers]
     return replace(env.spec, doubles=any((it != it.astype(np.float32)).any() for it in large))

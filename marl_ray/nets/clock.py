@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-FEATURES = 3
+FEATURES, LAST_STEPS = 2, 4
 
 
 class Clock(nn.Module):
@@ -14,6 +14,6 @@ class Clock(nn.Module):
         self.register_buffer("horizon", torch.tensor(float(horizon or 0)))
 
     def forward(self, age: Tensor) -> Tensor:
-        """[..., FEATURES]: the share of the episode that is left, and how near its end is on two scales."""
+        """[..., FEATURES]: the share of the episode that is left, and whether its last few steps have come."""
         left = (self.horizon - age).clamp(min=0)
-        return torch.stack([2 * left / self.horizon.clamp(min=1) - 1, (-left / 4).exp(), (-left / 32).exp()], -1)
+        return torch.stack([2 * left / self.horizon.clamp(min=1) - 1, (-left / LAST_STEPS).exp()], -1)

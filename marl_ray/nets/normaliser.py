@@ -11,7 +11,7 @@ from marl_ray.maths.returns import lambda_returns
 from marl_ray.nets.settings import INPUT_LIMIT
 
 ROUNDING = {torch.float32: 1e-6, torch.float64: 1e-14}  # of a number, with room for a few operations
-LEAST_SCALE = 1e-30
+LEAST_SCALE, LARGEST = 1e-30, 1e15
 MOST, FAR, SAMPLED_ROWS = 0.95, 50.0, 256
 SETTLING_BATCHES, SHRINKING, GROWING = 4, 0.8, 3.0
 
@@ -56,11 +56,11 @@ class Normaliser(Statistic):
         self.take(self._moments(x.reshape(rows, -1), mask.reshape(rows, -1)))
 
     def _moments(self, x: Tensor, mask: Tensor) -> Tensor:
-        x, weights = x.double(), mask.double()
+        weights = mask.to(x.dtype)
         added = across.total(weights.sum(0))
         batch_mean = across.total((x * weights).sum(0)) / added.clamp(min=1)
         batch_squares = across.total((x - batch_mean).square_().mul_(weights).sum(0))
-        return torch.stack([added.expand_as(batch_mean), batch_mean, batch_squares])
+        return torch.stack([added.expand_as(batch_mean), batch_mean, batch_squares]).double()
 
     def merge(self, moments: Tensor) -> None:
         """Take in a count, a mean and a sum of squared deviations, by the pairwise rule of Chan et al. (1979)."""
@@ -110,8 +110,12 @@ class InputNormaliser(Normaliser):
         settled = self.usual[0] >= SETTLING_BATCHES
         centre = torch.where(settled, self.mean, median)
         spread = _over_learners(_spread((sample - centre).abs())).nan_to_num()
-        reach = FAR * torch.where(settled, self.usual[1], torch.where(spread > 0, spread, torch.inf))
-        return torch.cat([super()._moments(x, mask & ((x - centre).abs() <= reach)), spread[None]])
+        usual = torch.where(settled, self.usual[1], spread)
+        # In units of the spread, float32 has room for the squares of numbers of any size.
+        origin, unit = centre.to(x.dtype), torch.where(usual > 0, usual.clamp(min=LEAST_SCALE), 1.0).to(x.dtype)
+        z = (x - origin).div_(unit).clamp_(-LARGEST, LARGEST)
+        added, mean, squares = super()._moments(z, mask & (z.abs() <= torch.where(usual > 0, FAR, LARGEST)))
+        return torch.stack([added, origin + unit * mean, unit.double().square() * squares, spread])
 
     def merge(self, moments: Tensor) -> None:
         (batches, usual), spread = self.usual, moments[3]

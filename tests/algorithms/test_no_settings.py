@@ -16,8 +16,8 @@ CASES = [
     ("pqn", "Harvest", 30_000, {}),
     ("masac", "Harvest", 12_000, CONTINUOUS),
     ("matd3", "Harvest", 12_000, CONTINUOUS),
-    ("mappo", "Behind", 30_000, {}),
-    ("vdn", "Behind", 40_000, {}),
+    ("mappo", "Behind", 80_000, {}),
+    ("vdn", "Behind", 80_000, {}),
     ("mappo", "Lock", 80_000, {}),
     ("mappo", "Lock", 80_000, CONTINUOUS),
     ("iql", "Lock", 80_000, {}),
@@ -27,8 +27,8 @@ CASES = [
     ("mappo", "Gauge", 12_000, {"unit": 1e-9}),
     ("qmix", "Gauge", 12_000, {"faults": 0.005, "code": -9999}),
     ("mappo", "Reach", 40_000, {}),
-    ("iddpg", "Reach", 12_000, {}),
-    ("isac", "Reach", 12_000, {}),
+    ("iddpg", "Reach", 20_000, {}),
+    ("isac", "Reach", 20_000, {}),
 ]
 
 

@@ -32,13 +32,15 @@ LONGER = [
     {"algo": "masac", "env": toy("sets:Network"), **TALKING, **SOON},
     {"algo": "pqn", "env": toy("sets:Market"), "rnn": "gru", "steps": 3000},
     {"algo": "happo", "env": toy("spaces:Console")},
+    {"algo": "iql", "env": toy("demands:Touching"), "model": {"share_weights": False}, "steps": 3000, **SOON},
+    {"algo": "matd3", "env": toy("demands:Reach"), **SOON},
 ]
 CASES += [pytest.param(it, marks=pytest.mark.slow) for it in LONGER]
 
 
 @pytest.mark.parametrize("settings", CASES, ids=lambda settings: settings["algo"])
 def test_onnx_load_policy_and_the_worker_take_the_same_actions(tmp_path, settings):
-    train(tmp_path, **settings)
+    train(tmp_path, evaluation={"episodes": 4, "play": "greedy"}, **settings)
     model = settings.get("model", {}).get("custom")
     assert main(["export", str(tmp_path), "--onnx", str(tmp_path / "it.onnx"), *["--model", model] * bool(model)]) == 0
     checkpoint = find_checkpoint(tmp_path)

@@ -27,6 +27,7 @@ CASES = [
     ("pqn", "tasks:Shifts", "none", OWN),
     ("pqn", "apis:Bet", "gru", {"hidden": [8, 12]}),
     ("masac", "tasks:Shifts", "none", {}),
+    *((algo, "demands:Reach", "none", {}) for algo in ("mappo", "masac", "maddpg")),
     ("isac", "spaces:Console", "none", {"last_action": True}),
     ("maddpg", "tasks:Shifts", "none", OWN),
     ("maddpg", "tasks:Aim", "gru", {"last_action": True}),

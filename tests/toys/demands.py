@@ -147,16 +147,16 @@ class Gauge(Pair):
 
 
 class Reach(Pair):
-    """An action with no bounds should be 40 or -6, as the cue says."""
+    """An action with no bounds should be 20 or -20, as the cue says."""
 
-    length, random, best, actions = 5, -230, 0, Box(-np.inf, np.inf, ())
+    length, random, best, actions = 5, -200, 0, Box(-np.inf, np.inf, ())
 
     def see(self, agent):
         self.held[agent] = self.rng.integers(2)
         return [self.held[agent], 0, 0]
 
     def earn(self, agent, action):
-        return -abs(action - (40 if self.held[agent] else -6))
+        return -abs(action - (20 if self.held[agent] else -20))
 
 
 class Social(Pair):

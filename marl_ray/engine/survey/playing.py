@@ -54,7 +54,7 @@ def survey_steps(plan: Plan) -> int:
 def play_at_random(plan: Plan) -> Played:
     """With the same seeds for every run, so that all seeds of a sweep get the same settings."""
     config, steps = plan.config, survey_steps(plan)
-    spec = replace(plan.spec, doubles=not plan.spec.tensors)
+    spec = replace(plan.spec, doubles=not plan.spec.native)
     envs = min(MOST_ENVS, max(1, steps // ((spec.horizon or USUAL_EPISODE) + 1))) if spec.native else 1
     seconds = math.inf if config.max_lag == 0 else min(MOST_SECONDS, TIME_SHARE * (config.seconds or math.inf))
     players = [RandomPlayer(group, 0) for group in spec.groups]
