@@ -11,7 +11,8 @@ from marl_ray.maths.returns import lambda_returns
 from marl_ray.nets.settings import INPUT_LIMIT
 
 ROUNDING = {torch.float32: 1e-6, torch.float64: 1e-14}  # of a number, with room for a few operations
-LEAST_SCALE, LARGEST = 1e-30, 1e15
+LEAST_SCALE, LEAST_INPUT_SCALE = 1e-5, 1e-30  # only inputs are clipped, so only they cannot overflow
+LARGEST = 1e15
 MOST, FAR, SAMPLED_ROWS = 0.95, 50.0, 256
 SETTLING_BATCHES, SHRINKING, GROWING = 4, 0.8, 3.0
 
@@ -43,7 +44,7 @@ class Normaliser(Statistic):
     def __init__(self, size: int, keep: float = 1.0) -> None:
         """`keep` is the weight left to earlier data at each update; below 1, the moments follow a moving target."""
         super().__init__()
-        self._keep, self._rounding = keep, ROUNDING[torch.float32]
+        self._keep, self._rounding, self._least = keep, ROUNDING[torch.float32], LEAST_SCALE
         for name in ("count", "mean", "variance"):
             self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
         self.register_buffer("shift", torch.zeros(size))
@@ -73,7 +74,7 @@ class Normaliser(Statistic):
         self.count.copy_(kept + added)
         self.shift.copy_(self.mean)
         # The second term keeps the rounding of a large constant from being blown up into a signal.
-        floor = LEAST_SCALE**2 + (self._rounding * self.mean).square()
+        floor = self._least**2 + (self._rounding * self.mean).square()
         self.scale.copy_(torch.where(self.count > 0, (self.variance + floor).sqrt(), 1.0))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -95,7 +96,7 @@ class InputNormaliser(Normaliser):
     def __init__(self, size: int, doubles: bool = False) -> None:
         """With `doubles` it is given float64, and shifts it before the cast."""
         super().__init__(size)
-        self._rounding = ROUNDING[torch.float64 if doubles else torch.float32]
+        self._rounding, self._least = ROUNDING[torch.float64 if doubles else torch.float32], LEAST_INPUT_SCALE
         self.register_buffer("usual", torch.zeros(2, size, dtype=torch.float64))
 
     def bounded(self, x: Tensor) -> Tensor:
@@ -112,7 +113,7 @@ class InputNormaliser(Normaliser):
         spread = _over_learners(_spread((sample - centre).abs())).nan_to_num()
         usual = torch.where(settled, self.usual[1], spread)
         # In units of the spread, float32 has room for the squares of numbers of any size.
-        origin, unit = centre.to(x.dtype), torch.where(usual > 0, usual.clamp(min=LEAST_SCALE), 1.0).to(x.dtype)
+        origin, unit = centre.to(x.dtype), torch.where(usual > 0, usual.clamp(min=LEAST_INPUT_SCALE), 1.0).to(x.dtype)
         z = (x - origin).div_(unit).clamp_(-LARGEST, LARGEST)
         added, mean, squares = super()._moments(z, mask & (z.abs() <= torch.where(usual > 0, FAR, LARGEST)))
         return torch.stack([added, origin + unit * mean, unit.double().square() * squares, spread])

@@ -104,3 +104,13 @@ def test_the_critic_reaches_what_is_left_of_the_episodes_return(algo, algorithm,
         worker.load(version, learner.weights())
         logged.append(learn(learner, worker.collect(Permit(version, 0, 8)), progress=version / 40).metrics)
     assert np.mean([it.get("mean_value", it.get("mean_q")) for it in logged[-8:]]) == pytest.approx(true, rel=0.03)
+
+
+@pytest.mark.parametrize("algo", ["mappo", "qmix", "masac"])
+def test_batches_with_no_reward_at_all_are_learned_from(algo):
+    learner, worker = pair(algo=algo, algorithm={} if algo == "mappo" else {"replay_warmup": 1, "sample_size": 8})
+    for version in range(2):
+        worker.load(version, learner.weights())
+        part = collect(worker, version)
+        part.payload.steps.groups[0].rewards[:] = 0
+        assert learn(learner, part).learned

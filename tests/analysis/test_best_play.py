@@ -14,7 +14,7 @@ from tests.toys import toy
 CORRIDOR = {"env": toy("demands:Corridor"), "evaluation": {"episodes": 16, "seconds": 1000}}
 
 
-@pytest.mark.parametrize("algo", ["mappo", "iql", "isac"])
+@pytest.mark.parametrize("algo", ["mappo", *(pytest.param(it, marks=pytest.mark.slow) for it in ("iql", "isac"))])
 def test_where_greedy_play_is_stuck_every_path_samples(tmp_path, capsys, algo):
     settings = {"mappo": {}, "iql": {"epsilon_final": 0.5}, "isac": {}}[algo]
     assert ", sampled " in said_in_training(capsys, tmp_path, algo=algo, algorithm=settings, **CORRIDOR)

@@ -30,8 +30,8 @@ def surveyed(monkeypatch):
         ("demands:Behind", "gru"),
         ("tasks:Echo", "none"),
         ("demands:Harvest", "none"),
-        ("simple_spread", "none"),
-        ("gym:CartPole-v1", "none"),
+        pytest.param("simple_spread", "none", marks=pytest.mark.slow),
+        pytest.param("gym:CartPole-v1", "none", marks=pytest.mark.slow),
     ],
 )
 def test_only_a_task_that_needs_memory_gets_it(surveyed, env, rnn):
