@@ -61,7 +61,7 @@ Q_LEARNING: Table = {
     "replay_ratio":       (8.0,     8.0,     2.0,     2.0,     8.0),
     "sample_size":        (32,      32,      64,      64,      32),
     "lr":                 (0.001,   0.001,   0.002,   0.002,   0.001),
-    "muon_lr_scale":      (6.0,     4.0,     8.0,     4.0,     4.0),
+    "muon_lr_scale":      (8.0,     4.0,     8.0,     4.0,     4.0),
     "target_tau":         (0.03,    0.015,   0.05,    0.02,    0.015),
     "td_lambda":          (0.4,     0.6,     0.6,     0.6,     0.6),
     # A reward that needs the whole team is found only while all still explore.
@@ -139,7 +139,7 @@ def self_play_defaults(spec: Spec) -> Sections:
             settings["entropy"] = 0.05
     if spec.batched or _is_continuous(spec):
         return {"algorithm": settings}
-    return {"batch": {"envs": 128, "length": 32}, "algorithm": settings | rates | {"epochs": 2}}
+    return {"batch": {"envs": 128, "length": 32}, "algorithm": settings | rates | {"epochs": 2, "gamma": 0.99}}
 
 
 def a3c_defaults(spec: Spec, remembers: bool) -> Sections:

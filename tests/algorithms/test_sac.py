@@ -21,6 +21,15 @@ PLAIN |= {"actor_lr": LR, "critic_lr": LR, "temperature_lr": LR, "target_tau": T
 NO_IDS = {"model": {"hidden": [8], "agent_id": False}}
 
 
+def bounded(x):
+    """A clamp that passes a gradient if descending it leads back inside."""
+    beyond = (x - x.clamp(-7, 1)).detach()
+    y = x - beyond
+    if y.requires_grad:
+        y.register_hook(lambda gradient: torch.where(gradient * beyond < 0, 0, gradient))
+    return y
+
+
 class SlowSac(Slow):
     def legal(self, t, b, me):
         """For each choice, its legal options, as places among all the options."""
@@ -32,7 +41,7 @@ class SlowSac(Slow):
         """Each legal action, encoded, with its chance and log pi. And one action that is a sample."""
         group, output = self.it.spec.groups[me[0]], self.output(self.it.policy, t, b, me)
         options, legal = sum(group.choices), self.legal(t, b, me)
-        mean, deviation = output[options : group.action_size], (output[group.action_size :] - 1).clamp(-7, 1).exp()
+        mean, deviation = output[options : group.action_size], bounded(output[group.action_size :] - 1).exp()
         squash = TanhTransform(cache_size=1)
         reals = squash(mean + NOISE * deviation)
         density = TransformedDistribution(Normal(mean, deviation), squash).log_prob(reals).sum() if group.reals else 0

@@ -140,17 +140,17 @@ def test_a_resumed_run_has_its_replay_back_or_refills_it_before_it_learns(tmp_pa
 @pytest.mark.parametrize(
     ("settings", "algorithm", "rows"),
     [
-        ({"steps": 120_000}, {}, 12_000),
-        ({}, {}, 12_000),
-        ({}, {"priority_exponent": 0.6}, 12_000),
-        ({}, {"replay_size": 19_200}, 14_400),
+        ({"steps": 210_000}, {}, 21_000),
+        ({}, {}, 21_000),
+        ({}, {"priority_exponent": 0.6}, 21_000),
+        ({}, {"replay_size": 28_800}, 23_040),
     ],
 )
 def test_a_replay_keeps_the_latest_tenth_of_any_kind_of_budget_unless_its_size_is_set(settings, algorithm, rows):
-    learner, worker = pair(**ENDLESS, **settings, algorithm=algorithm | {"replay_ratio": 0.1})
-    for version in range(150):
+    learner, worker = pair(**ENDLESS, **settings, algorithm=algorithm | {"replay_ratio": 0.02})
+    for version in range(240):
         worker.load(version, learner.weights())
-        learn(learner, collect(worker, version), progress=96 * (version + 1) / 120_000)
+        learn(learner, collect(worker, version), progress=96 * (version + 1) / 210_000)
     replay = learner.feed.replay
     assert replay.rows == pytest.approx(rows, abs=12)
-    assert replay.draw(evenly(400), 0.0).batch.version.min() == 150 - -(-replay.rows // 96)
+    assert replay.draw(evenly(400), 0.0).batch.version.min() == 240 - -(-replay.rows // 96)

@@ -17,7 +17,7 @@ from marl_ray.engine.feeds.replay_store import Store
 from marl_ray.runs.replay_file import shards
 
 MIN_PRIORITY = 1e-3  # of TD errors that are about 1 in size at first
-FEWEST_KEPT, FEWEST_BATCHES = 10_000, 4  # a smaller replay is learned by heart
+FEWEST_KEPT, FEWEST_BATCHES = 20_000, 4  # a smaller replay is learned by heart
 CPU = torch.device("cpu")
 
 
