@@ -17,7 +17,7 @@ has every value that it used. `make docs` writes this page from the typed settin
 A config file is YAML of at most 256 KiB, 50,000 values and 16 levels. `3e-4` and `1_000_000` are numbers, names are
 read in any case, and a repeated key is an error.
 """
-FOLLOWING = """Some defaults follow the env, as [Algorithms](algorithms.md#defaults) lists. The rest are these."""
+FOLLOWING = """Some defaults follow the env, as [Defaults](defaults.md) says. The rest are these."""
 
 
 def rows(kind: type[Settings], prefix: str = "") -> dict[str, str]:

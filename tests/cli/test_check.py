@@ -68,6 +68,7 @@ def test_it_names_what_is_wrong_with_the_whole_env(capsys, env, status, message)
     assert message in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("render_mode", "warned"), [("null", True), ('"rgb_array"', False)])
 def test_it_notices_images_that_are_never_drawn(capsys, render_mode, warned):
     kwargs = f'{{"n_pistons": 4, "max_cycles": 4, "render_mode": {render_mode}}}'
