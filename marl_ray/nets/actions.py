@@ -114,7 +114,7 @@ class Actions(nn.Module):
         whole = actions[..., : self.choices].long() + self.starts
         reals = actions[..., self.choices :]
         if self.stretched:
-            reals = reals.clamp(-1, 1) * (reals.abs().clamp(1, FARTHEST) - 1).exp()
+            reals = reals.clamp(-1.0, 1.0) * (reals.abs().clamp(1.0, FARTHEST) - 1).exp()
         reals = (centre + radius * reals).clamp(low, high)
         decoded = []
         for part, choices in self._parts:

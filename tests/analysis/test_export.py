@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from gymnasium.spaces import Box
 
 from marl_ray import Config, load_policy
 from marl_ray.cli.main import main
@@ -55,8 +56,10 @@ def test_onnx_load_policy_and_the_worker_take_the_same_actions(tmp_path, setting
     for t in range(np.flatnonzero(batch.steps.status[:, 0])[0]):
         feed, observations, infos = dict(memory), {}, {}
         for group, step in zip(groups, rows(batch.steps, t).groups, strict=True):
+            flat = group.images or not isinstance(group.observation_space, Box)
+            shape = (group.observation_size,) if flat else group.observation_space.shape
             given = step.observations | {
-                "observation": step.observations[VECTOR],
+                "observation": step.observations[VECTOR].reshape(*step.status.shape, *shape),
                 "mask": step.masks,
                 "active": acts(step.status),
             }
