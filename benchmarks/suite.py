@@ -24,7 +24,7 @@ training, on an AMD EPYC.
 
 MaMuJoCo and VMAS are scored by the mean agent's return, foraging by the team's, and SMAX by the share of battles won.
 
-**A row is complete with three runs, and one run can be far from their median.** `make suite` adds those that are missing.
+**A row is complete with three runs, and one can be far from their median.** `make suite` adds those that are missing.
 Runs with a budget of seconds differ in their steps. Most budgets are below the published ones, which the last section
 gives.
 """
