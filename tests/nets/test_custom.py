@@ -137,8 +137,12 @@ def test_a_branch_is_credited_only_for_the_actions_that_it_took():
 
 
 def test_one_command_runs_both_camera_stages_and_keeps_the_pose_branch(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["camera_tracking.py", str(tmp_path), "--seconds", "2", "--local"])
-    monkeypatch.setattr("marl_ray.Config", partial(Config, evaluation={"episodes": 1}), raising=False)
+    monkeypatch.setattr(sys, "argv", ["camera_tracking.py", str(tmp_path), "--local"])
+
+    def short(seconds, **settings):
+        return Config(steps=2500, evaluation={"episodes": 1}, **settings)
+
+    monkeypatch.setattr("marl_ray.Config", short, raising=False)
     runpy.run_path(str(EXAMPLES / "camera_tracking.py"), run_name="__main__")
     pose, full = (find_checkpoint(tmp_path / stage).snapshot for stage in ("pose", "full"))
     assert min(pose.version, full.version) > 0
