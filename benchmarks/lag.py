@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from marl_ray import Config
-from marl_ray.analysis.evaluation import Evaluation
+from marl_ray.analysis.evaluation import Evaluation, to_the_end
 from marl_ray.config.plan import env_recipe
 from marl_ray.config.planning import make_plan
 from marl_ray.data.seeds import Stream
@@ -35,7 +35,7 @@ def final_return(lag: int, decay: float, seed: int) -> float:
         learn(learner, worker.collect(Permit(learner.version, 0, plan.batch_envs)))
         published.append((learner.version, learner.weights()))
     evaluation = Evaluation(env_recipe(plan.config), plan.spec, EPISODES, seed, Stream.EVALUATION)
-    *_, episodes = evaluation.play(learner.algorithm.policy)
+    episodes = to_the_end(evaluation.play(learner.algorithm.policy))
     return episodes.returns.sum(1).mean()
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from marl_ray import Config
-from marl_ray.analysis.evaluation import Evaluation
+from marl_ray.analysis.evaluation import Evaluation, to_the_end
 from marl_ray.config.plan import env_recipe
 from marl_ray.data.episodes import episode_metrics, scores
 from marl_ray.data.seeds import Stream
@@ -51,6 +51,6 @@ def play(
         elif checkpoint:
             seats = np.array([group.name in random for group in spec.groups for _ in group.agents])
             host, guests = restore_policy(resized(checkpoint, spec), model), [(Guest(host), seats)] * bool(random)
-        played = list(evaluation.play(host, explore, guests))[-1]
+        played = to_the_end(evaluation.play(host, explore, guests))
     lost = {f"lost/{group.name}": float(np.mean(scores(spec, played, group.name) < 0)) for group in spec.groups}
     return episode_metrics(spec, played, config.score) | lost

@@ -15,7 +15,8 @@ from marl_ray.data.spec import AgentId, Group, Spec
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import GroupStep, Step, blank_step
 from marl_ray.envs.grouping import stem_of
-from marl_ray.envs.observations import pick_action, read_observation
+from marl_ray.envs.masking import MaskReader
+from marl_ray.envs.observations import pick_action, read_observation, split_mask
 from marl_ray.envs.seats import Seats
 from marl_ray.nets.actor import MakeModel
 from marl_ray.nets.policy import Policy
@@ -37,7 +38,7 @@ class TrainedPolicy:
         most = checkpoint.config["model"].get("max_entities") or DEFAULT_MAX_ENTITIES
         groups = tuple(replace(it, max_entities=max(it.max_entities, most)) for it in checkpoint.spec.groups)
         self._spec = replace(checkpoint.spec, groups=groups)
-        self._policy = restore_policy(checkpoint, model)
+        self._policy, self._masks = restore_policy(checkpoint, model), list(map(MaskReader, groups))
         self.reset()
 
     def reset(self) -> None:
@@ -52,7 +53,8 @@ class TrainedPolicy:
     ) -> dict[AgentId, Any]:
         """An action for each agent in `observations`: the most likely, or a sample if `explore`.
 
-        By default it plays as it did for its score.
+        By default it plays as it did for its score. Give it all that the env returned, with the last observation of
+        an agent that has just ended, as in training.
 
         Action masks are read from the observations or from `infos`. In a turn-based game, an agent that is left out
         is waiting, and keeps its memory. Elsewhere it has left the episode, and comes back with a fresh one.
@@ -113,7 +115,7 @@ class TrainedPolicy:
         for step in steps:
             step.status[:] = Status.WAITING if spec.turn_based else Status.ABSENT
         for agent, (index, slot) in places.items():
-            _fill(spec.groups[index], steps[index], slot, observations[agent], infos.get(agent))
+            _fill(spec.groups[index], self._masks[index], steps[index], slot, observations[agent], infos.get(agent))
         return row._replace(groups=steps), places
 
     def _admit(self, agents: Sequence[AgentId]) -> None:
@@ -121,11 +123,11 @@ class TrainedPolicy:
         spec, settings = self._spec, Config.parse(self._checkpoint.config).model
         members = {it.name: list(it.agents) for it in spec.groups}
         for agent in agents:
-            if not any(it.name == stem_of(agent) and not why_one_size(settings, it) for it in spec.groups):
-                hints = (why_one_size(settings, it) for it in spec.groups if it.name == stem_of(agent))
-                hint = f"{suggest(agent, spec.agents)} {next(hints, '')}".strip()
+            group = next((it for it in spec.groups if it.name == stem_of(agent)), None)
+            if group is None or why_one_size(settings, group):
+                hint = f"{suggest(agent, spec.agents)} {why_one_size(settings, group) if group else ''}".strip()
                 raise InputError(f"the policy has no agent {agent!r}. {hint}")
-            members[stem_of(agent)].append(agent)
+            members[group.name].append(agent)
         larger = spec.with_agents([tuple(it) for it in members.values()])
         self._spec, self._policy = larger, restore_policy(replace(self._checkpoint, spec=larger), self._model)
         before, self._memory = self._memory, self._policy.blank_memory(1)
@@ -155,15 +157,18 @@ def resized(checkpoint: Checkpoint, spec: Spec) -> Checkpoint:
 
 def _reads(observation: Any, info: Any, group: Group) -> bool:
     try:
-        read_observation(group, observation, info)
+        plain, mask = split_mask(observation, info)
+        read_observation(group, plain)
+        MaskReader(group).read(mask)
     except ValueError:
         return False
     return True
 
 
-def _fill(group: Group, step: GroupStep, slot: int, observation: Any, info: Any) -> None:
+def _fill(group: Group, masks: MaskReader, step: GroupStep, slot: int, observation: Any, info: Any) -> None:
     try:
-        arrays, mask = read_observation(group, observation, info)
+        observation, mask = split_mask(observation, info)
+        arrays, mask = read_observation(group, observation), masks.read(mask)
     except ValueError as error:
         raise InputError(f"the observation of {group.agents[slot]!r} has {error}.") from None
     for name, array in arrays.items():

@@ -8,7 +8,7 @@ import torch
 
 from marl_ray import Config, Trainer
 from marl_ray.algorithms.off_policy import Sample
-from marl_ray.analysis.evaluation import Evaluation
+from marl_ray.analysis.evaluation import Evaluation, to_the_end
 from marl_ray.config.planning import make_plan
 from marl_ray.data.seeds import Stream
 from marl_ray.data.trajectory import map_arrays
@@ -91,7 +91,7 @@ def played_at_random(name, episodes, **kwargs):
     """The env's spec, and the episodes."""
     spec = (recipe := EnvRecipe(name, kwargs)).probe()
     players = random_players(spec, 0)
-    return spec, list(Evaluation(recipe, spec, episodes, 0, Stream.EVALUATION).play(players))[-1]
+    return spec, to_the_end(Evaluation(recipe, spec, episodes, 0, Stream.EVALUATION).play(players))
 
 
 def lines(folder):

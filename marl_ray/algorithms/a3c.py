@@ -46,6 +46,7 @@ class A3c(GradientPush):
         central = settings.central_critic
         self.estimator = AdvantageEstimator(spec, self.policy.actors, central, model.normalise_observations, settings)
         self.critic = self.estimator.make_critic()
+        self.estimator.scale_for(self.critic)
         self.optimiser = settings.make_optimiser(nn.ModuleList([self.policy, self.critic]), settings.max_grad_norm)
 
     @classmethod

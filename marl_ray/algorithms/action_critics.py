@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from marl_ray.algorithms.objective import Objective
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
 from marl_ray.data.spec import Spec
-from marl_ray.data.status import acts, alive, has_future
+from marl_ray.data.status import Status, acts, alive
 from marl_ray.data.trajectory import GroupStep, Step, Trajectory, rows
 from marl_ray.maths.losses import masked_mean
 from marl_ray.nets.actor import Inputs, Unrolled
@@ -162,7 +162,7 @@ def _joint(actions: Sequence[Tensor]) -> Tensor:
 
 def moves(step: GroupStep) -> Tensor:
     """Not agents that have gone or are waiting. One at a time limit stands for the action that it would take."""
-    return acts(step.status) | (has_future(step.status) & ~alive(step.status))
+    return acts(step.status) | (step.status == Status.TRUNCATED.value)
 
 
 def as_run(steps: Step, actions: Sequence[Tensor]) -> list[Tensor]:

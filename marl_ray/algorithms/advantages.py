@@ -1,7 +1,7 @@
 """State values, advantages and value targets, as the on-policy algorithms share them."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ from marl_ray.maths.returns import generalised_advantages, lambda_returns
 from marl_ray.nets.actor import Actor, Inputs, Unrolled
 from marl_ray.nets.critic_input import CriticInput
 from marl_ray.nets.critics import AttentionCritic, Critic, FlatCritic
-from marl_ray.nets.normaliser import Normaliser
+from marl_ray.nets.normaliser import ValueNormaliser
 from marl_ray.support.settings import Lowered, NonNegative, Positive, Share, Widths
 
 
@@ -55,7 +55,7 @@ class AdvantageEstimator(nn.Module):
         self._spec, self._central, self._settings = spec, central, settings
         self.objective = Objective(spec, central, settings)
         self.critic_input = CriticInput(spec, actors, central, normalise, self.objective.clock)
-        self.value_normaliser = Normaliser(self.objective.size, keep=0.95)
+        self.value_normaliser = ValueNormaliser(self.objective.size)
         self._copies = [actor.copies for actor in actors]
 
     def make_critic(self) -> nn.Module:
@@ -67,6 +67,12 @@ class AdvantageEstimator(nn.Module):
         if self._settings.critic == "flat":
             return FlatCritic(given.joint_size, self.objective.size, widths, given.make_reader())
         return AttentionCritic(given.own_sizes, given.state_size, self.objective.shares, widths, given.make_reader())
+
+    def scale_for(self, critic: nn.Module) -> None:
+        """Keep this critic's values as they are when the moments move."""
+        sizes = [self.objective.size] if self._central else [len(group.agents) for group in self._spec.groups]
+        heads: Any = [critic.head] if isinstance(critic, AttentionCritic) else critic.heads
+        self.value_normaliser.serve(heads, sizes)
 
     def critic_inputs(self, steps: Step, inputs: Sequence[Inputs], unrolled: Sequence[Unrolled | None]) -> list[Tensor]:
         given, seen = self.critic_input, (steps, inputs, unrolled)

@@ -96,7 +96,7 @@ SHORTEST_MEMORY, LONGEST_MEMORY, LONGEST_BATCH, FEWEST_ENVS = 32, 128, 2048, 4
 def widths(spec: Spec) -> list[int]:
     """Of policies and critics. They widen with anything that suggests a harder task, unless a CNN does the work."""
     large = spec.has_sets or any(group.reals or group.observation_size > FEW_INPUTS for group in spec.groups)
-    hard = _between(spec.horizon, SHORT, 2 * SHORT) if spec.horizon else float(large or spec.turn_based)
+    hard = _between(spec.horizon, SHORT, 2 * SHORT) if spec.horizon else float(large or spec.takes_turns)
     hard = max(hard, large and not spec.batched)
     return [NARROW if spec.has_images else 16 * round(NARROW * (WIDE / NARROW) ** hard / 16)] * 2
 
@@ -116,7 +116,7 @@ def usual_batch(recurrent: bool) -> dict[str, int]:
 def ppo_defaults(spec: Spec, remembers: bool, table: Table = PPO) -> Sections:
     gait = 0.0 if spec.traits.delay else _between(spec.budget, *GAIT_BUDGETS)  # narrow noise finds no slow stroke
     values = _blend(table, spec, gait) | _state_critic(spec)
-    if spec.turn_based:  # or the players settle on one line of play, and never meet the rest
+    if spec.takes_turns:  # or the players settle on one line of play, and never meet the rest
         values["entropy"] = 0.1
     return _sections(_for_late_rewards(values, spec), spec, remembers)
 
@@ -131,7 +131,7 @@ def self_play_defaults(spec: Spec) -> Sections:
     rates = {"gae_lambda": 0.95, "actor_lr": 0.001}
     if spec.perfect_information:  # best play needs no chance, but learning it needs varied games
         settings, rates = {"entropy": 0.2, "anneal_entropy": True}, {"gae_lambda": 0.5, "actor_lr": 0.003}
-    elif spec.batched and not spec.turn_based and spec.horizon != 1:  # as in a chase, where skill counts for more
+    elif spec.batched and not spec.takes_turns and spec.horizon != 1:  # as in a chase, where skill counts for more
         settings = {"magnet": 0.05, "magnet_updates": 20}
     else:
         settings = {"magnet": 0.3, "magnet_updates": 60}

@@ -33,34 +33,36 @@ class ExpectedReturn(Statistic):
     """b(t) for each of `size` reward streams, if every step had the mean reward and the mean chance of an end.
 
     A mean for each age would fit better, but would take from the networks the part of a gait that all episodes share.
+    Ends are never forgotten. If b went on rising once they had stopped, values would be too high where the policy has
+    not been lately, and would draw it there.
     """
 
-    sums: Tensor  # [3, size] of steps, of their rewards, and of those that ended before the horizon
+    sums: Tensor  # [4, size] of recent steps and their rewards, and of all steps and those that ended early
 
     def __init__(self, clock: Clock, size: int) -> None:
         super().__init__()
         self.clock = clock
-        self.register_buffer("sums", torch.zeros(3, size, dtype=torch.float64))
+        self.register_buffer("sums", torch.zeros(4, size, dtype=torch.float64))
 
     @torch.no_grad()
     def update(self, rewards: Tensor, status: Tensor, age: Tensor, episode_status: Tensor) -> None:
         """Take in rows [T+1, B, size]."""
         horizon = torch.maximum(self.clock.horizon, across.largest((age * ~alive(episode_status)).max()))
         ended = ~has_future(status[1:]) & (age[1:] < horizon).unsqueeze(-1)
-        terms = torch.stack([torch.ones_like(rewards[1:]), rewards[1:], ended]) * alive(status[:-1])
-        sums, keep = (
-            across.total(terms.double().sum((1, 2))),
-            1 - 1 / (horizon / len(ended)).clamp(min=REMEMBERED_BATCHES),
-        )
+        step = torch.ones_like(rewards[1:])
+        terms = torch.stack([step, rewards[1:], step, ended]) * alive(status[:-1])
+        sums = across.total(terms.double().sum((1, 2)))
+        keep = 1 - 1 / (horizon / len(ended)).clamp(min=REMEMBERED_BATCHES)
         self.take(torch.cat([sums, horizon.expand_as(sums[:1]), keep.expand_as(sums[:1])]))
 
     def merge(self, moments: Tensor) -> None:
-        self.sums.mul_(moments[4]).add_(moments[:3])
-        self.clock.horizon.clamp_(min=moments[3, 0].float())
+        self.sums[:2].mul_(moments[5])
+        self.sums.add_(moments[:4])
+        self.clock.horizon.clamp_(min=moments[4, 0].float())
 
     def forward(self, age: Tensor, gamma: Scalar) -> Tensor:
         """[..., size]. Beyond the horizon it falls by the mean reward, which centres an episode that never ends."""
-        reward, ending = self.sums[1:] / self.sums[0].clamp(min=1)
+        reward, ending = self.sums[1::2] / self.sums[::2].clamp(min=1)
         lost, left = (1 - gamma * (1 - ending)).clamp(min=1e-9), (self.clock.horizon - age).unsqueeze(-1)
         steps = torch.where(left > 0, (1 - (1 - lost) ** left.double()) / lost, left)
         return (reward * steps).float()

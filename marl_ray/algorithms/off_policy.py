@@ -35,7 +35,7 @@ class ReplaySettings(LearningSettings):
     importance_exponent: Share = 0.4
     """How much of prioritised sampling's bias is corrected at first. It rises to 1 over the run's budget."""
     save_replay: bool | None = None
-    """True keeps the replay in each of the latest checkpoints. By default one copy is kept, up to 64 MiB."""
+    """By default one copy of the replay is kept. True keeps one in each of the latest checkpoints, and false none."""
     compact_images: bool = True
     """Hold each frame of a stack once, and float images as bytes if the first that the env gives lose nothing by it."""
     n_step: Annotated[Count, Field(le=100)] | None = None

@@ -109,6 +109,8 @@ class Ppo(OnPolicy):
         )
         self.critic = self.estimator.make_critic()
         self.target_critic = deepcopy(self.critic).requires_grad_(False) if settings.target_critic_interval else None
+        for critic in filter(None, (self.critic, self.target_critic)):
+            self.estimator.scale_for(critic)
         self.proximal = deepcopy(self.policy).requires_grad_(False).eval() if settings.proximal_decay else None
         self.magnet = deepcopy(self.policy).requires_grad_(False).eval() if settings.magnet else None
         self.actor_optimiser = self.make_actor_optimiser()

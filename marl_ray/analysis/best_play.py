@@ -1,40 +1,38 @@
 """Greedy play or sampling, whichever scores more. Always taking the likeliest action can walk in circles."""
 
-from collections.abc import Generator, Iterator
-
 import numpy as np
 
-from marl_ray.analysis.evaluation import EndlessEpisodeError, Evaluation
+from marl_ray.analysis.evaluation import EndlessEpisodeError, Evaluation, Playing
 from marl_ray.config.plan import Plan
-from marl_ray.data.episodes import OVER_AGENTS, Episodes, scores
+from marl_ray.data.episodes import OVER_AGENTS, Episodes, join_episodes, scores
 from marl_ray.nets.policy import Policy
 
 SAMPLED = "sampled"  # a tally of 1 that marks the episodes as such
 
 
 def best_play(
-    evaluation: Evaluation, plan: Plan, policy: Policy, training_score: float | None
-) -> Iterator[Episodes | None]:
-    """As `Evaluation.play`. Training samples, so sampling is tried only where greedy play is behind its score."""
-    play, score = plan.config.evaluation.play, plan.config.score
+    evaluation: Evaluation, plan: Plan, policy: Policy, training_score: float | None, steps: float
+) -> Playing:
+    """In about `steps`. Training samples, so sampling is tried only where greedy play is behind its score."""
+    play, score, most = plan.config.evaluation.play, plan.config.score, plan.config.evaluation.episodes or 0
     if play == "sampled":
-        yield (yield from _played(evaluation, policy, sample=True))
-        return
-    free = play == "auto" and training_score is not None and _may_sample(plan)
+        return _marked((yield from evaluation.play(policy, True, steps=steps)))
+    if play == "greedy" or training_score is None or not _may_sample(plan):
+        return (yield from evaluation.play(policy, steps=steps))
+    until = evaluation.played.steps + steps
     try:
-        greedy = yield from _played(evaluation, policy, sample=False)
+        greedy = yield from evaluation.play(policy, steps=steps / 2)
     except EndlessEpisodeError:
-        if not free:
-            raise
-        yield (yield from _played(evaluation, policy, sample=True))
-        return
-    ours = scores(plan.spec, greedy, score)
-    if not free or ours.mean() + _error(ours) >= training_score:
-        yield greedy
-        return
-    sampled = yield from _played(evaluation, policy, sample=True)
-    theirs = scores(plan.spec, sampled, score)
-    yield sampled if theirs.mean() - ours.mean() > np.hypot(_error(ours), _error(theirs)) else greedy
+        return _marked((yield from evaluation.play(policy, True, steps=steps / 2)))
+    ours, left = scores(plan.spec, greedy, score), until - evaluation.played.steps
+    if ours.mean() + _error(ours) < training_score:
+        sampled = yield from evaluation.play(policy, True, steps=left)
+        theirs = scores(plan.spec, sampled, score)
+        return _marked(sampled) if theirs.mean() - ours.mean() > np.hypot(_error(ours), _error(theirs)) else greedy
+    if len(ours) == most or left < steps / 2:
+        return greedy
+    more = yield from evaluation.play(policy, steps=left, episodes=range(len(ours), most))
+    return join_episodes(plan.spec, [greedy, more])
 
 
 def _may_sample(plan: Plan) -> bool:
@@ -43,12 +41,8 @@ def _may_sample(plan: Plan) -> bool:
     return one_side and not (plan.algorithm.head == "deterministic" and any(it.reals for it in plan.spec.groups))
 
 
-def _played(evaluation: Evaluation, policy: Policy, sample: bool) -> Generator[None, None, Episodes]:
-    rows = evaluation.play(policy, sample)
-    while (episodes := next(rows)) is None:
-        yield None
-    mark = {SAMPLED: np.ones((len(episodes.lengths), 2))} if sample else {}
-    return episodes._replace(tallies=episodes.tallies | mark)
+def _marked(episodes: Episodes) -> Episodes:
+    return episodes._replace(tallies=episodes.tallies | {SAMPLED: np.ones((len(episodes.lengths), 2))})
 
 
 def _error(values: np.ndarray) -> float:

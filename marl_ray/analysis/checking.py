@@ -20,9 +20,9 @@ from marl_ray.data.spaces import is_set, parts
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import VECTOR, Step, blank_step, leaves
-from marl_ray.engine.random_play import RandomPlayer
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.observations import lossy_cast, split_mask
+from marl_ray.envs.random_play import RandomPlayer
 from marl_ray.envs.stepper import Stepper
 from marl_ray.support.errors import EnvBreachError, InputError
 from marl_ray.support.user_code import blaming

@@ -1,6 +1,5 @@
 """Runs, read from their folders and sorted into tasks and methods by their settings."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,14 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from marl_ray.config.layers import flatten, read_config
-from marl_ray.runs.folder import SAVED_EVALUATIONS
+from marl_ray.config.layers import flatten, merge, read_config
+from marl_ray.runs.folder import (
+    CONFIG,
+    PROVENANCE,
+    SAVED_EVALUATIONS,
+    SUMMARY,
+    DamagedFileError,
+    code_hashes,
+    read_record,
+)
+from marl_ray.runs.metrics import METRICS
 from marl_ray.support.errors import InputError
 
 FEW_SEEDS = 5
+READ = (CONFIG, METRICS, SUMMARY, SAVED_EVALUATIONS, PROVENANCE)
 KEYS = ("env_steps", "seconds", "score", "scheduled_steps")  # a curve's columns. The last is NaN if it has no schedule.
 STEPS, SECONDS, SCORE, SCHEDULED = range(4)
 TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "score", "split_tuples", "max_agents")
+NAMES_CODE = {"env": "env", "algo": "algo", "model": "model.custom"}
 # These change what is kept of a run or where it ran, and not what it learns.
 IGNORED: tuple[str, ...] = (
     "seed",
@@ -73,38 +83,38 @@ def gather(paths: Sequence[Path]) -> Comparison:
         found = (
             [path] if (path / "config.yaml").is_file() else sorted(it.parent for it in path.glob("**/metrics.jsonl"))
         )
-        if not found and path.name not in (
-            "sweep.yaml",
-            "outcomes.json",
-            "step_costs.json",
-            "report",
-        ):  # as `sweep/*` brings along
+        if not found and not (path.exists() and (path.parent / "sweep.yaml").exists()):  # as `sweep/*` brings along
             raise InputError(f"{path} is not a run folder, and holds none. `marl-ray list` shows your runs.")
         folders |= {folder.resolve(): folder for folder in found}
     names = Counter(folder.name for folder in folders)
     for whole, folder in folders.items():
-        run = _read(folder, whole.name if names[whole.name] == 1 else str(folder))
+        try:
+            run = _read(folder, whole.name if names[whole.name] == 1 else str(folder), comparison.warnings)
+        except (InputError, OSError) as error:
+            comparison.warnings.append(f"{folder} is left out: {str(error).rstrip('.')}.")
+            continue
         if len(run.evaluations):
             comparison.runs.append(run)
         else:
             comparison.warnings.append(f"{run.name} has no evaluation, and is left out.")
     if not comparison.runs:
-        raise InputError("none of these runs has an evaluation. Train longer, with evaluation.episodes above 0.")
+        unread = "".join(f" {it}" for it in comparison.warnings if " is left out: " in it)
+        raise InputError(f"none of these runs has an evaluation.{unread or ' Train with evaluation.episodes above 0.'}")
     _name(comparison.runs)
+    comparison.warnings += _code_changes(comparison.runs)
     for task, methods in comparison.table().items():
         comparison.warnings += [warning for item in methods.items() for warning in _doubts(task, *item)]
     return comparison
 
 
-def _read(folder: Path, name: str) -> Run:
-    settings = dict(flatten(read_config(folder / "config.yaml")))
-    if settings.pop("self_play", None) or any(path.startswith("self_play.") for path in settings):
-        settings["score"] = "rating"  # so that it never shares a table with returns
+def _read(folder: Path, name: str, warnings: list[str]) -> Run:
+    summary: dict[str, Any] = {}
     try:
-        lines, saved = _lines(folder / "metrics.jsonl"), _lines(folder / SAVED_EVALUATIONS)
-        summary = json.loads((folder / "summary.json").read_bytes()) if (folder / "summary.json").exists() else {}
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read the run in {folder}: {error}.") from None
+        summary = read_record((folder / SUMMARY).read_bytes(), folder / SUMMARY) if (folder / SUMMARY).exists() else {}
+    except DamagedFileError as error:
+        warnings.append(f"{error}, so the run counts as unfinished.")
+    settings = _settings(folder, summary.get("stage_env_kwargs"))
+    lines, saved = _lines(folder / METRICS), _lines(folder / SAVED_EVALUATIONS)
     final_steps = summary.get("env_steps") or max((line["env_steps"] for line in lines + saved), default=0)
     evaluations = _rows(lines, "evaluation/")
     for steps, row in _rows([it for it in saved if it["env_steps"] <= final_steps], "").items():
@@ -121,9 +131,27 @@ def _read(folder: Path, name: str) -> Run:
     )
 
 
+def _settings(folder: Path, stage: dict[str, Any] | None) -> dict[str, Any]:
+    """By dotted path. The env's arguments are those of the `stage` that the run ended in, or else of its last."""
+    config = read_config(folder / CONFIG)
+    first, stages = config.get("env_kwargs") or {}, config.get("curriculum") or [{}]
+    config["env_kwargs"] = merge(first, stages[-1].get("env_kwargs", {}) if stage is None else stage)
+    if config["env_kwargs"] != first and not config.get("curriculum"):
+        config["first_env_kwargs"] = first
+    settings, hashes = dict(flatten(config)), code_hashes(folder)
+    if settings.pop("self_play", None) or any(path.startswith("self_play.") for path in settings):
+        settings["score"] = "rating"  # so that it never shares a table with returns
+    for setting, path in NAMES_CODE.items():
+        if ".py" in (named := str(settings.get(path))):  # a file is known by what it holds, wherever it lies
+            settings[path], settings[f"{setting}.code"] = named.rpartition("/")[2], named.rpartition("/")[0]
+        if setting in hashes:
+            settings[f"{setting}.code"] = "+".join(hashes[setting])
+    return settings
+
+
 def _lines(file: Path) -> list[dict[str, Any]]:
     """What follows the last newline is being written, or was torn."""
-    return [json.loads(text) for text in file.read_text().split("\n")[:-1]] if file.exists() else []
+    return [read_record(text, file) for text in file.read_bytes().split(b"\n")[:-1]] if file.exists() else []
 
 
 def _rows(lines: list[dict[str, Any]], prefix: str) -> dict[int, list[float]]:
@@ -161,9 +189,17 @@ def _telling(runs: list[Run], within: list[str], first: str, paths: list[str]) -
 
 
 def _label(run: Run, paths: list[str]) -> str:
-    first = str(run.settings.get(paths[0]))
     rest = (f"{path.removeprefix('algorithm.')}={run.settings[path]}" for path in paths[1:] if path in run.settings)
-    return ", ".join([first.rpartition("/")[2] if ".py" in first else first, *rest])
+    return ", ".join([str(run.settings.get(paths[0])), *rest])
+
+
+def _code_changes(runs: list[Run]) -> Iterable[str]:
+    for setting, path in NAMES_CODE.items():
+        versions = defaultdict(set)
+        for run in runs:
+            versions[run.settings.get(path)].add(run.settings.get(f"{setting}.code"))
+        for name in (name for name, found in versions.items() if len(found) > 1):
+            yield f"these runs had different code for {name}, and are kept apart. Each has its own in code/."
 
 
 def _doubts(task: str, method: str, runs: list[Run]) -> Iterable[str]:

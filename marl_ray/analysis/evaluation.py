@@ -1,18 +1,19 @@
-"""Play on seeds that training never sees."""
+"""Play on seeds that training never sees. Episode k has one seed, whoever plays it and beside however many others."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from marl_ray.config.layers import merge
+from marl_ray.config.plan import FEWEST_EVALUATED
 from marl_ray.config.schema import Config
 from marl_ray.data.episodes import Episodes, join_episodes
-from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
+from marl_ray.data.seeds import Stream, draw_seed, draw_seeds, seed_globals
 from marl_ray.data.spec import Spec
-from marl_ray.data.trajectory import Choice, GroupStep, blank_step, map_arrays, rows
+from marl_ray.data.trajectory import Choice, GroupStep, blank_step, leaves, map_arrays, rows
 from marl_ray.engine.lineup import Acting, Guest, Lineup
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.stepper import Stepper
@@ -23,6 +24,8 @@ from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import file_of, portable
 
 MAX_EPISODE_STEPS = 100_000
+Seated = Sequence[tuple[Guest, np.ndarray]]  # each with the seats [agents] that it takes
+Playing = Generator[None, None, Episodes]  # it yields after every row, so that the caller can pause or watch
 
 
 class EndlessEpisodeError(InputError):
@@ -48,68 +51,120 @@ def task_of(checkpoint: Checkpoint, given: Mapping[str, Any]) -> Config:
     return config.model_copy(update={"env_kwargs": merge(config.env_kwargs, staged), "curriculum": ()})
 
 
+def most_copies(recipe: EnvRecipe, spec: Spec, guests: Sequence[Guest] = ()) -> int:
+    """A user's code plays one episode after another, as in a plain loop, since it may keep state anywhere."""
+    if recipe.heavy or recipe.isolated or any(guest.needs_order(spec) for guest in guests):
+        return 1
+    return 1024 if spec.batched else 64 if spec.native else 8
+
+
+def to_the_end(playing: Playing, after_row: Callable[[], None] = lambda: None) -> Episodes:
+    while True:
+        try:
+            next(playing)
+        except StopIteration as end:
+            return end.value
+        after_row()
+
+
 class Evaluation:
-    """A fixed set of episodes, which any number of policies can play in turn."""
+    """A fixed set of episodes, which any number of policies can play in turn.
+
+    They are played in waves, one in each copy of the env. Taking the first to finish would favour short ones.
+    """
 
     def __init__(
-        self, recipe: EnvRecipe, spec: Spec, episodes: int, seed: int, stream: Stream, alone: bool = False
+        self, recipe: EnvRecipe, spec: Spec, episodes: int, seed: int, stream: Stream, copies: int | None = None
     ) -> None:
-        """With `alone`, one env plays them one after another, to be watched."""
-        most = 1 if alone or recipe.heavy else 1024 if spec.batched else 64 if spec.native else 8
-        count = math.ceil(episodes / math.ceil(episodes / most))
-        self._seeds = draw_seeds(seed, stream, count=count)
-        seed_globals(self._seeds[0])
-        self._spec, self.stepper = spec, Stepper(recipe, count)
-        self.played = Played(0, 0)
-        # A quota for each env. Taking the first episodes to finish would favour short ones.
-        self._quotas = np.array([len(range(env, episodes, count)) for env in range(count)])
-        self._limit = recipe.max_episode_steps or MAX_EPISODE_STEPS
+        self._recipe, self._spec, self._episodes, self._seed = recipe, spec, episodes, seed
+        self._stream, self._limit = stream, recipe.max_episode_steps or MAX_EPISODE_STEPS
+        waves = math.ceil(episodes / (copies or most_copies(recipe, spec)))
+        self._open(math.ceil(episodes / waves))
+        self.played = Played(0, 0)  # the steps are those of all plays
 
     def play(
         self,
         host: Acting,
         explore: bool = False,
-        guests: Sequence[tuple[Guest, np.ndarray]] = (),
-        salt: int = 0,
-    ) -> Iterator[Episodes | None]:
-        """Yields None after every row, so that the caller can pause or watch, and lastly the episodes.
+        guests: Seated = (),
+        match: Sequence[int] = (),
+        steps: float = math.inf,
+        episodes: range | None = None,
+    ) -> Playing:
+        """Each of `guests` takes its seats from `host`. With numbers for `match`, the episodes are other ones.
 
-        Each of `guests` takes its seats [agents] from `host`. With a `salt`, the episodes are other ones.
+        It plays those of `episodes`, by default all, that fit into about `steps`.
         """
-        stepper, remaining, played = self.stepper, self._quotas.copy(), []
-        seeds = draw_seeds(self._seeds[0], Stream.LEAGUE, salt, count=stepper.count) if salt else self._seeds
-        generator = torch.Generator().manual_seed(seeds[0]) if explore else None
-        lineup = Lineup(self._spec, stepper.count, host, generator)
-        for guest, seats in guests:
-            lineup.seat(guest, slice(None), seats)
-        self.row = row = blank_step(self._spec, stepper.count)
+        episodes = range(self._episodes) if episodes is None else episodes
+        seeds = draw_seeds(self._seed, self._stream, *match, count=episodes.stop + self.stepper.count)
+        sampling = draw_seed(seeds[episodes.start], Stream.PLAYER)
+        generator = torch.Generator().manual_seed(sampling) if explore else None
+        waves, starts, done, before = list[Episodes](), list[np.ndarray](), episodes.start, self.played.steps
+        self.played = Played(done, before)
+        while size := self._next_wave(waves, episodes.stop - done, steps - (self.played.steps - before), done):
+            lineup = Lineup(self._spec, self.stepper.count, host, generator, self.stepper.env)
+            for guest, seats in guests:
+                lineup.seat(guest, slice(size), seats)
+            waves.append((yield from self._wave(host, lineup, seeds[done : done + self.stepper.count], size)))
+            starts.append(self._starts[:size])
+            done += size
+        if _copies_mirror_each_other(starts, [wave.returns for wave in waves]):
+            # The env ignores its seed, and all its copies were made with the same one. So one must play them all.
+            self.close()
+            self._open(1)
+            return (yield from self.play(host, explore, guests, match, steps / 2, episodes))
+        return join_episodes(self._spec, waves)
+
+    def close(self) -> None:
+        self.stepper.close()
+
+    def _open(self, copies: int) -> None:
+        seed_globals(self._seed)
+        self.stepper = Stepper(self._recipe, copies)
+
+    def _next_wave(self, waves: Sequence[Episodes], left: int, steps: float, done: int) -> int:
+        """How many episodes it has. Until one has been measured, each may be as long as the env allows."""
+        most, lengths = min(left, self.stepper.count), [it for wave in waves for it in wave.lengths.tolist()]
+        if steps == math.inf or (self._spec.native and not waves):
+            return most
+        if self._spec.native:  # all its copies step until the last has ended
+            return most * bool(steps >= self.stepper.count * max(lengths) or done < FEWEST_EVALUATED)
+        length = np.mean(lengths) if lengths else self._spec.horizon or math.inf
+        return min(most, max(int(steps / length), FEWEST_EVALUATED - done, 0 if waves else 1))
+
+    def _wave(self, host: Acting, lineup: Lineup, seeds: Sequence[int], size: int) -> Playing:
+        """One episode in each of the first `size` copies."""
+        stepper, spec, finished = self.stepper, self._spec, dict[int, Episodes]()
+        self.row = row = blank_step(spec, stepper.count)
         seed_globals(seeds[0])
         stepper.reset(seeds, row)
-        self.played = Played(0, 0)
-        actors = host.actors if isinstance(host, Policy) else ()
+        shown = leaves(tuple(group.observations for group in row.groups))
+        self._starts = np.stack([it.reshape(stepper.count, -1).sum(1, dtype=float) for it in shown], 1)
+        playing, actors = np.arange(stepper.count) < size, host.actors if isinstance(host, Policy) else ()
+        stepper.env.rest(~playing)
         yield None
-        while remaining.any():
+        while playing.any():
             choices = lineup.act(row)
-            for actor, step, choice, where in zip(actors, row.groups, choices, self._spec.slices, strict=False):
+            for actor, step, choice, where in zip(actors, row.groups, choices, spec.slices, strict=False):
                 if lineup.hosted[0, where].all():
                     self._measure(actor, step, choice)
-            self.row = row = blank_step(self._spec, stepper.count)
+            self.row = row = blank_step(spec, stepper.count)
+            steps = stepper.count if spec.native else int(playing.sum())
             stepper.step([choice.env_actions for choice in choices], row)
-            finished, wanted = stepper.take_episodes(), remaining[stepper.scored] > 0
-            if wanted.any():
-                played.append(rows(finished, wanted))
-                remaining -= stepper.scored & (remaining > 0)
-            done = int(self._quotas.sum() - remaining.sum())
-            self.played = Played(done, self.played.steps + stepper.count)
-            if stepper.ages.max() > self._limit:
+            ended = stepper.scored & playing
+            if stepper.scored.any():
+                found, copies = stepper.take_episodes(), np.flatnonzero(stepper.scored)
+                finished |= {int(it): rows(found, slice(at, at + 1)) for at, it in enumerate(copies) if ended[it]}
+                playing &= ~ended
+                stepper.env.rest(~playing)
+                lineup.clear(copies[ended[copies]])
+            self.played = Played(self.played.episodes + int(ended.sum()), self.played.steps + steps)
+            if stepper.ages[playing].max(initial=0) > self._limit:
                 raise EndlessEpisodeError(
                     f"an evaluation episode had not ended after {self._limit:,} steps. Give --max-episode-steps."
                 )
             yield None
-        yield join_episodes(self._spec, played)
-
-    def close(self) -> None:
-        self.stepper.close()
+        return join_episodes(spec, [finished[copy] for copy in range(size)])
 
     @torch.inference_mode()
     def _measure(self, actor: Actor, step: GroupStep, choice: Choice) -> None:
@@ -117,3 +172,19 @@ class Evaluation:
             labels, status = map_arrays(lambda array: torch.from_numpy(array[None]), (step.labels, step.status))
             for name, (values, counts) in actor.custom.judge("metrics", choice.predictions, labels, status).items():
                 self.stepper.tally(f"model/{name}", torch.where(counts, values, torch.nan)[0].numpy())
+
+
+def _copies_mirror_each_other(starts: Sequence[np.ndarray], returns: Sequence[np.ndarray]) -> bool:
+    """Whether episodes differ, and yet the first wave's all start alike, or every wave's all score alike.
+
+    The first copy is left out, because it has been reset once more than the others.
+    """
+
+    def alike(wave: np.ndarray) -> bool:
+        return bool((wave[1:] == wave[-1]).all())
+
+    def varies(waves: Sequence[np.ndarray]) -> bool:
+        return any((wave[1:] != waves[0][-1]).any() for wave in waves)
+
+    starts, returns = ([wave for wave in it if len(wave) > 3] for it in (starts, returns))
+    return (varies(starts) and alike(starts[0])) or (varies(returns) and all(map(alike, returns)))

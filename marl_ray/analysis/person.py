@@ -1,6 +1,7 @@
 """A person at the terminal, as the player of a seat."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,9 @@ class Person:
                 raise InputError(
                     f"a person can choose one of a list of moves, but {agent!r} has {self._spaces[agent]}."
                 )
+
+    def as_function(self) -> Callable[..., int]:
+        return lambda observation, mask, agent: self.choose(agent, observation, mask)
 
     def choose(self, agent: AgentId, observation: Any, mask: np.ndarray | None) -> int:
         space = self._spaces[agent]

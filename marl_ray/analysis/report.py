@@ -37,9 +37,12 @@ def write_report(comparison: Comparison, out: Path) -> None:
     for number, (task, methods) in enumerate(table.items(), 1):
         body += [f"<h2>{html_text(task)}</h2>", draw_curves(methods, colours, out / f"curves-{number}")]
         body += _verdicts({method: [np.array([run.score for run in runs])] for method, runs in methods.items()})
-    if len(table) > 1 and (everywhere := _normalised(table)):
+    telling = {task: methods for task, methods in table.items() if not _all_tie(methods)}
+    if len(table) > 1 and (everywhere := _normalised(telling)):
         body += ["<h2>All tasks</h2>", "<p>Each task's scores run from 0, its worst run here, to 1, its best.</p>"]
         body += _verdicts(everywhere)
+    if len(table) > 1 and (tied := [task for task in table if task not in telling]):
+        body += [f"<p>All runs tie on {html_text('; '.join(tied))}, so no score over all tasks counts that.</p>"]
     rows = [_row(run) for methods in table.values() for runs in methods.values() for run in runs]
     body += ["<h2>Runs</h2>", html_table(COLUMNS, rows)]
     write_page(out, "Comparison of runs", body)
@@ -89,13 +92,19 @@ def _tex(text: str) -> str:
     return "{" + "".join(TEX.get(letter, letter) for letter in " ".join(printable(text).split())) + "}"
 
 
+def _all_tie(methods: Mapping[str, list[Run]]) -> bool:
+    """But for rounding. Such a task has no scale."""
+    everyone = np.array([run.score for runs in methods.values() for run in runs])
+    return bool(np.ptp(everyone) <= 1e-6 * np.abs(everyone).max())
+
+
 def _normalised(table: Mapping[str, Mapping[str, list[Run]]]) -> Scores:
     """The methods that ran on every task."""
     found: dict[str, list[np.ndarray]] = {}
     for methods in table.values():
         everyone = [run.score for runs in methods.values() for run in runs]
         for method, runs in methods.items():
-            scores = (np.array([run.score for run in runs]) - min(everyone)) / (np.ptp(everyone) or 1)
+            scores = (np.array([run.score for run in runs]) - min(everyone)) / np.ptp(everyone)
             found.setdefault(method, []).append(scores)
     return {method: tasks for method, tasks in found.items() if len(tasks) == len(table)}
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from marl_ray.analysis.person import HUMAN, Person
 from marl_ray.config.self_play import RANDOM
+from marl_ray.data.seeds import Stream, draw_seed
 from marl_ray.data.spec import Spec
+from marl_ray.engine.controllers import Controllers
 from marl_ray.engine.lineup import Acting, Guest
-from marl_ray.engine.players import check_entrant, find_entrant, function_guest
+from marl_ray.engine.players import check_entrant, find_entrant
 from marl_ray.envs.sides import find_sides
 from marl_ray.policy import restore_policy
 from marl_ray.runs.checkpoints import Checkpoint
@@ -49,9 +51,9 @@ def seat_players(
         agents = [agent for agent in spec.agents if names[str(agent)] == who]
         if who == HUMAN:
             person = Person(spec, agents)
-            guest = function_guest(spec, person.choose, "you")
+            guest = Guest(Controllers(spec, person.as_function(), "you"))
         else:
             check_entrant(entrant := find_entrant(who, best), spec, repr(agents[0]))
-            guest = entrant.guest(spec, seed + index, model, sample)
+            guest = entrant.guest(spec, draw_seed(seed, Stream.PLAYER, index), model, sample)
         guests.append((guest, np.array([agent in agents for agent in spec.agents])))
     return Seating(restore_policy(checkpoint, model), guests, names, person)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from marl_ray.analysis.evaluation import Evaluation
+from marl_ray.analysis.evaluation import Evaluation, to_the_end
 from marl_ray.analysis.pages import html_table, html_text, write_page
 from marl_ray.analysis.ratings import fit_ratings, points_of, rating_intervals
+from marl_ray.data.seeds import Stream, draw_seed
 from marl_ray.data.spec import Spec
 from marl_ray.engine.lineup import Guest
 from marl_ray.engine.players import random_players
@@ -36,14 +37,13 @@ def play_tournament(
     for first, second in pairs:
         progress(len(matches), len(pairs))
         seated = [(everyone[first], sides[0].seats), (everyone[second], sides[1].seats)]
-        *_, episodes = evaluation.play(random_players(spec, seed), guests=seated, salt=1 + len(matches))
-        assert episodes is not None
+        episodes = to_the_end(evaluation.play(random_players(spec, seed), guests=seated, match=[len(matches)]))
         counts[first, second] = [np.count_nonzero(results(sides[0], episodes) == it) for it in RESULTS.values()]
         match: dict[str, Any] = {"players": [names[first], names[second]]}
         match |= zip(("wins", "draws", "losses"), counts[first, second].tolist(), strict=True)
         matches.append(match | {"returns": [float(episodes.returns[:, side.seats].mean()) for side in sides]})
     points = points_of(counts)
-    ratings, (low, high) = fit_ratings(points), rating_intervals(counts, seed)
+    ratings, (low, high) = fit_ratings(points), rating_intervals(counts, draw_seed(seed, Stream.RESAMPLING))
     order = np.argsort(-ratings, kind="stable")
     return {
         "sides": [side.name for side in sides],

@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _describe(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
     from marl_ray.data.episodes import join_episodes
 
-    rows = [("agents", f"{len(spec.agents)}, {'which may wait their turn' if spec.turn_based else 'moving at once'}")]
+    rows = [("agents", f"{len(spec.agents)}, {'which may wait their turn' if spec.takes_turns else 'moving at once'}")]
     for group in spec.groups:
         rows += [
             ("group", f"{group.name}: {some(group.agents)}"),

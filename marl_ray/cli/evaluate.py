@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack, closing, redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SEAT=RUN",
         action="append",
         default=[],
-        help="Give a side, a group or one agent to another run, `random`, `human`, or a function as file.py:name.",
+        help="Give a side, a group or one agent to another run, `random`, `human`, or a controller as file.py:name.",
     )
     parser.add_argument(
         "--save", action="store_true", help="Keep the score in the run's folder, for `marl-ray report`."
@@ -64,6 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
     import torch
 
     from marl_ray.analysis.evaluation import task_of
+    from marl_ray.analysis.interval import mean_interval, say_interval
     from marl_ray.analysis.seating import seat_players
     from marl_ray.analysis.video import check_video
     from marl_ray.data.episodes import episode_metrics, join_episodes, scores
@@ -113,7 +114,8 @@ def run(arguments: argparse.Namespace) -> None:
         notes.append(
             f"the run played both sides. To judge it, try --play {sides[1].name}=random, or `marl-ray tournament`."
         )
-    returns = episodes.returns.sum(1)
+    returns, scored = episodes.returns.sum(1), scores(spec, episodes, config.score)
+    interval = mean_interval(scored)
     result = {"env": config.env, "env_steps": checkpoint.snapshot.env_steps, "episodes": len(returns)}
     result |= {"stage": stage.number} if staged else {}
     metrics = episode_metrics(spec, episodes, config.score) | {"episode_return_std": float(returns.std())} | exact
@@ -123,9 +125,12 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         for note in notes:
             print(printable(f"note: {note}"), file=sys.stderr)
-        print(json.dumps(result | metrics | ({"players": seats} if arguments.play else {})))
+        each = {"interval": interval, "scores": scored.tolist()}
+        print(json.dumps(result | metrics | each | ({"players": seats} if arguments.play else {})))
         return
-    error = f" +- {number(returns.std(ddof=1) / len(returns) ** 0.5)} (standard error)" if len(returns) > 1 else ""
+    error = (
+        f" +- {number(returns.std(ddof=1) / len(returns) ** 0.5)} (standard error)" if mean_interval(returns) else ""
+    )
     heading = f"episodes of {config.env}"
     if arguments.run in seats.values():
         kind = "greedy" if not explore else "sampled" if checkpoint.samples else "exploring"
@@ -138,7 +143,7 @@ def run(arguments: argparse.Namespace) -> None:
         *(f"seats   {some(agents)}: {who}" for who, agents in by_player.items()),
         *[f"stage   {stage.number}, with env_kwargs {json.dumps(stage.env_kwargs)}"] * staged,
         f"length  {metrics['episode_length']:.1f}",
-        *[f"score   {number(metrics['score'])} ({config.score})"] * (config.score != "sum"),
+        f"score   {number(metrics['score'])} ({config.score}): {say_interval(interval, len(scored))}",
         f"return  {number(returns.mean())}{error}, summed over agents",
         *(f"  {agent}  {number(metrics[f'agent_return/{agent}'])}" for agent in spec.agents),
         *(f"{name}  {number(metrics[name])}" for name in own_tallies if name in metrics),
@@ -205,7 +210,7 @@ def _play(
 ) -> "tuple[Episodes, list[str]]":
     """The episodes, and what else the user should hear."""
     from marl_ray.analysis import video
-    from marl_ray.analysis.evaluation import Evaluation
+    from marl_ray.analysis.evaluation import Evaluation, most_copies, to_the_end
     from marl_ray.config.plan import env_recipe
     from marl_ray.data.seeds import Stream
     from marl_ray.envs.scales import repeated_reward, repeated_reward_remark
@@ -214,17 +219,15 @@ def _play(
     with ExitStack() as stack:
         with blaming(f"could not make the env {config.env}"):
             recipe = replace(env_recipe(config), pictures=watching)
-            evaluation = stack.enter_context(
-                closing(
-                    Evaluation(recipe, spec, count, config.seed, Stream.EVALUATION, watching or bool(seating.person))
-                )
-            )
+            copies = 1 if watching or seating.person else most_copies(recipe, spec, [it for it, _ in seating.guests])
+            evaluation = Evaluation(recipe, spec, count, config.seed, Stream.EVALUATION, copies)
+            stack.callback(evaluation.close)
         viewers = [stack.enter_context(video.recorder(Path(arguments.video).expanduser()))] if arguments.video else []
         viewers += [stack.enter_context(video.window(config.env))] if arguments.show else []
         if seating.person:
             seating.person.env = evaluation.stepper.env
-        rows = evaluation.play(seating.policy, explore, seating.guests)
-        while (episodes := next(rows)) is None:
+
+        def watch() -> None:
             if seating.person and evaluation.stepper.ended[0]:
                 seating.person.see_end(evaluation.row)
             if viewers:
@@ -234,6 +237,8 @@ def _play(
                     raise InputError(f"{config.env} draws no picture: its render() must return an RGB array.")
                 for view in viewers:
                     view(picture)
+
+        episodes = to_the_end(evaluation.play(seating.policy, explore, seating.guests), watch)
         env = evaluation.stepper.env
         repeated = config.score == "sum" and repeated_reward(episodes) and not env.divides_reward
         return episodes, [*env.notices, *([repeated_reward_remark(spec)] if repeated else [])]

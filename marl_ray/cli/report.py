@@ -32,11 +32,12 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _local(location: str, scratch: Path) -> Path:
     """Of runs in object storage, only what a report reads is fetched."""
-    from marl_ray.runs.folder import CHECKPOINTS, last_name
+    from marl_ray.analysis.comparison import READ
+    from marl_ray.runs.folder import last_name
     from marl_ray.runs.remote import Mirror, is_remote
 
     if not is_remote(location):
         return Path(location).expanduser()
     (folder := scratch / last_name(location)).mkdir(parents=True)
-    Mirror(location, folder).download(skip=(CHECKPOINTS, "events", "episodes", "replay"))
+    Mirror(location, folder).download(lambda path: path.name in READ)
     return folder

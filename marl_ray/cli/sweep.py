@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from marl_ray.sweeps.folder import DONE, SweepFolder
 
-    with SweepFolder(arguments.out) as folder:
+    with SweepFolder(arguments.out, _say) as folder:
         sweep = folder.definition(given, arguments.resume)
         trials = sweep.trials()
         if sweep.pbt and arguments.concurrent:

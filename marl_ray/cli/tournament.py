@@ -42,11 +42,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     import torch
 
-    from marl_ray.analysis.evaluation import Evaluation, task_of
+    from marl_ray.analysis.evaluation import Evaluation, most_copies, task_of
     from marl_ray.analysis.tournament import METHOD, play_tournament, standings, write_tournament
     from marl_ray.config.plan import env_recipe
     from marl_ray.config.self_play import RANDOM
-    from marl_ray.data.seeds import Stream
+    from marl_ray.data.seeds import Stream, draw_seed
     from marl_ray.engine.players import check_entrant, find_entrant
     from marl_ray.envs.sides import need_sides
 
@@ -63,10 +63,11 @@ def run(arguments: argparse.Namespace) -> None:
             check_entrant(entrant, spec, config.env)
         sides = need_sides(spec, "a tournament")
         guests = {
-            name: entrant.guest(spec, config.seed + index, arguments.model, arguments.explore)
+            name: entrant.guest(spec, draw_seed(config.seed, Stream.PLAYER, index), arguments.model, arguments.explore)
             for index, (name, entrant) in enumerate(entrants.items())
         }
-        with closing(Evaluation(env_recipe(config), spec, games, config.seed, Stream.EVALUATION)) as evaluation:
+        copies = most_copies(recipe := env_recipe(config), spec, list(guests.values()))
+        with closing(Evaluation(recipe, spec, games, config.seed, Stream.EVALUATION, copies)) as evaluation:
             result = {"env": config.env} | play_tournament(evaluation, spec, sides, guests, config.seed, _progress)
     _progress(0, 0)
     if arguments.out:

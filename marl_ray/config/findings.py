@@ -38,7 +38,7 @@ def with_findings(config: Config, spec: Spec, algorithm: type[Algorithm], traits
 
 def for_defaults(spec: Spec, config: Config, traits: Traits) -> Spec:
     """With all that the tables of defaults may ask of it. Where agents take turns, steps are moves, and tell less."""
-    if spec.turn_based:
+    if spec.takes_turns:
         return replace(spec, budget=config.steps)
     return replace(spec, budget=config.steps, horizon=spec.horizon or traits.length, traits=traits)
 

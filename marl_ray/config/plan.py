@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from marl_ray.algorithms.registry import FeedName, find_algorithm
+from marl_ray.algorithms.registry import ALGORITHMS, FeedName, find_algorithm
 from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config
 from marl_ray.data.image_coding import Codings
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from marl_ray.nets.policy import Policy
 
 EVALUATIONS, EVALUATION_SECONDS, MOST_EVALUATORS = 20, 10.0, 8
+FEWEST_EVALUATED = 2  # episodes, which give an interval
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class Plan:
     replay: ReplayPlan | None = None
     scale: Scale = Scale()
     default_budget: bool = False
+    episode_steps: float | None = None  # as far as is known at the start
     findings: tuple[str, ...] = ()  # what was chosen because of what random play showed
     stage: Stage = FIRST  # at the start of this invocation
     worker_slots: int = 1
@@ -130,6 +133,11 @@ class Plan:
         return self.config.algorithm.get("episodic") is True
 
     @property
+    def keeps_turns(self) -> bool:
+        """Whether a row at a time limit says whose turn it was, which only a built-in algorithm can read."""
+        return self.spec.turn_based and self.config.algo in ALGORITHMS
+
+    @property
     def average(self) -> int:
         """Where workers send gradients, how many make one update."""
         average: Any = self.config.algorithm.get("average", 1)
@@ -162,8 +170,7 @@ class Plan:
         """
         if self.feed == "gradients":
             return self.batch_envs
-        widest = max(1, self.learner_envs // workers)
-        return next(width for width in range(widest, 0, -1) if self.learner_envs % width == 0)
+        return _part_envs(self.learner_envs, workers)
 
     def blank_trajectory(self, envs: int) -> Trajectory:
         blank = blank_trajectory(
@@ -203,7 +210,26 @@ class Plan:
             pool = ", ".join([f"up to {self_play.pool_size} snapshots", *map(portable, self_play.opponents)])
             lines.append(("self-play", f"{sides}; {self_play.pool_share:.0%} of episodes against a pool of {pool}"))
             lines.append(("score", "a rating: random play is 0, and a lead of 400 means odds of 10 to 1"))
+        lines += [("evaluation", self._evaluation_cost())] * bool(self.config.evaluation.episodes)
         return [*lines, ("recipe", self.scale.said), *(("found", it) for it in self.findings)]
+
+    def _evaluation_cost(self) -> str:
+        settings, budget, length = self.config.evaluation, self.config.steps, self.episode_steps
+        episodes, every = settings.episodes or 0, self.evaluation_steps
+        each = f"{episodes:,} episodes" + (f" of about {length:,.0f} steps" if length else "")
+        if not settings.share:
+            when = f"every {every:,} steps" if every else f"every {self.evaluation_seconds:g} s"
+            total = (
+                f": {-(-budget // every) * episodes * length:,.0f} steps in all" if budget and every and length else ""
+            )
+            return f"{each}, {when} and at the end{total}"
+        if not budget:
+            return f"up to {each} at a time, within {settings.share:.1%} of training's steps"
+        steps = settings.share * budget
+        if length and steps < FEWEST_EVALUATED * length:
+            return f"only the final weights, for {FEWEST_EVALUATED} episodes of about {length:,.0f} steps"
+        room = f", which is about {steps / length:,.0f} episodes" if length else ""
+        return f"at most {steps:,.0f} steps in all ({settings.share:.1%} of training's){room}"
 
     def parcel(self) -> Parcel:
         """What other processes need of this one's script."""
@@ -213,6 +239,17 @@ class Plan:
         """The settings that rerun this run."""
         config = self.config.with_code(portable)
         return config.model_dump(mode="json", exclude={"run_dir", "name", "resume", "address"})
+
+
+def _part_envs(envs: int, workers: int) -> int:
+    return next(width for width in range(max(1, envs // workers), 0, -1) if envs % width == 0)
+
+
+def divisible(envs: int, workers: int, learners: int) -> int:
+    """A batch's envs, or a few more if equal parts would leave a worker with under half of its share."""
+    own, workers = -(-envs // learners), -(-workers // learners)
+    enough = next(it for it in count(own) if 2 * _part_envs(it, workers) >= it // workers)
+    return envs if enough == own else enough * learners
 
 
 def env_recipe(config: Config, stage: Stage | None = None, owner: Owner | None = None) -> EnvRecipe:
@@ -229,5 +266,6 @@ def env_recipe(config: Config, stage: Stage | None = None, owner: Owner | None =
         max_entities=config.model.max_entities,
         isolated=config.isolate_envs,
         heavy=config.copy_cost == "heavy",
+        as_deployed=bool(config.model.hear_ended),
         owner=owner or Owner(),
     )

@@ -5,8 +5,6 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-import psutil
-
 from marl_ray.algorithms.base import Algorithm, OnPolicy
 from marl_ray.algorithms.defaults import widths
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings
@@ -14,7 +12,7 @@ from marl_ray.algorithms.registry import find_algorithm
 from marl_ray.config import recipe
 from marl_ray.config.findings import for_defaults, with_findings
 from marl_ray.config.layers import BUDGET, merge
-from marl_ray.config.plan import Plan, env_recipe
+from marl_ray.config.plan import Plan, divisible, env_recipe
 from marl_ray.config.replay import plan_replay
 from marl_ray.config.schema import Config
 from marl_ray.config.stages import check_fits, stage_at
@@ -30,6 +28,7 @@ from marl_ray.envs.sides import find_sides, need_sides
 from marl_ray.envs.weighing import weigh
 from marl_ray.nets.actor import Actor
 from marl_ray.support.errors import InputError
+from marl_ray.support.machine import memory
 from marl_ray.support.settings import Settings
 from marl_ray.support.user_code import absolute, blaming, find_member
 
@@ -38,6 +37,7 @@ BYTES_PER_WEIGHT = 32  # with its gradient and momentum, and copies to undo an u
 MAX_QUEUED_LAG = 64  # the queue holds a batch for each
 # On-policy runs on cheap built-in envs have about one speed. Others differ a thousandfold, so no step count suits all.
 NATIVE_BUDGET, TIME_BUDGET = {"steps": 6_000_000}, {"seconds": 60.0}
+EVALUATION_SHARE = 1 / 8  # with the survey's sixteenth, under a fifth
 GROWING_SECONDS = 1800.0  # a cloud node takes 5 to 15 minutes to boot and install the package
 
 Survey = Callable[[Plan], Traits]
@@ -83,7 +83,7 @@ def draft_plan(config: Config, survey: Survey | None = None, watch_images: Watch
     algorithm.check_model(config.algo, config.model)
     labels = _labels(config)
     config, spec, weighed = _probe(config)
-    spec = recipe.with_time_limit(spec, config)
+    config, spec = _with_what_the_policy_sees(config, spec), recipe.with_time_limit(spec, config)
     if default_budget := all(getattr(config, name) is None for name in BUDGET):
         steady = spec.batched and config.env in BUILT_IN and issubclass(algorithm, OnPolicy)
         config = config.model_copy(update=NATIVE_BUDGET if steady else TIME_BUDGET)
@@ -126,11 +126,16 @@ def fit_plan(draft: Draft, hardware: recipe.Hardware, time_step: TimeStep | None
     remembers = any(layout.memory_size for layout in plan.layouts)
     filled, scale = recipe.work_out(config, algorithm, for_defaults(spec, config, draft.traits), remembers, hardware)
     settings = algorithm.settings_type.parse(filled["algorithm"], "algorithm.")
+    if algorithm.feed != "gradients" and config.rollouts != "learner":
+        running = min(hardware.workers, scale.most_workers or hardware.workers)
+        filled["batch"]["envs"] = divisible(filled["batch"]["envs"], running, config.learners)
     envs, length = filled["batch"]["envs"], filled["batch"]["length"]
     filled["algorithm"] = settings.model_dump(mode="json")
     _check_batch(spec, envs, length)
     if config.evaluation.episodes is None:
         filled["evaluation"] = {"episodes": 256 if spec.batched else 32}
+    if not (config.evaluation.is_sized or config.evaluation.share):
+        filled["evaluation"]["share"] = EVALUATION_SHARE
     algorithm.check(config.algo, spec, settings, -(-envs // config.learners))
     replay = None
     if issubclass(algorithm, OffPolicy):
@@ -144,6 +149,7 @@ def fit_plan(draft: Draft, hardware: recipe.Hardware, time_step: TimeStep | None
         config=Config.parse(merge(config.model_dump(), filled)),
         batch_envs=envs,
         batch_length=length,
+        episode_steps=draft.traits.mean_length or spec.horizon,
         replay=replay,
         scale=replace(scale, said=scale.said + timed + draft.weighed),
     )
@@ -177,6 +183,13 @@ def with_step_cost(
 def _with_full_names(config: Config) -> Config:
     """Actors, and a resumed run, may start in another folder."""
     return config.with_code(lambda name: name.lower() if name.lower() in BUILT_IN else absolute(name))
+
+
+def _with_what_the_policy_sees(config: Config, spec: Spec) -> Config:
+    model = config.model
+    usual = {"last_action": spec.takes_turns, "hear_ended": model.communication != "none" or model.custom is not None}
+    unset = {name: value for name, value in usual.items() if getattr(model, name) is None}
+    return config.model_copy(update={"model": model.model_copy(update=unset)})
 
 
 def _with_lag(config: Config, queued: bool) -> Config:
@@ -278,10 +291,10 @@ def _check_networks(config: Config, spec: Spec, settings: Settings) -> None:
             1 if model.share_weights else len(group.agents)
         )
     weights += sum(a * b for a, b in pairwise(getattr(settings, "critic_hidden", ())))
-    if (size := weights * BYTES_PER_WEIGHT) > (memory := psutil.virtual_memory().total):
+    if (size := weights * BYTES_PER_WEIGHT) > (total := memory().total):
         raise InputError(
             f"the networks have {weights:,} weights or more, and training them needs about {size / 2**30:,.1f} GiB, "
-            f"but this machine has {memory / 2**30:,.1f} GiB. Make model.hidden or algorithm.critic_hidden narrower."
+            f"but this machine has {total / 2**30:,.1f} GiB. Make model.hidden or algorithm.critic_hidden narrower."
         )
 
 

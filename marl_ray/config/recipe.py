@@ -75,7 +75,7 @@ def advise_batch(seconds: float, workers: int) -> tuple[dict[str, int], dict[str
 def with_time_limit(spec: Spec, config: Config) -> Spec:
     """`max_episode_steps` is part of the task. In a turn-based game it counts moves, which tell less."""
     limit = config.max_episode_steps
-    return replace(spec, horizon=min(limit, spec.horizon or limit)) if limit and not spec.turn_based else spec
+    return replace(spec, horizon=min(limit, spec.horizon or limit)) if limit and not spec.takes_turns else spec
 
 
 def with_model_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
@@ -198,10 +198,10 @@ class _Family:
         return batch["envs"]
 
     def _with_few_envs(self, batch: Mapping[str, int]) -> dict[str, int]:
-        """As many rows from fewer envs."""
+        """As many rows from fewer envs, as far as the budget has room for them."""
         envs = min(batch["envs"], self._few_envs)
-        rows = batch["envs"] * batch["length"]
-        return {"envs": envs, "length": max(batch["length"], min(rows // envs, LONGEST_HEAVY_BATCH))}
+        rows = min(batch["envs"] * batch["length"], (self._config.steps or math.inf) / FEWEST_UPDATES)
+        return {"envs": envs, "length": max(batch["length"], min(int(rows / envs), LONGEST_HEAVY_BATCH))}
 
     @property
     def _few_envs(self) -> int:

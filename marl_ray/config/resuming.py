@@ -21,6 +21,7 @@ IDENTITY += ("algo", "teams", "groups", "rnn", "seed", "model")
 FOUND = ("rnn", "teams")  # `auto` stands for what was found at the start
 IDENTITY_TOO = ("score", "init_from")  # the best checkpoint was chosen by one, and the other has had its effect
 OF_THE_OBJECTIVE = ("episodic", "gamma_start", "novelty")  # each decides which tensors a checkpoint holds
+SIZES = ("steps", "seconds", "episodes")  # of evaluation. One that is set ends the share that was the default.
 CODE = ("env", "algo", "model.custom")
 
 
@@ -32,6 +33,8 @@ def resume_config(saved: Mapping[str, Any], given: Config, lacking: Mapping[str,
     before = Config.parse({key: value for key, value in saved.items() if key not in PLACE}).with_code(portable)
     after = Config.parse(overlay(before.model_dump(), given.model_dump(exclude_unset=True)))
     after = after.model_copy(update={name: getattr(before, name) for name in FOUND if getattr(after, name) == "auto"})
+    if given.evaluation.share is None and any(_differs(name, before, given) for name in SIZES):
+        after = after.model_copy(update={"evaluation": after.evaluation.model_copy(update={"share": None})})
     if (before.self_play is None) != (after.self_play is None):
         raise InputError(
             f"self_play cannot be turned {'off' if before.self_play else 'on'} on resume, as scores would not compare. "
@@ -70,6 +73,10 @@ def is_fixed(path: str, algorithm: "type[Algorithm]") -> bool:
     own = (*algorithm.fixed_on_resume, *OF_THE_OBJECTIVE * algorithm.has_objective)
     fixed = [*IDENTITY, *IDENTITY_TOO, *(f"algorithm.{name}" for name in own)]
     return path != "model.max_entities" and any(f"{path}.".startswith(f"{name}.") for name in fixed)
+
+
+def _differs(size: str, before: Config, given: Config) -> bool:
+    return getattr(given.evaluation, size) not in (None, getattr(before.evaluation, size))
 
 
 def _same_code(before: str, after: str) -> bool:

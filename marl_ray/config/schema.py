@@ -57,7 +57,7 @@ def _without_vmas(name: str) -> str:
 
 
 def _off_as_word(value: Any) -> Any:
-    return "off" if value is False else value  # which is how YAML reads it
+    return "off" if value is False else value  # which is how some writers of YAML mean it
 
 
 StepCost = Literal["compiled", "quick", "moderate", "slow"]
@@ -78,9 +78,16 @@ class EvaluationSettings(Settings):
     seconds: Positive | None = None
     """Evaluate this often, but for a tenth of the time at most. By default 10, if the run has no budget of steps."""
     episodes: Annotated[Whole, Field(le=100_000)] | None = None
-    """Episodes in each evaluation: by default 256 on a built-in env, else 32. 0 turns evaluation off."""
+    """The most episodes in an evaluation: by default 256 on a batched env, else 32. 0 turns evaluation off."""
+    share: Positive | None = None
+    """Evaluation's steps, at most, over training's. By default 0.125, unless one of the three above is set."""
     play: Annotated[Literal["auto", "greedy", "sampled"], Lowered] = "auto"
     """How the policy is scored and handed out. auto is greedy, unless sampling scores more. Self-play samples."""
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether it says how much to play."""
+        return any(it is not None for it in (self.steps, self.seconds, self.episodes))
 
 
 class CheckpointSettings(Settings):
@@ -117,7 +124,7 @@ class Config(Settings):
     max_episode_steps: Count | None = None
     """Truncate episodes after this many steps, in evaluation too."""
     split_tuples: bool | None = None
-    """Make each entry of a Gymnasium env's Tuple spaces an agent. By default, if each has its own reward or end."""
+    """Make each entry of a Gymnasium env's Tuple or Dict spaces an agent. By default, if each has its own reward."""
     max_agents: Annotated[Count, Field(le=MAX_AGENTS)] | None = None
     """For an env whose agents come with ids that possible_agents does not list: the most that are alive at once."""
     isolate_envs: bool = False

@@ -1,4 +1,4 @@
-"""YAML as people type it: `3e-4` and `1_000_000` are numbers, `010` is ten, and Python's `None` is null."""
+"""YAML as people type it: `3e-4` and `1_000_000` are numbers, `010` is ten, `no` is a word, and `None` is null."""
 
 import ast
 import json
@@ -14,7 +14,8 @@ MAX_BYTES = 256 * 1024
 MAX_VALUES = 50_000
 MAX_DEPTH = 16
 
-_INT, _FLOAT, _NULL, _TIMESTAMP = (f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "null", "timestamp"))
+_KINDS = ("bool", "int", "float", "null", "timestamp")
+_BOOL, _INT, _FLOAT, _NULL, _TIMESTAMP = (f"tag:yaml.org,2002:{kind}" for kind in _KINDS)
 
 
 class _Loader(yaml.SafeLoader):
@@ -44,6 +45,10 @@ for _side in (_Loader, _Dumper):
         re.compile(r"[-+]?((\d+(_\d+)*(\.\d*)?|\.\d+)([eE][-+]?\d+)?|\.(inf|Inf|INF|nan|NaN|NAN))$"),
         list("-+.0123456789"),
     )
+_Loader.yaml_implicit_resolvers = {  # the dumper still quotes `no` and `on`, for other programs' sake
+    first: [(tag, re.compile("(?i:true|false)$") if tag == _BOOL else pattern) for tag, pattern in resolvers]
+    for first, resolvers in _Loader.yaml_implicit_resolvers.items()
+}
 _Loader.add_constructor(_INT, lambda _, node: int(node.value))
 
 

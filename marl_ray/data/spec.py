@@ -84,6 +84,7 @@ class Spec:
     labels: tuple[tuple[str, int], ...] = ()  # the name and size of each label that a model asks of the env
     state_sets: Sets = field(default=Sets(), kw_only=True)  # their arrays follow the state's `state_size` numbers
     doubles: bool = field(default=False, kw_only=True)  # whether flat observations and the state are held as float64
+    takes_turns: bool = field(default=False, compare=False, kw_only=True)  # whether they were seen to. For defaults.
     fresh_ids: bool = field(default=False, compare=False, kw_only=True)  # whether agents take slots as they come
     # Whether it is known that players take turns and see everything, as in chess. That decides only defaults.
     perfect_information: bool = field(default=False, compare=False, kw_only=True)

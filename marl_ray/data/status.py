@@ -8,6 +8,9 @@
 | TERMINATED | no          | no         | no                           | reset after |
 | ABSENT     | no          | no         | no                           | reset after |
 
+A time limit does not change whose turn it was. Built-in algorithms are told, by `TRUNCATED_WAITING` in place of
+TRUNCATED. Others see only the five above.
+
 The predicates take NumPy arrays or tensors.
 """
 
@@ -23,6 +26,9 @@ class Status(IntEnum):
     ABSENT = 4
 
 
+TRUNCATED_WAITING = 5
+
+
 def acts(status: Any) -> Any:
     """Rows whose action reached the env."""
     return status == Status.ACTIVE.value
@@ -35,4 +41,22 @@ def alive(status: Any) -> Any:
 
 def has_future(status: Any) -> Any:
     """Rows whose value stands for reward still to come, so that the row before may bootstrap from it."""
-    return status <= Status.TRUNCATED.value
+    return (status <= Status.TRUNCATED.value) | (status == TRUNCATED_WAITING)
+
+
+def waits(status: Any) -> Any:
+    """Rows in which it is another's turn."""
+    return (status == Status.WAITING.value) | (status == TRUNCATED_WAITING)
+
+
+def cut_short(status: Any, where: Any, keep_turn: bool) -> Any:
+    """With a time limit for those that are alive `where` it says."""
+    later = Status.TRUNCATED.value - status
+    if keep_turn:
+        later = later + status * (TRUNCATED_WAITING - Status.TRUNCATED.value)
+    return status + later * (where & alive(status))
+
+
+def shown(status: Any, ended: bool) -> Any:
+    """Rows whose observation a deployed policy is given. With `ended`, that includes an agent's last."""
+    return (status <= (Status.TERMINATED if ended else Status.TRUNCATED).value) & (status != Status.WAITING.value)

@@ -13,4 +13,5 @@ class Traits:
     linked: bool = False  # whether the agents' rewards depend on each other, and do not oppose
     rivals: tuple[str | int, ...] = ()  # two agents of whom one wins what the other loses
     doubles: bool = False  # whether float32 would lose the changes in an observed number
+    mean_length: float | None = field(default=None, kw_only=True)  # of the episodes that ended
     image_bounds: dict[str, tuple[float, float]] = field(default_factory=dict)  # where the space's are far off

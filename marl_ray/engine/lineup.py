@@ -10,7 +10,9 @@ import numpy as np
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import Choice, Step, map_arrays, rows
+from marl_ray.engine.controllers import Controllers
 from marl_ray.envs.adapters.regrouped import regroup
+from marl_ray.envs.base import BatchedEnv
 
 
 class Acting(Protocol):
@@ -24,25 +26,32 @@ class Acting(Protocol):
 class Guest:
     """A policy that takes some seats from the host."""
 
-    policy: Acting
+    policy: Acting | Controllers
     generator: Any = None  # without one, a trained policy is greedy
     spec: Spec | None = None  # if it groups the agents in another way than the env does
-    only_own: bool = False  # whether the other seats are shown to it as absent, so that it spends nothing on them
+
+    def needs_order(self, spec: Spec) -> bool:
+        """Whether it should play one episode at a time. A function is trusted with the batch of a batched env."""
+        return isinstance(self.policy, Controllers) and not (spec.native and self.policy.is_function)
 
 
 class Lineup:
     """The host acts in every seat, and where a guest sits, the env gets the guest's action instead."""
 
-    def __init__(self, spec: Spec, envs: int, host: Acting, generator: Any) -> None:
-        self._spec, self._host, self._generator = spec, host, generator
+    def __init__(self, spec: Spec, envs: int, host: Acting, generator: Any, env: BatchedEnv | None = None) -> None:
+        self._spec, self._host, self._generator, self._env = spec, host, generator, env
         self.memory = host.blank_memory(envs)  # the host's, entering the next row
         self.hosted = np.ones((envs, len(spec.agents)), bool)  # the seats that no guest has
         self._guests: dict[Guest, tuple[np.ndarray, list[np.ndarray]]] = {}  # each one's seats and memory
 
     def seat(self, guest: Guest, envs: np.ndarray | slice, seats: np.ndarray) -> None:
         """From the start of an episode, with a blank memory. `seats` [agents] is true for those that it takes."""
+        count = len(self.hosted)
+        if isinstance(guest.policy, Controllers):
+            guest.policy.begin(self._env, np.arange(count)[envs])
         if guest not in self._guests:
-            self._guests[guest] = np.zeros_like(self.hosted), guest.policy.blank_memory(len(self.hosted))
+            blank = [] if isinstance(guest.policy, Controllers) else guest.policy.blank_memory(count)
+            self._guests[guest] = np.zeros_like(self.hosted), blank
         taken, memory = self._guests[guest]
         taken[envs] = seats
         self.hosted[envs] &= ~seats
@@ -73,9 +82,8 @@ class Lineup:
 
     def _ask(self, guest: Guest, row: Step, taken: np.ndarray, memory: list[np.ndarray], envs: np.ndarray) -> Any:
         """Each group's actions in `row`, which is a copy of those envs' rows."""
-        if guest.only_own:
-            for group, where in zip(row.groups, self._spec.slices, strict=True):
-                group.status[~taken[:, where]] = Status.ABSENT
+        if isinstance(guest.policy, Controllers):
+            return guest.policy.act(row, taken, envs)
         if guest.spec:
             row = row._replace(groups=regroup(row.groups, self._spec, guest.spec))
         choices = guest.policy.act(row, [own[envs] for own in memory], guest.generator)

@@ -24,7 +24,7 @@ class Matchmaker:
     def start(self, lineup: Lineup, seed: int) -> None:
         """With fresh envs. Their first episodes are against the policy itself, if no opponent has come yet."""
         envs = len(lineup.hosted)
-        self._lineup, self._rng = lineup, np.random.default_rng([seed, envs])
+        self._lineup, self._rng = lineup, np.random.default_rng(seed)
         self._playing = Games(np.zeros(envs, bool), np.zeros(envs, np.int64), np.zeros(envs, np.int64))
         self._finished: list[Games] = []
         self.pair(np.ones(envs, bool))

@@ -12,14 +12,15 @@ from marl_ray.algorithms.off_policy import Sample
 from marl_ray.config.plan import Plan
 from marl_ray.data.trajectory import blank_trajectory, leaves, map_arrays, row_bytes
 from marl_ray.support.errors import InputError
+from marl_ray.support.machine import memory
 
 STATE_COPIES = 2  # beyond those that exist at the start: the next commit, and the check for NaN
 PEAK_FACTOR = 1.5  # a gradient step's peak, over what its graph keeps for the backward pass
 
 
 def available_bytes() -> float:
-    """What this process can still take: the machine's free memory, or less under a limit such as `ulimit -v`."""
-    free, process = psutil.virtual_memory().available, psutil.Process()
+    """What this process can still take: the free memory, or less under a limit such as `ulimit -v`."""
+    free, process = memory().available, psutil.Process()
     limit = process.rlimit(psutil.RLIMIT_AS)[0] if hasattr(process, "rlimit") else -1
     return free if limit < 0 else min(free, limit - process.memory_info().vms)
 

@@ -1,31 +1,24 @@
-"""Those who can take a seat: a trained run, random play, or a user's function."""
+"""Those who can take a seat: a trained run, random play, or a user's controller."""
 
-import inspect
-import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
-from gymnasium import spaces
 
 from marl_ray.config.self_play import RANDOM, is_function
-from marl_ray.data.spaces import assemble, parts
-from marl_ray.data.spec import AgentId, Group, Spec
-from marl_ray.data.status import acts
+from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import Choice, GroupStep, Step
+from marl_ray.engine.controllers import Controllers
 from marl_ray.engine.lineup import Guest
-from marl_ray.engine.random_play import RandomPlayer
-from marl_ray.envs.observations import as_observed
+from marl_ray.envs.random_play import RandomPlayer
 from marl_ray.nets.actor import MakeModel
 from marl_ray.policy import resized, restore_policy
 from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.runs.folder import find_checkpoint
 from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import blaming, find_member, portable
-
-Chooser = Callable[[AgentId, Any, np.ndarray | None], Any]  # from an agent, its observation and its mask to an action
 
 
 class Player(Protocol):
@@ -54,46 +47,6 @@ def random_players(spec: Spec, seed: int) -> Players:
     return Players(spec, [RandomPlayer(group, seed) for group in spec.groups])
 
 
-class FunctionPlayer:
-    """Asks `choose` for each move, and refuses one that is not legal."""
-
-    memory_size = 0
-
-    def __init__(self, group: Group, choose: Chooser, name: str) -> None:
-        self._group, self._choose, self._name = group, choose, name
-        self._parts = list(parts(group.action_space))
-
-    def act(self, step: GroupStep, memory: np.ndarray, generator: torch.Generator | None) -> Choice:
-        group, shape = self._group, step.status.shape
-        arrays = [np.zeros((*shape, *part.shape), part.dtype) for _, part in self._parts]
-        for copy, slot in np.argwhere(acts(step.status)):
-            mask = None if step.masks is None else step.masks[copy, slot].copy()
-            observation = as_observed(group, {name: it[copy, slot] for name, it in step.observations.items()})
-            with blaming(f"{self._name} could not choose an action for {group.agents[slot]!r}"):
-                action = self._choose(group.agents[slot], observation, mask)
-                for array, (path, part) in zip(arrays, self._parts, strict=True):
-                    value = action
-                    for key in path:
-                        value = value[key]
-                    array[copy, slot] = value
-                    if not self._legal(part, value, array[copy, slot, ...], mask):
-                        raise InputError(
-                            f"{self._name} chose {reprlib.repr(action)} for {group.agents[slot]!r}, which is not a "
-                            f"legal action of {group.action_space} there."
-                        )
-        return Choice(assemble(group.action_space, iter(arrays)), arrays[0], np.zeros(shape), memory, {})
-
-    def _legal(self, part: spaces.Space, value: Any, stored: np.ndarray, mask: np.ndarray | None) -> bool:
-        if not (np.allclose(stored, value) and part.contains(stored)):
-            return False
-        space = self._group.action_space
-        return mask is None or not isinstance(space, spaces.Discrete) or bool(mask[stored - space.start])
-
-
-def function_guest(spec: Spec, choose: Chooser, name: str) -> Guest:
-    return Guest(Players(spec, [FunctionPlayer(group, choose, name) for group in spec.groups]), only_own=True)
-
-
 class Entrant(NamedTuple):
     """A player as plain data, which can go to a node that does not see the run's folder."""
 
@@ -111,17 +64,11 @@ class Entrant(NamedTuple):
         if self.name == RANDOM:
             return Guest(random_players(spec, seed))
         with blaming(f"could not load {portable(self.name)}"):
-            function = find_member(self.name)
-            told = "agent" in inspect.signature(function).parameters
-
-        def choose(agent: AgentId, observation: Any, mask: np.ndarray | None) -> Any:
-            return function(observation, mask, agent=agent) if told else function(observation, mask)
-
-        return function_guest(spec, choose, portable(self.name))
+            return Guest(Controllers(spec, find_member(self.name), portable(self.name)))
 
 
 def find_entrant(name: str, best: bool = False) -> Entrant:
-    """`random`, a function as file.py:name or module:name, or a run or a checkpoint."""
+    """`random`, a controller as file.py:name or module:name, or a run or a checkpoint."""
     if name.lower() == RANDOM:
         return Entrant(RANDOM)
     return Entrant(name) if is_function(name) else Entrant(name, find_checkpoint(name, best))

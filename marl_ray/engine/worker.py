@@ -8,7 +8,7 @@ import numpy as np
 
 from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.data.episodes import scores
-from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
+from marl_ray.data.seeds import Stream, draw_seed, draw_seeds, seed_globals
 from marl_ray.data.stage import Stage
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import Step, Trajectory, blank_step, copy_arrays, row_of
@@ -25,12 +25,14 @@ from marl_ray.support.errors import EnvBreachError
 from marl_ray.support.stopwatch import timed
 
 Result = TypeVar("Result")
+PATIENT_STEPS = 10_000  # an episode that lasts longer may never end, so a new stage does not wait for it
 
 
 class Worker:
     def __init__(self, plan: Plan, place: Place, policy: Any = None) -> None:
         """`place` sets its seeds. It makes a policy of its own unless it is given one."""
-        self._plan, self._place, self._stage = plan, place, plan.stage
+        self._plan, self._place = plan, place
+        self._stage = self._coming = plan.stage
         self._slot, self.remarks = place[1] if len(place) > 1 else 0, Remarks(plan)
         self._sender = make_sender(plan)
         self._policy: Any = policy or self._make_policy()
@@ -49,9 +51,19 @@ class Worker:
 
     def enter(self, stage: Stage) -> None:
         """In another stage the envs are made anew, and episodes under way are dropped."""
+        self._coming = stage
         if (stage.number, stage.env_kwargs) != (self._stage.number, self._stage.env_kwargs):
+            if self._too_soon_for(stage):
+                return
             self.close()
         self._stage = stage
+
+    def _too_soon_for(self, stage: Stage) -> bool:
+        """A callback may make changes at every update. No episode would end, unless each copy first finished one."""
+        if self._stepper is None or stage.position != self._stage.position or stage.number < self._stage.number:
+            return False
+        ages = self._stepper.ages[self._stepper.in_first_episode]
+        return bool(len(ages)) and 0 < ages.max() < PATIENT_STEPS
 
     def prepare(self, envs: int) -> Stepper:
         """Have `envs` envs running. Episodes under way are dropped if their number changes."""
@@ -62,8 +74,10 @@ class Worker:
             find_factory(self._plan.config.env)  # its module may import torch, which is then seeded too
             seed_globals(everyone)
             recipe = env_recipe(self._plan.config, self._stage, self._plan.worker_owner(self._slot))
-            self._stepper = self._start(replace(recipe, final_limits=self._plan.episodic), seeds, sampling)
-            seed_globals(everyone ^ 1)  # making the envs may have imported torch
+            episodic = self._plan.episodic
+            recipe = replace(recipe, final_limits=episodic, keeps_turns=self._plan.keeps_turns and not episodic)
+            self._stepper = self._start(recipe, seeds, sampling)
+            seed_globals(draw_seed(everyone, Stream.WORKER))  # making the envs may have imported torch
             self._stepper.reset(seeds, self._last_row)
             self._serial += 1
         return self._stepper
@@ -71,16 +85,18 @@ class Worker:
     def _start(self, recipe: EnvRecipe, seeds: Sequence[int], sampling: int) -> Stepper:
         """Make the envs, and all that goes with their number."""
         self._last_row = blank_step(self._plan.spec, len(seeds))
-        self._lineup = Lineup(self._plan.spec, len(seeds), self._policy, self._policy.make_generator(sampling))
+        stepper, generator = Stepper(recipe, len(seeds)), self._policy.make_generator(sampling)
+        self._lineup = Lineup(self._plan.spec, len(seeds), self._policy, generator, stepper.env)
         if self.matchmaker:
-            self.matchmaker.start(self._lineup, sampling)
-        return Stepper(recipe, len(seeds))
+            self.matchmaker.start(self._lineup, draw_seed(sampling, Stream.LEAGUE))
+        return stepper
 
     def collect(self, permit: Permit) -> Part:
         return _to_the_end(self.collecting(permit))
 
     def collecting(self, permit: Permit) -> Generator[int, None, Part]:
         """`collect` a row at a time. It yields the steps taken so far. Close it if you give it up."""
+        self.enter(self._coming)
         stepper = self.prepare(permit.envs)
         trajectory = yield from self._rolling_out(stepper)
         steps = self._on_host(stepper, trajectory.steps)

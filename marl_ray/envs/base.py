@@ -24,7 +24,7 @@ class BatchedEnv(ABC):
 
     @abstractmethod
     def reset(self, seeds: Sequence[int], out: Step) -> None:
-        """Give each copy its seed and start its first episode."""
+        """Start an episode in each copy, from its seed. Later episodes must differ, and follow from that seed."""
 
     @abstractmethod
     def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:
@@ -33,6 +33,21 @@ class BatchedEnv(ABC):
         `actions` has one array per group, [B, N, *shape], with values from that group's action space. For a Tuple or
         Dict space it has a tuple or dict of such arrays.
         """
+
+    def rest(self, copies: np.ndarray) -> None:  # noqa: B027
+        """Nobody reads the rows of these `copies` [B] until the next `reset`, so a slow env may leave them blank."""
+
+    def as_made(self, copy: int) -> Any:
+        """The object that the user's factory returned, or None if this process has none for the copy."""
+        return None
+
+    def as_reported(self, copy: int) -> tuple[dict, dict] | None:
+        """The latest observations and infos of the agents that act next, if the env gave them as dicts."""
+        return None
+
+    def own_ids(self, copy: int) -> Mapping[AgentId, AgentId]:
+        """By slot, the env's own id of each agent that came with a fresh one."""
+        return {}
 
     def metrics(self) -> Mapping[str, np.ndarray]:
         """The env's own measures of the latest step, each [B] or [B, agents], with NaN where there is none."""

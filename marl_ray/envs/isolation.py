@@ -18,8 +18,8 @@ import psutil
 from gymnasium.vector import AsyncVectorEnv
 
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
-from marl_ray.data.spec import Spec
-from marl_ray.data.status import Status, alive
+from marl_ray.data.spec import AgentId, Spec
+from marl_ray.data.status import Status, alive, cut_short
 from marl_ray.data.trajectory import VECTOR, Step, blank_step, leaves, map_arrays
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.loading import EnvRecipe
@@ -97,6 +97,9 @@ class _Guest(gymnasium.Env):
 
     def _living(self) -> Any:
         return getattr(getattr(self._env, "env", self._env), "living", [{}])[0]
+
+    def _ask(self, method: str) -> Any:
+        return getattr(self._env, method)(0)
 
     def _close(self) -> None:
         self.close()
@@ -219,7 +222,7 @@ class Isolated(BatchedEnv):
             out.status[self.spoiled] = Status.TRUNCATED
             for step in out.groups:
                 step.rewards[self.spoiled] = 0
-                step.status[self.spoiled] = np.where(alive(step.status[self.spoiled]), Status.TRUNCATED, Status.ABSENT)
+                step.status[self.spoiled] = _at_a_crash(step.status[self.spoiled])
 
     def metrics(self) -> Mapping[str, np.ndarray]:
         shapes = {name: np.shape(values) for row in self._rows for name, values in row.metrics.items()}
@@ -227,6 +230,14 @@ class Isolated(BatchedEnv):
             name: np.concatenate([row.metrics.get(name, np.full(shape, np.nan)) for row in self._rows])
             for name, shape in shapes.items()
         }
+
+    def as_reported(self, copy: int) -> tuple[dict, dict] | None:
+        self._copies[copy].ask("ask", "as_reported")
+        return self._copies[copy].answer()
+
+    def own_ids(self, copy: int) -> Mapping[AgentId, AgentId]:
+        self._copies[copy].ask("ask", "own_ids")
+        return self._copies[copy].answer()
 
     def render(self, copy: int) -> np.ndarray | None:
         self._copies[copy].ask("render")
@@ -270,6 +281,10 @@ class Isolated(BatchedEnv):
     def _notice(self, text: str) -> None:
         if text not in self.notices:
             self.notices.append(text)
+
+
+def _at_a_crash(status: np.ndarray) -> np.ndarray:
+    return np.where(alive(status), cut_short(status, True, keep_turn=True), Status.ABSENT)
 
 
 def _row_of(index: int, array: np.ndarray) -> np.ndarray:

@@ -13,11 +13,14 @@ import numpy as np
 from marl_ray.data.sets import DEFAULT_MAX_ENTITIES
 from marl_ray.data.spaces import parts
 from marl_ray.data.spec import AgentId, Spec
-from marl_ray.data.trajectory import VECTOR, blank_step, leaves
+from marl_ray.data.status import alive, waits
+from marl_ray.data.trajectory import VECTOR, Step, blank_step, leaves
 from marl_ray.envs.adapters.regrouped import Regrouped
 from marl_ray.envs.base import BatchedEnv, TensorEnv
 from marl_ray.envs.naming import BATCHED, find_factory
 from marl_ray.envs.numbering import PARAMETER, EnvConfig, Owner, claim_index
+from marl_ray.envs.random_play import RandomPlayer
+from marl_ray.envs.switches import with_switches
 from marl_ray.support import heartbeat
 from marl_ray.support.errors import InputError, suggest
 from marl_ray.support.limits import MAX_ACTION_SIZE, MAX_IMAGE_SIZE, MAX_OBSERVATION_SIZE, check_agents
@@ -26,6 +29,7 @@ from marl_ray.support.user_code import blaming, find_member, portable
 # Base classes by which the envs of libraries that step a whole batch are known, without importing those.
 VMAS_SCENARIO, VMAS_ENV = "vmas.BaseScenario", "vmas.Environment"
 JAXMARL_ENVS = {"jaxmarl.MultiAgentEnv", "jaxmarl.JaxMARLWrapper"}
+TELLING_STEPS = 32  # in which agents that take turns are seen to
 LARGE = 1e4  # beside such a number, float32 loses a change of 0.001
 
 
@@ -43,6 +47,8 @@ class EnvRecipe:
     isolated: bool = False
     heavy: bool = False  # whether copies should be few
     final_limits: bool = False  # whether a time limit is reported as an end, from which nothing bootstraps
+    keeps_turns: bool = False  # whether a time limit leaves an agent that waits as TRUNCATED_WAITING
+    as_deployed: bool = False  # whether an agent that has ended is ABSENT just when a deployed policy is not shown it
     owner: Owner = field(default_factory=Owner)
     first_copy: int = 0  # among its owner's
     device: Any = None  # if given, the env takes tensors there instead of NumPy arrays
@@ -55,7 +61,7 @@ class EnvRecipe:
         factory = find_factory(self.name)
         made = getattr(factory, "func", factory)
         if isinstance(made, type) and issubclass(made, BatchedEnv):
-            env = self._batched(partial(factory, count, **self.kwargs))
+            env = self._batched(partial(factory, count, **with_switches(self.kwargs, factory, self.name)))
         elif isinstance(made, type) and VMAS_SCENARIO in _ancestry(made):
             env = self._batched(partial(find_member(BATCHED["vmas"]), count, factory, **self.kwargs))
         else:
@@ -98,7 +104,7 @@ class EnvRecipe:
         from marl_ray.envs.adapters.slotted import Slotted
 
         with ExitStack() as made:  # if one copy fails, those before it are closed
-            copies: list[Any] = []
+            copies, raws = list[Any](), list[Any]()
             for copy in range(self.first_copy, self.first_copy + count):
                 heartbeat.beat()
                 make = self._bind(factory, copy, made)
@@ -118,14 +124,15 @@ class EnvRecipe:
                     copies.append(Slotted(env, self.max_agents) if self.max_agents else env)
                     unwrapped.pop_all()
                 made.callback(_close, env)
-            adapter = ParallelAdapter(copies, self.max_entities or DEFAULT_MAX_ENTITIES)
+                raws.append(raw)
+            adapter = ParallelAdapter(copies, self.max_entities or DEFAULT_MAX_ENTITIES, raws, self.as_deployed)
             adapter.closing = made.pop_all()
             return adapter
 
     def _bind(self, factory: Callable[..., Any], copy: int, until: ExitStack) -> Callable[[], Any]:
         """The factory with the arguments of one copy."""
         parameters = inspect.signature(factory).parameters
-        kwargs = dict(self.kwargs)
+        kwargs = with_switches(self.kwargs, factory, self.name)
         if list(parameters) in (["config"], ["env_config"]) and kwargs.keys() != parameters.keys():
             return partial(factory, EnvConfig(kwargs, self.owner.number, copy, self.owner.among))
         if PARAMETER in parameters and PARAMETER not in kwargs:
@@ -161,7 +168,20 @@ def inspect_env(env: BatchedEnv) -> Spec:
     env.reset([0], first := blank_step(replace(env.spec, doubles=not env.spec.native), 1))
     numbers = leaves((first.state, *(group.observations[VECTOR] for group in first.groups)))
     large = [it[np.isfinite(it) & (abs(it) >= LARGE)] for it in numbers]
-    return replace(env.spec, doubles=any((it != it.astype(np.float32)).any() for it in large))
+    spec = replace(env.spec, doubles=any((it != it.astype(np.float32)).any() for it in large))
+    return replace(spec, takes_turns=True, horizon=None) if spec.turn_based and _anyone_waits(env, first) else spec
+
+
+def _anyone_waits(env: BatchedEnv, row: Step) -> bool:
+    """RLlib's API allows turns, but in most of its envs all agents move at once."""
+    players = [RandomPlayer(group, 0) for group in env.spec.groups]
+    for _ in range(TELLING_STEPS):
+        if any(waits(step.status[alive(row.status)]).any() for step in row.groups):
+            return True
+        choices = [who.act(step, step.rewards, None) for who, step in zip(players, row.groups, strict=True)]
+        restart, row = ~alive(row.status), blank_step(env.spec, 1)
+        env.step([it.env_actions for it in choices], restart, row)
+    return False
 
 
 def _ancestry(kind: type) -> set[str]:

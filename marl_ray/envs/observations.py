@@ -38,19 +38,11 @@ def flatten(space: spaces.Space, value: Any, size: int) -> np.ndarray:
     return flat.ravel()
 
 
-def read_observation(group: Group, observation: Any, info: Any) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
-    """The observation's arrays, and the action mask if there is one. Raises ValueError as `flatten` does."""
-    observation, mask = split_mask(observation, info)
+def read_observation(group: Group, observation: Any) -> dict[str, np.ndarray]:
+    """The arrays of an observation that has no mask in it. Raises ValueError as `flatten` does."""
     if group.images or group.sets.shapes:
-        arrays = read_parts(group.observation_space, observation, group.max_entities)
-    else:
-        arrays = {VECTOR: flatten(group.observation_space, observation, group.observation_size)}
-    if mask is None or not group.choices:
-        return arrays, None
-    mask = np.asarray(mask) if group.discrete else _joined(mask, group.action_space)
-    if mask.shape != (sum(group.choices),):
-        raise ValueError(f"an action mask of shape {mask.shape}, but there are {sum(group.choices)} actions")
-    return arrays, mask != 0
+        return read_parts(group.observation_space, observation, group.max_entities)
+    return {VECTOR: flatten(group.observation_space, observation, group.observation_size)}
 
 
 def as_observed(group: Group, arrays: Mapping[str, np.ndarray]) -> Any:
@@ -84,7 +76,7 @@ def lossy_cast(group: Group, observation: Any) -> str | None:
 def split_mask(observation: Any, info: Any) -> tuple[Any, Any]:
     """An observation as `observed_space` describes it, and the mask that came in it or in the info."""
     if isinstance(observation, np.ndarray) or not isinstance(observation, Mapping) or MASK not in observation:
-        return observation, info.get(MASK) if isinstance(info, dict) else None
+        return observation, info.get(MASK) if isinstance(info, Mapping) else None
     rest = {key: value for key, value in observation.items() if key != MASK}
     return rest["observation"] if rest.keys() == {"observation"} else rest, observation[MASK]
 
@@ -108,16 +100,6 @@ def read_parts(space: spaces.Space, observation: Any, most: int, pictures: bool 
         else:
             images.append(value)
     return {VECTOR: np.concatenate(flat), **{f"image_{index}": it for index, it in enumerate(images)}, **sets}
-
-
-def _joined(mask: Any, space: Any = None) -> np.ndarray:
-    """A mask that is flat already, or nested as Gymnasium's `sample` takes it."""
-    if isinstance(mask, Mapping):
-        keys = space.keys() if isinstance(space, spaces.Dict) else sorted(mask)
-        mask = [mask.get(key) for key in keys]
-    if isinstance(mask, tuple | list):
-        return np.concatenate([np.zeros(0), *(_joined(part) for part in mask if part is not None)])
-    return np.ravel(mask)
 
 
 def pick_action(actions: Any, copy: int, slot: int) -> Any:

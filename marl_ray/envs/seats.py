@@ -4,12 +4,18 @@ import re
 from collections.abc import Callable, Sequence
 
 from marl_ray.data.spec import AgentId, Group
+from marl_ray.envs.grouping import UUID
 
 
 def kind_of(agent: AgentId) -> str:
-    """The word that an id starts with: `car` of `car_17`, `car17` and `car-9f3a`. Numbers and UUIDs have none."""
-    found = re.match(r"[A-Za-z]+(?:_[A-Za-z]+(?=_))*", str(agent))
-    return "agent" if not found or re.fullmatch(r"[0-9a-fA-F-]{6,}", str(agent)) else found[0]
+    """The words that an id starts with: `car` of `car_17`, `car17` and `car-9f3a`. Numbers and UUIDs have none."""
+    name = re.sub(UUID, "0", str(agent))
+    found = re.match(r"[A-Za-z]+(?:[_-][A-Za-z]+(?=[_-]))*", name)
+    return "agent" if not found or re.fullmatch(r"(?=.*\d)[0-9a-fA-F-]{6,}", name) else found[0]
+
+
+def is_of_kind(agent: AgentId, group: Group) -> bool:
+    return kind_of(agent) in (group.name, kind_of(f"{group.name}_0"))
 
 
 class Seats:
@@ -22,7 +28,7 @@ class Seats:
         if listing := [group for group in self._groups if agent in group.agents and fits(group)]:
             return listing
         fitting = list(filter(fits, self._groups))
-        return [group for group in fitting if kind_of(group.name) == kind_of(agent)] or fitting[:1]
+        return [group for group in fitting if is_of_kind(agent, group)] or fitting[:1]
 
     def take(self, agent: AgentId, groups: Sequence[Group]) -> AgentId | None:
         """Its own slot if that is free, or else the first free one. None if there is none."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from marl_ray.data.episodes import Episodes, join_episodes
-from marl_ray.data.status import Status, acts, alive
+from marl_ray.data.status import TRUNCATED_WAITING, Status, acts, alive, cut_short
 from marl_ray.data.trajectory import Step
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.support import heartbeat
@@ -21,7 +21,9 @@ class Stepper:
         self.ages = np.zeros(count, np.int64)  # steps into the current episode
         self.ended = np.zeros(count, bool)  # whether the latest row was an episode's last
         self.scored = np.zeros(count, bool)  # and whether that episode was played to its end
+        self.in_first_episode = np.ones(count, bool)
         self._limit, self._final_limits = recipe.max_episode_steps, recipe.final_limits
+        self._keeps_turns = recipe.keeps_turns
         self._returns = np.zeros((count, len(self.spec.agents)))
         self._tallies: dict[str, np.ndarray] = {}
         self._finished: list[Episodes] = []
@@ -40,8 +42,11 @@ class Stepper:
         if self._limit is not None:
             late = (self.ages >= self._limit) & alive(out.status)
             out.status[late] = Status.TRUNCATED
+            for step in out.groups if late.any() else ():
+                step.status[:] = cut_short(step.status, late[:, None], self._keeps_turns)
+        if self.spec.turn_based and not self._keeps_turns:
             for step in out.groups:
-                step.status[late[:, None] & alive(step.status)] = Status.TRUNCATED
+                step.status[step.status == TRUNCATED_WAITING] = Status.TRUNCATED
         self._check(out)
         self._keep_score(out, self.env.metrics())
         if self._final_limits:
@@ -57,6 +62,7 @@ class Stepper:
             self.tally(f"env/{name}", values)
         self.ended = self.scored = ~alive(out.status)
         if self.ended.any():
+            self.in_first_episode &= ~self.ended
             if self.env.spoiled is not None:
                 self.scored = self.ended & ~self.env.spoiled
             tallies = {name: tally[self.scored] for name, tally in self._tallies.items()}

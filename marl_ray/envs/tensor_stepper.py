@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl_ray.data.status import Status, acts, alive
+from marl_ray.data.status import Status, acts, alive, cut_short
 from marl_ray.data.trajectory import Step, map_arrays, row_of
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.stepper import Stepper
@@ -33,7 +33,7 @@ class TensorStepper(Stepper):
             late = (self.ages_now >= self._limit) & alive(out.status)
             out.status.masked_fill_(late, Status.TRUNCATED)
             for step in out.groups:
-                step.status.masked_fill_(late[:, None] & alive(step.status), Status.TRUNCATED)
+                step.status.copy_(cut_short(step.status, late[:, None], self._keeps_turns))
         for status in (out.status, *(step.status for step in out.groups)) if self._final_limits else ():
             status.masked_fill_(status == Status.TRUNCATED.value, Status.TERMINATED)
         self._metrics.append(map_arrays(torch.clone, dict(self.env.metrics())))

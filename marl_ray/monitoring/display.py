@@ -16,6 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from marl_ray.analysis.best_play import SAMPLED
+from marl_ray.analysis.interval import say_interval
 from marl_ray.config.plan import Plan
 from marl_ray.data.spec import Group as AgentGroup
 from marl_ray.envs.sides import RESULTS, find_sides, say_rates
@@ -196,6 +197,9 @@ class Display:
             f"{summary['status']}: {summary['env_steps']:,} steps in {summary['seconds']:,.0f} s "
             f"({summary['steps_per_second']:,.0f} steps/s), {scores}"
         )
+        if summary["evaluation_episodes"] and not self._config.self_play:
+            interval = say_interval(summary["evaluation_interval"], summary["evaluation_episodes"])
+            self.say(f"{summary['evaluation_play']} score: {interval}")
         self._say_rates(summary)
         if left := summary.get("stages_left"):
             self.say(f"these are scores of stage {summary['stage']}. The curriculum has {left} more to go.")

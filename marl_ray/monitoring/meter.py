@@ -169,9 +169,11 @@ class Meter:
         for name, seconds in sections.items():
             self._sections[role][name] += seconds
 
-    @property
-    def training_score(self) -> float | None:
-        return episode_metrics(self._spec, self._recent, self._score).get("score", self._standing.get("score"))
+    def recent_episodes(self) -> dict[str, float]:
+        """Their mean score and length, as a checkpoint's counters, once any has ended."""
+        known = self._standing | episode_metrics(self._spec, self._recent, self._score)
+        names = {"training_score": "score", "episode_length": "episode_length"}
+        return {counter: known[name] for counter, name in names.items() if name in known}
 
     def evaluation_line(self) -> dict[str, Any]:
         """Where the run stands, with the evaluation that waits for a line. The means go on to the next whole line."""

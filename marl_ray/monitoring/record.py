@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from marl_ray.analysis.best_play import SAMPLED
+from marl_ray.analysis.interval import mean_interval
 from marl_ray.analysis.ladder import RATING, with_rung
 from marl_ray.config.plan import Plan
 from marl_ray.config.stages import is_last
@@ -22,11 +24,13 @@ from marl_ray.monitoring.meter import Clock, Meter, Updated, bottleneck
 from marl_ray.runs.checkpoints import BEST, LATEST, REPLAY, Checkpoint, Snapshot
 from marl_ray.runs.folder import ERRORS, RunFolder
 from marl_ray.runs.metrics import SET_ASIDE, MetricsLog
+from marl_ray.runs.replay_file import Arrays, read_replay, write_replay
 from marl_ray.support.errors import RunError
 
 Listener = Callable[[dict[str, Any]], None]
 
 CHECKPOINT_SHARE = 0.02
+BOUNDS = ("score_low", "score_high")
 STALL_SECONDS = 5.0  # with no update for this long, a line is written all the same
 
 
@@ -50,6 +54,7 @@ class Record:
         self._log = MetricsLog(folder.path)
         self._best = folder.best_checkpoint()
         self._evaluation: dict[str, float] = {}
+        self._evaluated: Checkpoint | None = None  # the latest weights that have been
         play = plan.config.evaluation.play
         self._samples = bool(
             plan.config.self_play or play == "sampled" or (play == "auto" and resumed and resumed.samples)
@@ -57,7 +62,8 @@ class Record:
         self.ladder = resumed.ladder if resumed else {}
         self._writer = ThreadPoolExecutor(1, "checkpoints")
         self._writes: list[Future[float]] = []
-        self._saved_at = self._save_cost = 0.0
+        self._replay_write: Future[float] | None = None
+        self._saved_at = self._save_cost = self._next_replay = 0.0
         self._line_at = float("-inf")
         self._failing: set[str] = set()
         self._remarked: set[str] = set()
@@ -74,6 +80,7 @@ class Record:
 
     def rewind(self) -> None:
         """Go back to the latest checkpoint, so that the history only rises."""
+        self._catch_up()
         version, env_steps = (self.latest.snapshot.version, self.latest.snapshot.env_steps) if self.latest else (0, 0)
         last: dict[str, Any] = {}
         with self._surviving("metrics"):
@@ -88,9 +95,29 @@ class Record:
         self.meter.progress = self.latest.progress if self.latest else 0.0
         self.goal, self._save_now = Goal(self._plan.config, counters), False
 
-    @property
-    def replay_file(self) -> Path:
-        return self._folder.path / REPLAY
+    def _catch_up(self) -> None:
+        """Weights that have been evaluated are kept, so the best score and the ratings are of the run's past."""
+        evaluated, latest = self._evaluated, self.latest
+        if evaluated and latest and evaluated.snapshot.version > latest.snapshot.version:
+            snapshot = replace(evaluated.snapshot, replay=latest.snapshot.replay)
+            self.latest = replace(evaluated, snapshot=snapshot, ladder=self.ladder)
+            self._writes.append(self._writer.submit(self._save, self.latest, LATEST, self._plan.config.checkpoint.keep))
+
+    def replay_due(self) -> bool:
+        """It is saved with a checkpoint, but so seldom that a large one takes no greater share of the time."""
+        return self._replay_write is None and self.clock.elapsed >= self._next_replay
+
+    def save_replay(self, shards: Sequence[Arrays], fetching_seconds: float) -> None:
+        def save() -> float:
+            began = time.thread_time()
+            write_replay(self._folder.path / REPLAY, shards)
+            return fetching_seconds + time.thread_time() - began
+
+        self._replay_write = self._writer.submit(save)
+
+    def saved_replay(self) -> dict[str, np.ndarray]:
+        self._reap(wait=True)
+        return read_replay(self._folder.path / REPLAY)
 
     def remark(self, text: str) -> None:
         """Say it once, though each worker may put its own figures in it."""
@@ -172,8 +199,7 @@ class Record:
 
     def as_checkpoint(self, snapshot: Snapshot, seconds: float) -> Checkpoint:
         counters = {"seconds": seconds, "progress": self.meter.progress, **self.meter.counters, **self.goal.counters()}
-        plan, score = self._plan, self.meter.training_score
-        counters |= {} if score is None else {"training_score": score}
+        plan, counters = self._plan, counters | self.meter.recent_episodes()
         return Checkpoint(
             snapshot, plan.saved(), plan.spec, plan.algorithm.head, counters, None, self.ladder, self._samples
         )
@@ -190,22 +216,27 @@ class Record:
     def evaluated(self, checkpoint: Checkpoint, episodes: Episodes, scheduled: int | None) -> None:
         """`scheduled` is the step that the evaluation stands for. Evaluations may finish out of order."""
         result = episode_metrics(self._plan.spec, episodes, self._plan.config.score)
+        result["episodes"] = len(episodes.lengths)
         result |= {"env_steps": checkpoint.snapshot.env_steps, "seconds": checkpoint.counters["seconds"]}
         result |= {"stage": checkpoint.snapshot.stage.number} if self.meter.staged else {}
         result |= {} if scheduled is None else {"scheduled_steps": scheduled}
         if self._plan.config.self_play:
             result["score"] = result[RATING]
             self._rated(checkpoint, result[RATING])
+        elif interval := mean_interval(scores(self._plan.spec, episodes, self._plan.config.score)):
+            result |= zip(BOUNDS, interval, strict=True)
         checkpoint = replace(checkpoint, samples=checkpoint.self_played or SAMPLED in result)
         if result["env_steps"] >= self._evaluation.get("env_steps", 0):
             self._evaluation, self.meter.rating = result, result.get(RATING)
             self._hand_out(checkpoint.samples)
+            self._evaluated = checkpoint
         if self.meter.evaluation:  # a line has room for one
             self._write_line(self.meter.evaluation_line(), show=False)
         self.meter.evaluation = {f"evaluation/{name}": value for name, value in result.items()}
         if self._beats_best(checkpoint.snapshot.stage.number, result["score"]):
             self._mend()
             self._best = replace(checkpoint, evaluation_score=result["score"])
+            self._save_now |= bool(self.latest and checkpoint.snapshot.version > self.latest.snapshot.version)
             self._writes.append(self._writer.submit(self._save, self._best, BEST, 1))
         for listener in self._on_evaluation:
             listener(dict(result))
@@ -244,6 +275,7 @@ class Record:
 
     def settle(self) -> None:
         """Make the latest checkpoint the run's last word: on the disk, and with the counts that it holds."""
+        self._catch_up()
         self._reap(wait=True)
         if self.latest is None:
             return
@@ -268,6 +300,8 @@ class Record:
             },
             "evaluation_return": self._evaluation.get("episode_return"),
             "evaluation_score": self._evaluation.get("score"),
+            "evaluation_episodes": self._evaluation.get("episodes"),
+            "evaluation_interval": [self._evaluation[it] for it in BOUNDS if it in self._evaluation] or None,
             "evaluation_play": "sampled" if self._samples else "greedy",
             "evaluation_env_steps": self._evaluation.get("env_steps"),
             "best_evaluation_score": self._best and self._best.evaluation_score,
@@ -305,6 +339,10 @@ class Record:
         while self._writes and (wait or self._writes[0].done()):
             with self._surviving("a checkpoint"):
                 self._save_cost = self._writes.pop(0).result()
+        if (write := self._replay_write) and (wait or write.done()):
+            self._replay_write = None
+            with self._surviving("the replay"):
+                self._next_replay = self.clock.elapsed + write.result() / CHECKPOINT_SHARE
 
     def _mend(self) -> None:
         """Put back what a run needs to go on, if its folder has been deleted."""
@@ -315,7 +353,7 @@ class Record:
                 kept = [(self.latest, LATEST, self._plan.config.checkpoint.keep), (self._best, BEST, 1)]
                 self._writes += [self._writer.submit(self._save, it, kind, keep) for it, kind, keep in kept if it]
 
-    def could_not_write(self, what: str, why: object) -> None:
+    def _could_not_write(self, what: str, why: object) -> None:
         if what not in self._failing:
             self.say(f"could not write {what}: {why}. Training goes on, and will try again.")
         self._failing.add(what)
@@ -335,6 +373,6 @@ class Record:
         try:
             yield
         except OSError as error:
-            self.could_not_write(what, error.strerror or error)
+            self._could_not_write(what, error.strerror or error)
         else:
             self._failing.discard(what)

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from marl_ray.support.errors import InputError
+
 PROJECT, EVALUATION = "marl_ray", "evaluation/"
 Line = Mapping[str, float]
 
@@ -32,6 +34,9 @@ class Wandb:
     def __init__(self, heading: Heading, known_id: str | None) -> None:
         import wandb
 
+        online = wandb.setup().settings.mode not in ("offline", "dryrun", "disabled")
+        if online and not wandb.login(prompt=False, verify=False):  # or `init` would ask, on this thread
+            raise InputError("W&B has no API key. Run `wandb login`, or set WANDB_API_KEY or WANDB_MODE=offline")
         self.id = known_id or secrets.token_hex(6)
         self._run = run = wandb.init(
             project=os.environ.get("WANDB_PROJECT", PROJECT),
@@ -43,13 +48,15 @@ class Wandb:
             settings=wandb.Settings(console="off", silent=True),  # the terminal is the run's
         )
         run.config.update(heading.settings, allow_val_change=True)
-        run.define_metric("*", step_metric="env_steps")
-        run.define_metric(f"{EVALUATION}*", step_metric=f"{EVALUATION}env_steps")
+        self._defined = {"env_steps", f"{EVALUATION}env_steps"}
         self._has = run.step  # 0 if it is offline, where a kill loses what was buffered
         self.where = run.settings.sync_dir if run.offline else str(run.url)
 
     def log(self, lines: Mapping[int, Line]) -> None:
         for number, line in lines.items():
+            for name in line.keys() - self._defined:  # by name, since of two globs that match, either may win
+                self._run.define_metric(name, step_metric=f"{EVALUATION * name.startswith(EVALUATION)}env_steps")
+                self._defined.add(name)
             if number >= self._has:
                 self._run.log(dict(line), step=number, commit=True)
 
@@ -68,7 +75,7 @@ class Mlflow:
         from mlflow.entities import Param
 
         self._client = client = MlflowClient()
-        if known_id is None:
+        if known_id is None or _is_lost(client, known_id):
             title = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
             found = client.get_experiment_by_name(title)
             experiment = found.experiment_id if found else client.create_experiment(title)
@@ -101,6 +108,17 @@ class Mlflow:
             self._client.log_artifact(self.id, str(video))
         status = {"failed": "FAILED", "interrupted": "KILLED"}.get(summary["status"], "FINISHED")
         self._client.set_terminated(self.id, status)
+
+
+def _is_lost(client: Any, run_id: str) -> bool:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return client.get_run(run_id).info.lifecycle_stage == "deleted"
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return True
 
 
 def _plain(name: str) -> str:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from marl_ray.data.spaces import with_bounds
 from marl_ray.data.spec import Group, Spec
-from marl_ray.data.status import Status, alive, has_future
+from marl_ray.data.status import alive, has_future, waits
 from marl_ray.data.trajectory import VECTOR, Choice, Decisions, GroupStep, Layout
 from marl_ray.nets.attention import MESSAGE_SIZE, Voice
 from marl_ray.nets.custom import ModelShapes, UserModel
@@ -74,10 +74,8 @@ class Actor(nn.Module):
         wants_id = model.shows_id(group.interchangeable)
         codes = agent_codes(self.agents)
         self.register_buffer("codes", codes if wants_id and self.copies < self.agents else codes[:, :0], False)
-        # A waiting agent's observation may be an old one. Its value then depends on the move that it made since.
-        turns = spec.turn_based
-        wants_action = turns if model.last_action is None else model.last_action
-        self._turns, self._action_size = turns, group.action_size * wants_action
+        self._turns = turns = spec.turn_based
+        self._action_size = group.action_size * bool(model.last_action)
         self.input_size = group.observation_size + turns + self.codes.shape[1] + self._action_size
         normalise = model.normalise_observations and group.observation_size
         self.normaliser = InputNormaliser(group.observation_size, spec.doubles) if normalise else None
@@ -100,7 +98,7 @@ class Actor(nn.Module):
         else:
             vector = self.input_size + self.sets.size
             shapes = ModelShapes(group.name, self.agents, vector, images, head.count_outputs(group))
-            self.custom = UserModel(custom(shapes, **model.kwargs), shapes)
+            self.custom = UserModel(custom(shapes, **model.kwargs), shapes, bool(model.hear_ended))
             self.width = self.percept_size = self.custom.width
         self.voice = None
         if model.communication == "attention":
@@ -135,7 +133,7 @@ class Actor(nn.Module):
         x = step.observations[VECTOR]
         parts = [x.float() if self.normaliser is None else self.normaliser.bounded(x)]
         if self._turns:
-            parts.append((step.status == Status.WAITING.value).unsqueeze(-1).float())
+            parts.append(waits(step.status).unsqueeze(-1).float())
         if self.codes.shape[1]:
             parts.append(self.codes.expand(*x.shape[:-1], -1))
         if self._action_size:

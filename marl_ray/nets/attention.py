@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.data.spec import Spec
-from marl_ray.data.status import Status, has_future
 from marl_ray.nets.layers import Dense
 from marl_ray.nets.settings import ILLEGAL
 
@@ -30,11 +29,6 @@ def team_mates(spec: Spec) -> Tensor:
     team_of = {agent: index for index, team in enumerate(spec.teams) for agent in team}
     teams = torch.tensor([team_of.get(agent, -1 - slot) for slot, agent in enumerate(spec.agents)])
     return (teams[:, None] == teams).fill_diagonal_(False)
-
-
-def speaks(status: Tensor) -> Tensor:
-    """An agent that waits its turn is silent too, because a deployed policy is not shown what it observes."""
-    return has_future(status) & (status != Status.WAITING.value)
 
 
 class Voice(nn.Module):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.data.spec import Spec
-from marl_ray.data.status import Status, has_future
+from marl_ray.data.status import has_future, waits
 from marl_ray.data.trajectory import Step
 from marl_ray.nets.actor import Actor, Inputs, Unrolled
 from marl_ray.nets.attention import MESSAGE_SIZE
@@ -101,7 +101,7 @@ class CriticInput(nn.Module):
 
     def _view(self, group: int, status: Tensor, x: Inputs, run: Unrolled | None, sees: bool, turns: bool) -> Tensor:
         present = has_future(status).unsqueeze(-1).float()
-        parts = [present] + [(status == Status.WAITING.value).unsqueeze(-1).float()] * turns
+        parts = [present] + ([waits(status).unsqueeze(-1).float()] if turns else [])
         if sees:
             parts.append(x.vector[..., : self._observed[group]])
             parts += [run.percept[..., : self._perceived[group]]] if run and run.percept is not None else []

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from marl_ray.data.status import alive, has_future
+from marl_ray.data.status import Status, alive, has_future
 from marl_ray.data.trajectory import map_arrays, rows
 from marl_ray.nets.memory import carry, keep_float32
 from marl_ray.support.errors import InputError
@@ -43,11 +43,11 @@ class ModelOutputs(NamedTuple):
 class UserModel(nn.Module):
     """Runs the model over time, so that its memory follows the status table whatever the model does."""
 
-    def __init__(self, model: nn.Module, shapes: ModelShapes) -> None:
+    def __init__(self, model: nn.Module, shapes: ModelShapes, sees_ended: bool = False) -> None:
         super().__init__()
         if not isinstance(model, nn.Module):
             raise InputError(f"model.custom made a {type(model).__name__}, which is not a torch.nn.Module.")
-        self.model = model
+        self.model, self._sees_ended = model, sees_ended
         self.memory_size = int(getattr(model, "memory_size", 0))
         leading = (2, shapes.agents)
         images = tuple(torch.zeros(*leading, *shape) for shape in shapes.images)
@@ -76,7 +76,7 @@ class UserModel(nn.Module):
     def forward(self, vector: Tensor, images: tuple[Tensor, ...], status: Tensor, memory: Tensor) -> ModelOutputs:
         """Outputs for rows [T, B, N, ...], with the memory that enters row T."""
         self._set_mode(learning=self.training and torch.is_grad_enabled())
-        present = has_future(status)
+        present = status != Status.ABSENT.value if self._sees_ended else has_future(status)
         inputs = (vector * present.unsqueeze(-1), images, present)
         if not self.memory_size:
             flat = map_arrays(lambda x: x.flatten(0, 1), inputs)

@@ -30,6 +30,13 @@ class Dense(nn.Module):
 class Output(Dense):
     """A network's last layer. Adam trains it, because Muon would give every output an equally long step."""
 
+    @torch.no_grad()
+    def rescale(self, gain: Tensor, offset: Tensor) -> None:
+        """Give gain * y + offset where it gave y. An output that serves several of their entries takes their mean."""
+        gain, offset = (it.view(len(self.bias), -1).mean(1) for it in (gain, offset))
+        self.weight.mul_(gain.view(*self.weight.shape[:2], 1))
+        self.bias.mul_(gain).add_(offset)
+
 
 class LayerNorm(nn.Module):
     """Of [..., width] or, with one gain and shift per agent, of [..., agents, width]."""

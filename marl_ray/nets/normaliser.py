@@ -1,6 +1,7 @@
 """Running means and deviations."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from marl_ray.data.status import alive
 from marl_ray.maths import across
 from marl_ray.maths.returns import lambda_returns
+from marl_ray.nets.layers import Output
 from marl_ray.nets.settings import INPUT_LIMIT
 
 ROUNDING = {torch.float32: 1e-6, torch.float64: 1e-14}  # of a number, with room for a few operations
@@ -82,6 +84,30 @@ class Normaliser(Statistic):
 
     def restore(self, x: Tensor) -> Tensor:
         return x * self.scale + self.shift
+
+
+class ValueNormaliser(Normaliser):
+    """For a critic's outputs. As in PopArt (van Hasselt et al. 2016), new moments do not inflate the values.
+
+    Otherwise one batch of rare failures multiplies every value, and the policy follows that error. A scale that shrinks
+    is not made up for, since the weights would then grow without bound while rewards are constant.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size, keep=0.95)
+        self._heads: list[tuple[Output, slice]] = []
+
+    def serve(self, heads: Sequence[Output], sizes: Sequence[int]) -> None:
+        """A critic's last layers, and how many of the values each gives."""
+        self._heads += [(head, slice(sum(sizes[:at]), sum(sizes[: at + 1]))) for at, head in enumerate(heads)]
+
+    def merge(self, moments: Tensor) -> None:
+        begun, shift, scale = self.count > 0, self.shift.clone(), self.scale.clone()
+        super().merge(moments)
+        gain = torch.where(begun, (scale / self.scale).clamp(max=1), 1.0)
+        offset = torch.where(begun, (shift - self.shift) / self.scale, 0.0)
+        for head, values in self._heads:
+            head.rescale(gain[values], offset[values])
 
 
 class InputNormaliser(Normaliser):

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_ray.data.spaces import assemble, parts, whole_ranges
-from marl_ray.data.status import Status, alive
+from marl_ray.data.status import Status, alive, waits
 from marl_ray.data.trajectory import VECTOR, Choice, GroupStep, Step
 from marl_ray.nets.settings import (
     FARTHEST,
@@ -93,7 +93,7 @@ class NumpyActor:
         x = x.astype(np.float32, copy=False)
         inputs = [x]
         if blueprint.turns:
-            inputs.append((step.status == Status.WAITING.value)[..., None])
+            inputs.append(waits(step.status)[..., None])
         if arrays["codes"].size:
             inputs.append(arrays["codes"][None].repeat(len(x), 0))
         if blueprint.last_action_size:

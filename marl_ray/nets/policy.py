@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.data.spec import Spec
+from marl_ray.data.status import shown
 from marl_ray.data.trajectory import Choice, GroupStep, Step, Trajectory, map_arrays
 from marl_ray.maths.losses import masked_mean
 from marl_ray.nets.actor import Actor, Decided, Inputs, MakeModel, Unrolled
-from marl_ray.nets.attention import attend, speaks, team_mates
+from marl_ray.nets.attention import attend, team_mates
 from marl_ray.nets.custom import FROZEN
 from marl_ray.nets.heads import HEADS, StochasticHead
 from marl_ray.nets.numpy_actor import Blueprint
@@ -31,7 +32,7 @@ class Policy(nn.Module):
         self._spec, self._head, self._rnn = spec, head, rnn
         self.actors = [Actor(group, spec, model, rnn, HEADS[head], custom) for group in spec.groups]
         self.groups = nn.ModuleList(self.actors)
-        self._talks = model.communication != "none"
+        self._talks, self._hears_ended = model.communication != "none", bool(model.hear_ended)
         self.register_buffer("mates", team_mates(spec) if self._talks else None, False)
 
     def freeze(self, names: Sequence[str]) -> None:
@@ -81,7 +82,7 @@ class Policy(nn.Module):
         perceived = [actor.perceive(x, step.status, x.vector[0, ..., :0])[0] for actor, x, step in groups]
         voices = [actor.voice for actor in self.actors if actor.voice]
         said = torch.cat([voice.speak(it.features) for voice, it in zip(voices, perceived, strict=True)], -2)
-        audible = self.mates & speaks(torch.cat([step.status for step in steps], -1)).unsqueeze(-2)
+        audible = self.mates & self._shown(steps)
         queries, keys, messages = said.chunk(3, -1)
         heard = attend(queries, keys, messages, audible).split([actor.agents for actor in self.actors], -2)
         found = []
@@ -89,6 +90,10 @@ class Policy(nn.Module):
             percept = own if it.percept is None else torch.cat([it.percept, own], -1)
             found.append(x._replace(perceived=it._replace(percept=percept, features=voice(it.features, own))))
         return found
+
+    def _shown(self, steps: Sequence[GroupStep]) -> Tensor:
+        """[T, B, 1, agents] those that a deployed policy is told of. It cannot tell a last observation from another."""
+        return shown(torch.cat([step.status for step in steps], -1), self._hears_ended).unsqueeze(-2)
 
     def run(
         self,

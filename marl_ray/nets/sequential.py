@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.data.spec import Spec
-from marl_ray.data.status import acts
 from marl_ray.data.trajectory import GroupStep
 from marl_ray.nets.actor import Actor, Decided, Inputs, MakeModel, Unrolled
 from marl_ray.nets.attention import MESSAGE_SIZE, attend
@@ -86,8 +85,8 @@ class SequentialPolicy(Policy):
         return decided
 
     def _allowed(self, steps: Sequence[GroupStep]) -> Tensor:
-        """[T, B, agents, agents] each agent's earlier team-mates that act."""
-        return self.mates.tril() & acts(torch.cat([step.status for step in steps], -1)).unsqueeze(-2)
+        """[T, B, agents, agents] each agent's earlier team-mates that choose."""
+        return self.mates.tril() & self._shown(steps)
 
 
 def _decoder(actor: Actor) -> Decoder:

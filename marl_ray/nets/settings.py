@@ -26,7 +26,7 @@ class ModelSettings(Settings):
     agent_id: bool | None = None
     """Tell agents that share weights which of them they are. On unless the env says that they are interchangeable."""
     last_action: bool | None = None
-    """Show each agent the action that it took last. On only where agents take turns."""
+    """Show each agent the action that it took last. On where agents take turns, as a waiting one's view may be old."""
     normalise_observations: bool = True
     """Shift and scale observations and the global state by their running mean and deviation."""
     float64: bool | None = None
@@ -35,6 +35,8 @@ class ModelSettings(Settings):
     """Normalise each of the policy's hidden layers before its ReLU. PQN and MAT turn it on."""
     communication: Annotated[Literal["none", "attention"], Lowered] = "none"
     """With `attention`, team-mates exchange learned messages at every step. MAT turns it on."""
+    hear_ended: bool | None = None
+    """Show team-mates the last observation of an agent that ends. On with messages or a model of your own."""
     max_entities: Annotated[Count, Field(le=4096)] | None = None
     """The most entities in an observed Sequence, or nodes in a Graph: by default 64, or what a batched env declares."""
     cnn_channels: Widths = (16, 32, 32)

@@ -19,6 +19,7 @@ from marl_ray.support.errors import InputError, describe
 
 MANIFEST, POLICY, LEARNER = "manifest.json", "policy.safetensors", "learner.safetensors"
 REPLAY, LADDER = "replay.safetensors", "ladder.safetensors"
+PLAYED = (MANIFEST, POLICY, LEARNER, LADDER)  # the files that are read unless a run resumes
 LATEST, BEST, UNFINISHED = "step-", "best-", ".unfinished-"
 
 

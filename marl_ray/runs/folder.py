@@ -20,14 +20,20 @@ from marl_ray.config.schema import RUN_NAME, Config
 from marl_ray.config.yaml_text import write_yaml
 from marl_ray.runs import checkpoints
 from marl_ray.runs.checkpoints import BEST, LATEST, MANIFEST, UNFINISHED, Checkpoint, write_file
-from marl_ray.runs.migrations import FORMAT, migrate_settings
-from marl_ray.runs.provenance import PROVENANCE, provenance
+from marl_ray.runs.code import Sources, keep_code
+from marl_ray.runs.migrations import FORMAT, migrate_settings, with_what_was_implied
+from marl_ray.runs.provenance import provenance
 from marl_ray.runs.remote import Mirror, is_remote
 from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import in_job_folder, portable
 
 CONFIG, SUMMARY, CHECKPOINTS, ERRORS = "config.yaml", "summary.json", "checkpoints", "errors.log"
 LOCK, SAVED_EVALUATIONS = ".lock", "evaluations.jsonl"
+PROVENANCE = "provenance.jsonl"  # a line for each start or resume
+
+
+class DamagedFileError(InputError):
+    pass
 
 
 def runs_root() -> str:
@@ -118,6 +124,7 @@ class RunFolder(ExitStack):
             settings = migrate_settings(read_config(file), self.format)
             # Format 1 wrote the text "None" bare, which now reads as null. These never change, and JSON has them right.
             fixed = ("env_kwargs", "wrappers", "model") if kept and "None" in repr(file.read_bytes()) else ()
+            settings = with_what_was_implied(settings, kept.config) if kept and kept.format < FORMAT else settings
             return settings | {key: kept.config[key] for key in fixed if kept}
         if kept:
             say(f"{CONFIG} is {'empty' if file.exists() else 'missing'}, so the settings are the checkpoint's.")
@@ -125,7 +132,8 @@ class RunFolder(ExitStack):
             say(f"{CONFIG} is empty and there is no checkpoint, so the run starts afresh with the settings given now.")
         return kept.config if kept else None
 
-    def begin(self, settings: dict[str, Any], say: Callable[[str], None]) -> None:
+    def begin(self, settings: dict[str, Any], code: dict[str, Sources], say: Callable[[str], None]) -> None:
+        """`code` is the user's, by the setting that names it."""
         try:
             if not self._locked:
                 self.path.mkdir(parents=True, exist_ok=True)
@@ -134,8 +142,11 @@ class RunFolder(ExitStack):
             for leftover in (self.path / CHECKPOINTS).glob(f"{UNFINISHED}*"):
                 say(f"removed {leftover.name}, whose writing was cut off.")
                 shutil.rmtree(leftover)
-            self._settings = settings
+            self._settings, self._code, before = settings, code, code_hashes(self.path)
             self._write_settings()
+            for setting, hashes in code_hashes(self.path).items():
+                if setting in before and hashes != before[setting]:
+                    say(f"the code of {setting} has changed since the run last started, so reports set it apart.")
             (self.path / SUMMARY).unlink(missing_ok=True)  # it described an earlier end
         except OSError as error:
             raise self._unusable(error.strerror) from None
@@ -166,7 +177,7 @@ class RunFolder(ExitStack):
     def _write_settings(self) -> None:
         write_file(self.path / CONFIG, write_yaml(self._settings).encode())
         with (self.path / PROVENANCE).open("a", encoding="utf-8") as stream:
-            stream.write(json.dumps(provenance()) + "\n")
+            stream.write(json.dumps(provenance() | {"code": keep_code(self.path, self._code)}) + "\n")
 
     def latest_checkpoint(self, say: Callable[[str], None]) -> Checkpoint | None:
         def set_aside(path: Path, message: str) -> None:
@@ -193,15 +204,15 @@ class RunFolder(ExitStack):
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_file(self.path / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
-        self._upload()
+        self._upload(whole=summary["status"] != "interrupted")  # that one may have only seconds
 
     def log_error(self, text: str) -> None:
         with (self.path / ERRORS).open("a", encoding="utf-8") as stream:
             stream.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
 
-    def _upload(self) -> None:
+    def _upload(self, whole: bool = False) -> None:
         if self._mirror:
-            self._mirror.upload()
+            self._mirror.upload(whole)
 
     def _lock(self) -> None:
         try:
@@ -231,6 +242,25 @@ def locate(location: str | os.PathLike[str]) -> str:
     return location if is_remote(location) else str(Path(location).expanduser())
 
 
+def code_hashes(folder: Path) -> dict[str, list[str]]:
+    """By setting, each version of the user's code that the run has had, in order."""
+    found: dict[str, list[str]] = {}
+    for line in (folder / PROVENANCE).read_bytes().splitlines() if (folder / PROVENANCE).exists() else ():
+        with suppress(ValueError):  # it was torn
+            for setting, digest in json.loads(line).get("code", {}).items():
+                found.setdefault(setting, [])
+                found[setting] += [digest] * (found[setting][-1:] != [digest])
+    return found
+
+
+def read_record(data: bytes, name: object) -> Any:
+    """A JSON file's contents. Raises DamagedFileError if it was cut off."""
+    try:
+        return json.loads(data)
+    except ValueError:
+        raise DamagedFileError(f"{name} is damaged") from None
+
+
 def save_evaluation(folder: Path, result: dict[str, Any]) -> None:
     try:
         with (folder / SAVED_EVALUATIONS).open("a", encoding="utf-8") as stream:
@@ -245,7 +275,7 @@ def find_checkpoint(location: str | os.PathLike[str], best: bool = False) -> Che
     if not is_remote(location):
         return _find(Path(location).expanduser(), location, best)
     with tempfile.TemporaryDirectory(prefix="marl_ray-") as folder:
-        Mirror(location, Path(folder)).download(skip=("metrics", "episodes", "events", ERRORS, checkpoints.REPLAY))
+        Mirror(location, Path(folder)).download(lambda path: path.name in (CONFIG, *checkpoints.PLAYED))
         return _find(Path(folder), location, best)
 
 

@@ -36,10 +36,11 @@ LACKING: dict[int, dict[str, Any]] = {
         "self_play": None,
         "track": None,
         "track_group": None,
-        "evaluation": {"play": "greedy"},
+        "evaluation": {"play": "greedy", "share": None},
         "model": {
             "layer_norm": False,
             "communication": "none",
+            "hear_ended": False,
             "max_entities": None,
             "float64": False,
             "grid_channels": 0,
@@ -84,10 +85,23 @@ def migrate_settings(settings: Mapping[str, Any], stored: int) -> dict[str, Any]
     return merge({name: it for name, it in lacking(stored).items() if name != "algorithm"}, settings)
 
 
+def with_what_was_implied(settings: Mapping[str, Any], migrated: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a config.yaml, with what `migrate_manifest` has worked out from a checkpoint's spec."""
+    found = merge(settings, {} if settings.get("groups") else {"groups": migrated["groups"]})
+    if found["model"].get("last_action") is None:
+        found = merge(found, {"model": {"last_action": migrated["model"]["last_action"]}})
+    return found
+
+
 def migrate_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
     if (stored := manifest["format"]) == FORMAT:
         return dict(manifest)
     config = migrate_settings(manifest["config"], stored)
+    groups = {group["name"]: group["agents"] for group in manifest["spec"]["groups"]}
+    if not config["groups"] and any(re.search(r"\d[A-Za-z]", str(it)) for agents in groups.values() for it in agents):
+        config["groups"] = groups  # a code such as that of `car_1a2f` did not count as a number
+    if config["model"].get("last_action") is None:
+        config["model"]["last_action"] = manifest["spec"]["turn_based"]
     spent = {**manifest["counters"], "steps": manifest["env_steps"]}
     shares = [spent.get(name, 0) / config[name] for name in ("steps", "seconds", "episodes") if config.get(name)]
     below = {

@@ -9,10 +9,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
-PROVENANCE = "provenance.jsonl"  # a line for each start or resume
+from marl_ray.support.machine import memory
+
 PACKAGES = ("marl-ray", "torch", "ray", "numpy", "numba", "gymnasium", "pettingzoo", "supersuit", "mpe2")
 ENV_PACKAGES = ("vmas", "jaxmarl", "lbforaging", "rware")
 
@@ -26,7 +26,7 @@ def provenance() -> dict[str, Any]:
         "system": platform.platform(),
         "cpu": _cpu(),
         "cores": os.cpu_count(),
-        "memory_bytes": psutil.virtual_memory().total,
+        "memory_bytes": memory().total,
         "gpus": torch.cuda.device_count(),
     }
     package = Path(__file__).parents[2]

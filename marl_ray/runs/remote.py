@@ -1,17 +1,30 @@
-"""Run folders in object storage. The run works in a local copy, which is uploaded with every checkpoint."""
+"""Run folders in object storage. The run works in a local copy, which is uploaded with every checkpoint.
 
-import threading
-import time
-import uuid
-from collections.abc import Iterator
+An object cannot be appended to. So what a long log gains goes into a second, NAME.from-OFFSET, until that has grown
+enough to be worth sending the whole again.
+"""
+
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+from urllib.parse import quote
 
-from marl_ray.runs.checkpoints import MANIFEST
+from marl_ray.runs.checkpoints import MANIFEST, REPLAY
+from marl_ray.runs.lease import LEASE, Lease
 from marl_ray.support.errors import InputError, RunError
 
-LEASE = "lease"
-LEASE_RENEWAL = 2.0  # seconds; a lease that stands still for three times this has lost its run
+LOGS, TAIL = ("metrics.jsonl", "episodes.jsonl", "events."), ".from-"
+TAIL_SHARE = 1 / 16
+AT_ONCE, ATTEMPTS = 8, 5
+
+
+class _Stamp(NamedTuple):
+    size: int
+    changed: int
+    inode: int  # a log that is rewritten has another
 
 
 def is_remote(location: str) -> bool:
@@ -22,16 +35,14 @@ class Mirror:
     def __init__(self, url: str, folder: Path) -> None:
         from pyarrow import fs
 
-        self._url, self._folder = url, folder
-        self._uploaded: dict[str, tuple[int, int]] = {}  # size and time of change, by relative path
-        self._token = uuid.uuid4().hex
-        self._released = threading.Event()
-        self._renewer = threading.Thread(target=self._renew, daemon=True)
-        self._displaced = False
+        self._url, self._folder, self._lease = url, folder, Lease(self.read, self._write)
+        self._uploaded: dict[str, _Stamp | None] = {}  # by relative path, as of the last time that it was sent whole
+        self._tails: dict[str, str] = {}  # by the log that each continues
         if not url.startswith("s3://"):
             raise InputError(f"{url} is not a folder or an s3:// address.")
-        with self._reaching():
-            self._store, root = fs.FileSystem.from_uri(url)
+        path, _, options = url.partition("?")
+        with self._reaching():  # a delayed open sends a small file in one request, and not three
+            self._store, root = fs.FileSystem.from_uri(f"{quote(path, ':/%')}?allow_delayed_open=true&{options}")
             self._root = root.rstrip("/")
 
     def names(self) -> list[str]:
@@ -42,79 +53,87 @@ class Mirror:
             listed = self._store.get_file_info(fs.FileSelector(self._root, recursive=True, allow_not_found=True))
         return [info.path.removeprefix(f"{self._root}/") for info in listed if info.is_file]
 
-    def download(self, skip: tuple[str, ...] = ()) -> None:
-        """Fetch all but the files and folders whose names begin with one of `skip`."""
-        names = self.names()
+    def download(self, wanted: Callable[[PurePosixPath], bool] = lambda _: True) -> None:
+        """A live run may remove a checkpoint while it is being fetched, and then a newer one is."""
         with self._reaching():
-            for name in names:
-                path = PurePosixPath(name)
-                # A checkpoint's manifest is uploaded last, so without it the checkpoint is not there yet.
-                unfinished = path.parts[0] == "checkpoints" and str(path.parent / MANIFEST) not in names
-                if unfinished:
-                    self._uploaded[name] = (-1, -1)  # with no local twin, the next upload deletes it
-                elif not any(it.startswith((LEASE, "..", "/", *skip)) for it in path.parts):
-                    file = self._folder / name
-                    file.parent.mkdir(parents=True, exist_ok=True)
-                    file.write_bytes(self.read(name))
-                    self._uploaded[name] = _stamp(file)
+            for _ in range(ATTEMPTS - 1):
+                with suppress(FileNotFoundError):
+                    self._download(wanted)
+                    return
+                shutil.rmtree(self._folder / "checkpoints", ignore_errors=True)
+            self._download(wanted)
 
-    def upload(self) -> None:
-        """Make the stored folder equal to the local one."""
-        if self._displaced:
+    def upload(self, whole: bool = False) -> None:
+        """Make the stored folder hold what the local one does. With `whole`, each log is one object."""
+        if self._lease.lost:
             raise RunError(f"another run has taken over {self._url}, so this one stops writing to it.")
         files = {file.relative_to(self._folder).as_posix(): file for file in self._folder.rglob("*") if file.is_file()}
         files = {name: file for name, file in files.items() if "/." not in f"/{name}"}
-        for name in sorted(files, key=lambda name: name.endswith(MANIFEST)):
-            if self._uploaded.get(name) != (stamp := _stamp(files[name])):
-                self._write(name, files[name].read_bytes())
-                self._uploaded[name] = stamp
-        for name in sorted(self._uploaded.keys() - files.keys(), key=lambda name: not name.endswith(MANIFEST)):
-            with suppress(FileNotFoundError):
-                self._store.delete_file(f"{self._root}/{name}")
-            del self._uploaded[name]
-            folder = name.rpartition("/")[0]
-            if folder and not any(other.startswith(f"{folder}/") for other in self._uploaded):
+        # A manifest makes its checkpoint visible, so it follows the rest. A replay is large, and must not delay it.
+        turns = {name: name.endswith(MANIFEST) + 2 * name.startswith(Path(REPLAY).stem) for name in files}
+        for turn in range(3):
+            _for_each(lambda name: self._send(name, files[name], whole), [it for it in files if turns[it] == turn])
+        gone = self._uploaded.keys() - files.keys() - set(self._tails.values())
+        _for_each(self._delete, [name for name in gone if name.endswith(MANIFEST)])
+        _for_each(self._delete, [name for name in gone if not name.endswith(MANIFEST)])
+        for folder in {it.rpartition("/")[0] for it in gone} - {""}:
+            if not any(other.startswith(f"{folder}/") for other in self._uploaded):
                 self._store.delete_dir(f"{self._root}/{folder}")  # deleting a file leaves a marker for its folder
 
     def acquire(self) -> bool:
-        """Take the folder's lease, unless a live run keeps renewing it."""
+        """Take the folder's lease, unless a live run holds it."""
         with self._reaching():
-            if seen := self._lease():
-                for _ in range(6):
-                    time.sleep(LEASE_RENEWAL / 2)
-                    if self._lease() not in (seen, b""):
-                        return False
-            self._write(LEASE, self._token.encode())
-            time.sleep(0.5)  # of two runs that start together, the later write wins
-            if self._lease() != self._token.encode():
-                return False
-        self._renewer.start()
-        return True
+            return self._lease.acquire()
 
     def release(self) -> None:
-        if self._renewer.is_alive():
-            self._released.set()
-            self._renewer.join()
-            with suppress(OSError):  # a lease left behind expires
+        if self._lease.release():
+            with suppress(OSError):  # a lease that is left behind answers nobody
                 self._store.delete_file(f"{self._root}/{LEASE}")
-
-    def _renew(self) -> None:
-        while not self._released.wait(LEASE_RENEWAL):
-            with suppress(OSError):  # uploads report an outage
-                if not self._lease().startswith(self._token.encode()):
-                    self._displaced = True
-                    return
-                self._write(LEASE, f"{self._token} {time.time()}".encode())
-
-    def _lease(self) -> bytes:
-        try:
-            return self.read(LEASE)
-        except FileNotFoundError:
-            return b""
 
     def read(self, name: str) -> bytes:
         with self._store.open_input_stream(f"{self._root}/{name}", compression=None) as stream:
             return stream.read()
+
+    def _download(self, wanted: Callable[[PurePosixPath], bool]) -> None:
+        names, fetched = set(self.names()), []
+        for name in names:
+            path = PurePosixPath(name)
+            if path.name == LEASE or {"..", "/"} & set(path.parts) or not wanted(path):
+                continue
+            unfinished = path.parts[0] == "checkpoints" and str(path.parent / MANIFEST) not in names
+            if unfinished or TAIL in path.name:
+                self._uploaded[name] = None  # with no local twin, the next upload deletes it
+            else:
+                fetched.append(name)
+
+        def fetch(name: str) -> None:
+            (file := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+            data = self.read(name)
+            tail = self.read(more) if (more := f"{name}{TAIL}{len(data)}") in names else b""
+            file.write_bytes(data + tail)
+            self._uploaded[name] = None if tail else _stamp(file)
+
+        _for_each(fetch, fetched)
+
+    def _send(self, name: str, file: Path, whole: bool) -> None:
+        now, sent = _stamp(file), self._uploaded.get(name)
+        if now == sent:
+            return
+        appended = sent and name.startswith(LOGS) and now.inode == sent.inode
+        if sent and appended and not whole and 0 < now.size - sent.size < TAIL_SHARE * sent.size:
+            with file.open("rb") as stream:
+                stream.seek(sent.size)
+                self._write(tail := f"{name}{TAIL}{sent.size}", stream.read())
+            self._tails[name], self._uploaded[tail] = tail, None
+            return
+        self._write(name, data := file.read_bytes())
+        self._uploaded[name] = now._replace(size=len(data))
+        self._tails.pop(name, None)
+
+    def _delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._store.delete_file(f"{self._root}/{name}")
+        del self._uploaded[name]
 
     def _write(self, name: str, data: bytes) -> None:
         with self._store.open_output_stream(f"{self._root}/{name}", compression=None) as stream:
@@ -128,6 +147,11 @@ class Mirror:
             raise InputError(f"cannot use {self._url}: {error}") from None
 
 
-def _stamp(file: Path) -> tuple[int, int]:
+def _for_each(request: Callable[[str], None], names: Iterable[str]) -> None:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        list(pool.map(request, names))
+
+
+def _stamp(file: Path) -> _Stamp:
     status = file.stat()
-    return status.st_size, status.st_mtime_ns
+    return _Stamp(status.st_size, status.st_mtime_ns, status.st_ino)

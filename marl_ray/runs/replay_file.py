@@ -1,4 +1,4 @@
-"""A saved replay, which is a shard from each learner. A small one is kept beside the checkpoints, by the learners."""
+"""A saved replay, which is a shard from each learner. By default it is kept beside the checkpoints."""
 
 from collections.abc import Mapping, Sequence
 from itertools import count, takewhile
@@ -27,13 +27,12 @@ def shards(saved: Arrays) -> list[Arrays]:
     return [found[index] for index in sorted(found, key=lambda it: int(it or 0))]
 
 
-def write_replay(file: Path, arrays: Arrays, rank: int = 0, learners: int = 1) -> None:
-    """One learner's shard. With no arrays its older file is removed, as are those of learners that no longer are."""
-    if arrays:
+def write_replay(file: Path, found: Sequence[Arrays]) -> None:
+    """A file for each shard that is not empty. Those that earlier learners left are removed."""
+    kept = list(filter(None, found))
+    for rank, arrays in enumerate(kept):
         write_file(_shard_file(file, rank), save(dict(arrays)))
-    else:
-        _shard_file(file, rank).unlink(missing_ok=True)
-    for stale in list(takewhile(Path.exists, (_shard_file(file, index) for index in count(learners)))):
+    for stale in list(takewhile(Path.exists, (_shard_file(file, index) for index in count(len(kept))))):
         stale.unlink(missing_ok=True)
 
 

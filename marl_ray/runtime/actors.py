@@ -25,7 +25,7 @@ class RayWire:
     """Values cross as one flat buffer. Ray's own encoding of a tree of arrays costs the receiver a third more."""
 
     blocking = True
-    at_home, address = True, ""
+    address = ""
     shares_references = False  # those can cross only in Ray's own encoding
 
     def share(self, value: Any, lasting: bool = False) -> Any:
@@ -70,7 +70,6 @@ class _Actor:
         context = ray.get_runtime_context()
         code.install(context.get_node_id())
         self._name, self._wire = name, RayWire()
-        self._wire.at_home = context.get_node_id() == code.node
         self._wire.address = ray.util.get_node_ip_address()
         self._host = Host(role, self._wire)
         threading.Thread(target=_leave_beats, args=(context.get_actor_id(), beat_seconds), daemon=True).start()

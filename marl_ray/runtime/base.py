@@ -36,7 +36,6 @@ class Wire(Protocol):
 
     blocking: bool  # whether a role may wait for another. In one process they take turns, and it may not.
     address: str  # of this machine, as other nodes reach it
-    at_home: bool  # whether this is the driver's machine, where the run folder is
 
     def share(self, value: Any, lasting: bool = False) -> Any:
         """A ticket with which any role can `fetch` the value. A `lasting` one is sent often, so it never holds it."""

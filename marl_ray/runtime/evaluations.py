@@ -10,8 +10,10 @@ from marl_ray.config.plan import MOST_EVALUATORS, Plan
 from marl_ray.data.episodes import Episodes
 from marl_ray.monitoring.record import Record
 from marl_ray.runs.checkpoints import Checkpoint
+from marl_ray.runtime.allowance import Allowance
 from marl_ray.runtime.base import Failure, Runtime
 from marl_ray.runtime.manager import Actor, ActorManager, RestartBudget
+from marl_ray.runtime.roles.evaluator import Evaluated, Request
 
 REST_FACTOR = 9  # between evaluations by the clock, seconds of rest for each second played
 BACKLOG_SECONDS = 5.0  # once an evaluation has waited this long, idle CPUs get evaluators of their own
@@ -23,6 +25,7 @@ class _Job:
     checkpoint: Checkpoint
     scheduled: int | None  # the step that it stands for, or None if the clock called for it
     final: bool = False
+    steps: float = 0.0  # that it may take, once that is settled
     since: float = field(default_factory=time.monotonic)
 
 
@@ -39,6 +42,7 @@ class Evaluations:
     def __init__(self, plan: Plan, runtime: Runtime, manager: ActorManager, record: Record) -> None:
         self._plan, self._runtime, self._manager, self._record = plan, runtime, manager, record
         self._restarts = RestartBudget("the evaluator")
+        self._allowance = Allowance(plan, record.meter.env_steps)
         self._waiting: deque[_Job] = deque()
         self._evaluators: dict[str, _Evaluator] = {}
         self._final: tuple[_Job, Episodes] | None = None  # it is recorded last, so that evaluations end with it
@@ -72,7 +76,7 @@ class Evaluations:
         """It goes first. Those that the clock called for, and others of the same weights, are given up."""
         self.forget(checkpoint.snapshot.version - 1, timed=True)
         if self._on:
-            self._waiting.appendleft(_Job(checkpoint, scheduled, final=True))
+            self._waiting.appendleft(_Job(checkpoint, scheduled, True, self._allowance.for_final(checkpoint)))
 
     def forget(self, after_version: int, timed: bool = False) -> None:
         """Give up the evaluations of later weights and, with `timed`, those that the clock called for."""
@@ -91,9 +95,9 @@ class Evaluations:
         """Hand out what waits. With `may_grow`, no worker needs the CPUs that are free."""
         now = time.monotonic()
         for evaluator in self._evaluators.values():
-            if self._waiting and evaluator.started and evaluator.job is None:
-                evaluator.job, evaluator.played = self._waiting.popleft(), Played(0, 0)
-                self._play(evaluator, evaluator.job, now, first=True)
+            if evaluator.started and evaluator.job is None and (job := self._next_job()):
+                evaluator.job, evaluator.played = job, Played(0, 0)
+                self._play(evaluator, job, now, first=True)
         behind = self._waiting and now - max(self._waiting[-1].since, self._grown) > BACKLOG_SECONDS
         crowded = len(self._waiting) > 2 and now - max(self._waiting[0].since, self._grown) > BACKLOG_SECONDS
         if may_grow and (behind or crowded) and all(it.started for it in self._evaluators.values()):
@@ -107,7 +111,9 @@ class Evaluations:
         if self._final:
             return f"evaluating earlier weights: {earlier} to go"
         played = final.played if final else Played(0, 0)
-        episodes = f"{played.episodes} of {self._plan.config.evaluation.episodes} episodes, {played.steps:,} steps"
+        settings = self._plan.config.evaluation
+        most = f"{'up to ' * bool(settings.share)}{settings.episodes}"
+        episodes = f"{played.episodes} of {most} episodes, {played.steps:,} steps"
         return f"evaluating the final weights: {episodes}" + (f"; then {earlier} earlier ones" if earlier > 0 else "")
 
     def close(self) -> None:
@@ -122,6 +128,21 @@ class Evaluations:
         jobs = [*self._waiting, *(it.job for it in self._evaluators.values())]
         return any(job.final for job in jobs if job)
 
+    def _next_job(self) -> _Job | None:
+        """Those that the allowance cannot pay for are dropped."""
+        while self._waiting:
+            job = self._waiting.popleft()
+            if not (job.final or job.steps):
+                job.steps = self._allowance.for_earlier(job.checkpoint)
+            if job.final or job.steps:
+                return job
+            self._rest(0.0)
+        return None
+
+    def _rest(self, played_seconds: float) -> None:
+        if (seconds := self._plan.evaluation_seconds) is not None:
+            self._due = self._record.clock.elapsed + max(seconds, REST_FACTOR * played_seconds)
+
     def _spawn(self, name: str) -> None:
         """The first reserves nothing. The others reserve what a worker does."""
         actor = self._manager.spawn("evaluator", name, partial(self._failed, name), reserve=name != "evaluator")
@@ -130,12 +151,12 @@ class Evaluations:
         self._manager.call(actor, "start", self._plan, index, then=lambda _: setattr(evaluator, "started", True))
 
     def _play(self, evaluator: _Evaluator, job: _Job, began: float, first: bool = False) -> None:
-        given = (replace(job.checkpoint.snapshot, learner={}, replay={}), self._record.ladder) if first else (None, {})
-        training = job.checkpoint.counters.get("training_score")
+        snapshot = replace(job.checkpoint.snapshot, learner={}, replay={})
+        request = Request(snapshot, self._record.ladder, job.checkpoint.counters, job.final, job.steps)
         then = partial(self._played, evaluator, job, began)
-        self._manager.call(evaluator.actor, "evaluate", *given, training, job.final, then=then)
+        self._manager.call(evaluator.actor, "evaluate", request if first else None, then=then)
 
-    def _played(self, evaluator: _Evaluator, job: _Job, began: float, reply: Episodes | Played | str) -> None:
+    def _played(self, evaluator: _Evaluator, job: _Job, began: float, reply: Evaluated | Played | str) -> None:
         if job is not evaluator.job:
             return
         if isinstance(reply, Played):
@@ -147,12 +168,12 @@ class Evaluations:
             self._endless(job, reply)
             return
         self._restarts.proved()
-        if (seconds := self._plan.evaluation_seconds) is not None:
-            self._due = self._record.clock.elapsed + max(seconds, REST_FACTOR * (time.monotonic() - began))
+        self._rest(time.monotonic() - began)
         if job.final:
-            self._final = (job, reply)
+            self._final = (job, reply.episodes)
         else:
-            self._record.evaluated(job.checkpoint, reply, job.scheduled)
+            self._allowance.settle(job.steps, reply.steps, float(reply.episodes.lengths.mean()))
+            self._record.evaluated(job.checkpoint, reply.episodes, job.scheduled)
 
     def _endless(self, job: _Job, why: str) -> None:
         """Later weights may end their episodes, if those of training do."""

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from marl_ray.config.plan import Plan
 from marl_ray.engine.permits import Roster
-from marl_ray.runs.replay_file import join_shards
+from marl_ray.runs.replay_file import Arrays, join_shards
 from marl_ray.runtime.base import Cause, Failure, Runtime
 from marl_ray.runtime.manager import ActorManager
 from marl_ray.runtime.roles.learner_messages import Report, Seat, Spent, Start, Started
@@ -48,13 +47,9 @@ class Learners:
             "report", lambda rank: (rosters[rank], with_snapshot, changes), lambda it: then(_joined(it)), aside=True
         )
 
-    def save_beside(self, file: Path, then: Callable[[float | str], None]) -> None:
-        """`then` gets the processor seconds that it took, or why it failed."""
-
-        def saved(replies: list[Any]) -> None:
-            then(next((it for it in replies if isinstance(it, str)), None) or sum(replies))
-
-        self._call_all("save_beside", lambda _: (file,), saved, aside=True)
+    def fetch_replay(self, then: Callable[[list[Arrays]], None]) -> None:
+        """Each one's shard. Only the driver is sure to be where the run's folder is."""
+        self._call_all("replay_shard", lambda _: (), then, aside=True)
 
     def vouch(self) -> None:
         for actor in self._actors:

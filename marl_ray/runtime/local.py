@@ -8,7 +8,6 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -19,6 +18,7 @@ from marl_ray.runtime.capacity import Node, plan_capacity
 from marl_ray.runtime.host import UNFINISHED, Host
 from marl_ray.support import heartbeat
 from marl_ray.support.errors import InputError, PeerLostError
+from marl_ray.support.machine import memory
 
 
 class _LocalHost(Host):
@@ -53,7 +53,7 @@ def _swap_random(states: tuple[Any, Any, Any] | None) -> tuple[Any, Any, Any]:
 
 
 class _DirectWire:
-    blocking, at_home, address = False, True, ""
+    blocking, address = False, ""
 
     def share(self, value: Any, lasting: bool = False) -> Any:
         return value
@@ -88,7 +88,7 @@ class LocalRuntime(Runtime):
 
     def fit(self, plan: Plan) -> None:
         cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.capacity = plan_capacity(plan, [Node(cpus, psutil.virtual_memory().total)], cpus, can_grow=False)
+        self.capacity = plan_capacity(plan, [Node(cpus, memory().total)], cpus, can_grow=False)
 
     def spawn(self, role: RoleName, name: str, reserve: bool) -> _LocalHost:
         return _LocalHost(role, _DirectWire())

@@ -3,14 +3,16 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from marl_ray.config.plan import Plan
 from marl_ray.monitoring.meter import why_nothing_was_learned
-from marl_ray.monitoring.record import CHECKPOINT_SHARE, Record
+from marl_ray.monitoring.record import Record
 from marl_ray.runs.checkpoints import Snapshot
+from marl_ray.runs.replay_file import Arrays
 from marl_ray.runtime.base import Cause, Failure, Runtime
 from marl_ray.runtime.evaluations import Evaluations
 from marl_ray.runtime.learners import Learners
@@ -22,6 +24,7 @@ from marl_ray.support.errors import RunError
 POLL_SECONDS = 0.125
 HURRIED_SNAPSHOT_SECONDS = 1.5  # `ray job stop` kills the driver 3 s after its SIGTERM
 SNAPSHOT_SECONDS = 30.0
+HURRIED_REPLAY_SECONDS = 10.0  # the checkpoint is on its way to the disk by then
 
 
 class Supervisor:
@@ -49,7 +52,7 @@ class Supervisor:
         self._last_failure: tuple[str, Failure] | None = None
         self._first_version, self._learned_before = record.meter.version, record.meter.counters["learning_updates"]
         self._unproved: Failure | None = None  # the learner's latest failure, until it has learned again
-        self._saving_beside, self._saved_beside, self._next_beside = False, record.meter.version, 0.0
+        self._fetching_replay, self._replay_version = False, record.meter.version
 
     def run(self) -> dict[str, Any]:
         """Train until the budget is spent, and return the summary."""
@@ -109,12 +112,14 @@ class Supervisor:
         return self._status
 
     def _spawn_learner(self) -> None:
-        self._learner_up = self._learning = self._reporting = self._saving_beside = False
+        self._learner_up = self._learning = self._reporting = self._fetching_replay = False
         self._next_report = 0.0
         self._learners = Learners(self._plan, self._runtime, self._manager, self._learner_failed)
         record = self._record
         snapshot = record.latest.snapshot if record.latest else None
-        start = Start(snapshot, record.meter.progress, self._inherited, record.replay_file)
+        if snapshot and snapshot.version and not snapshot.replay and self._plan.replay:
+            snapshot = replace(snapshot, replay=record.saved_replay())
+        start = Start(snapshot, record.meter.progress, self._inherited)
         self._learners.start(start, then=self._learner_started)
 
     def _learner_started(self, started: Started) -> None:
@@ -133,7 +138,7 @@ class Supervisor:
         self._next_report = 0.0
 
     def _learner_failed(self, failure: Failure) -> None:
-        self._learner_up = self._reporting = self._saving_beside = False
+        self._learner_up = self._reporting = self._fetching_replay = False
         if self._status is not None:
             self._record.say(f"the learner {failure.summary}, so the latest checkpoint is the last.")
             return
@@ -183,21 +188,21 @@ class Supervisor:
                 self._restarts.proved()
                 self._unproved = None
             checkpoint = self._record.checkpoint(snapshot)
-            if self._status is None and not self._saving_beside and time.monotonic() >= self._next_beside:
-                self._save_beside()
+            if self._status is None and not self._fetching_replay and self._record.replay_due():
+                self._save_replay()
         if self._status is None and self._evaluations.wants_checkpoint():
             self._evaluations.add(checkpoint)
 
-    def _save_beside(self) -> None:
-        def saved(reply: float | str) -> None:
-            self._saving_beside = False
-            if isinstance(reply, str):
-                self._record.could_not_write("the replay", reply)
-            else:
-                self._next_beside = time.monotonic() + reply / CHECKPOINT_SHARE
+    def _save_replay(self) -> None:
+        began = time.monotonic()
 
-        self._saving_beside, self._saved_beside = True, self._record.meter.version
-        self._learners.save_beside(self._record.replay_file, then=saved)
+        def fetched(shards: list[Arrays]) -> None:
+            self._fetching_replay = False
+            self._record.save_replay(shards, time.monotonic() - began)
+
+        if self._plan.replay:
+            self._fetching_replay, self._replay_version = True, self._record.meter.version
+            self._learners.fetch_replay(then=fetched)
 
     def _wind_up(self, status: str) -> str:
         """Save, make sure that the run has earned its status, and evaluate. Returns the status."""
@@ -252,11 +257,10 @@ class Supervisor:
                     record.say("the learner did not answer, so the latest checkpoint is the last.")
                     break
         else:
-            if self._learner_up and record.meter.version > self._saved_beside:
-                self._wait(lambda: not self._saving_beside, SNAPSHOT_SECONDS, HURRIED_SNAPSHOT_SECONDS / 3)
-            if self._learner_up and record.meter.version > self._saved_beside and not self._saving_beside:
-                self._save_beside()
-            self._wait(lambda: not self._saving_beside, SNAPSHOT_SECONDS, HURRIED_SNAPSHOT_SECONDS / 2)
+            self._wait(lambda: not self._fetching_replay, SNAPSHOT_SECONDS, HURRIED_REPLAY_SECONDS)
+            if self._learner_up and record.meter.version > self._replay_version and not self._fetching_replay:
+                self._save_replay()
+                self._wait(lambda: not self._fetching_replay, SNAPSHOT_SECONDS, HURRIED_REPLAY_SECONDS)
         self._learners.stop()
         self._learner_up = False
         record.settle()

@@ -20,6 +20,7 @@ from marl_ray.monitoring.display import Display, Placement
 from marl_ray.monitoring.record import Listener, Record
 from marl_ray.monitoring.tracking import Tracking, check_tracker
 from marl_ray.runs.checkpoints import Checkpoint
+from marl_ray.runs.code import sources_of
 from marl_ray.runs.folder import RunFolder, find_checkpoint, impermanence, new_location
 from marl_ray.runs.inheritance import inherit, with_widths_of
 from marl_ray.runs.migrations import lacking
@@ -106,7 +107,8 @@ class Trainer:
             )
             if capacity.wanted > max(capacity.fit, config.learners):
                 plan = with_time_to_grow(plan)
-            folder.begin(plan.saved(), display.say)
+            named = {"env": plan.config.env, "algo": plan.config.algo, "model": plan.config.model.custom or ""}
+            folder.begin(plan.saved(), {setting: sources_of(name) for setting, name in named.items()}, display.say)
             display.introduce(
                 plan, self.run_dir, Placement(runtime.where, capacity.fit, capacity.why, runtime.dashboard)
             )

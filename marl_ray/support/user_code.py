@@ -122,10 +122,10 @@ def find_member(name: str) -> Any:
         raise InputError(f"{name!r} names no class. Write file.py:Class or package.module:Class.")
     if (module := find_module(name)) is None:
         raise InputError(f"there is no module {source!r}.")
-    if not callable(getattr(module, member, None)):
+    if not callable(found := getattr(module, member, None)) and not hasattr(found, "act"):
         choices = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise InputError(f"{source} has no function or class {member!r}. {suggest(member, choices)}")
-    return getattr(module, member)
+    return found
 
 
 @contextmanager

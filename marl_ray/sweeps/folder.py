@@ -1,9 +1,8 @@
 """A sweep's folder: its definition, a run folder for each trial, and how each trial ended."""
 
 import json
-import string
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import reduce
 from operator import getitem
@@ -20,20 +19,22 @@ from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import read_yaml, write_yaml
 from marl_ray.engine.trial_runs import time_step
 from marl_ray.runs.checkpoints import write_file
-from marl_ray.runs.folder import CONFIG, SUMMARY, last_name
+from marl_ray.runs.folder import CONFIG, SUMMARY, DamagedFileError, last_name, read_record
 from marl_ray.runs.remote import Mirror, is_remote
 from marl_ray.support.errors import InputError, RunError
 from marl_ray.sweeps.search import Sweep
 
 DEFINITION, OUTCOMES, STEP_COSTS, LINEAGE = "sweep.yaml", "outcomes.json", "step_costs.json", "lineage.json"
+STARTS = "starts.json"
 DONE = ("finished", "solved", "stopped early")
 
 
 class SweepFolder(ExitStack):
     """In object storage, its own few files have a local copy, and each trial uploads its run folder."""
 
-    def __init__(self, location: str | Path) -> None:
+    def __init__(self, location: str | Path, say: Callable[[str], None]) -> None:
         super().__init__()
+        self._say, self._damaged = say, set[str]()
         self._outcomes: dict[str, dict[str, str]] = {}
         self._mirror: Mirror | None = None
         if is_remote(url := str(location)):
@@ -47,7 +48,7 @@ class SweepFolder(ExitStack):
     def definition(self, given: Sweep, resume: bool) -> Sweep:
         """The sweep to run. With --resume and no definition, it is the one in the folder."""
         if self._mirror:
-            self._mirror.download(skip=tuple(string.digits))  # with which trials' names begin
+            self._mirror.download(lambda path: len(path.parts) == 1)
         if not (self.path / DEFINITION).exists():
             used = self.path.exists() and (not self.path.is_dir() or any(self.path.glob("[!.]*")))
             if used or (self._mirror and self._mirror.names()):
@@ -82,7 +83,9 @@ class SweepFolder(ExitStack):
             raise InputError(f"another sweep is writing to {self.location}. Stop it, or give another --out.") from None
         except OSError as error:
             raise InputError(f"cannot use {self.location} as the sweep's folder: {error.strerror}.") from None
-        self._outcomes = _read(self.path / OUTCOMES)
+        self._outcomes = self._read(OUTCOMES)
+        self.start = self._read(STARTS).get("starts", 0)  # how many came before this one
+        self._write(STARTS, json.dumps({"starts": self.start + 1}))
 
     def with_costs(self, values: dict[str, Any]) -> dict[str, Any]:
         """A trial's settings, with its env's costs classed once for the whole sweep, so that its trials compare."""
@@ -91,7 +94,7 @@ class SweepFolder(ExitStack):
         wanted += ["step_cost"] * (
             not config.step_cost and config.max_lag != 0 and follows_step_cost(config, config.workers or 1)
         )
-        costs = _read(self.path / STEP_COSTS)
+        costs = self._read(STEP_COSTS)
         known = costs.setdefault(repr(env_recipe(config)), {})
         if missing := [name for name in wanted if name not in known]:
             try:
@@ -104,7 +107,7 @@ class SweepFolder(ExitStack):
 
     def outcome(self, trial: str) -> dict[str, Any]:
         """The trial's summary, if it has one, under what the sweep knows of how it ended."""
-        summary = json.loads(self._of_trial(trial, SUMMARY) or "{}")
+        summary = self._parsed(self._of_trial(trial, SUMMARY), f"{trial}/{SUMMARY}")
         return (
             summary
             if summary.get("status") in DONE
@@ -117,7 +120,7 @@ class SweepFolder(ExitStack):
 
     def note_copy(self, event: dict[str, Any]) -> None:
         """One member of a population has gone on from another's checkpoint."""
-        self._write(LINEAGE, json.dumps([*_read(self.path / LINEAGE), event], indent=1))
+        self._write(LINEAGE, json.dumps([*self._read(LINEAGE), event], indent=1))
 
     def settings(self, trial: str, first: Mapping[str, Any], paths: Sequence[str]) -> dict[str, Any]:
         """The trial's values of these settings: those that it last ran with, or else its `first`."""
@@ -125,17 +128,25 @@ class SweepFolder(ExitStack):
         values = read_yaml(saved.decode(), f"{trial}/{CONFIG}") if saved else first
         return {path: reduce(getitem, path.split("."), values) for path in paths}
 
-    def _of_trial(self, trial: str, name: str) -> bytes:
+    def _of_trial(self, trial: str, name: str) -> bytes | None:
         """A file of its run folder, or nothing."""
         with suppress(FileNotFoundError):
             return self._mirror.read(f"{trial}/{name}") if self._mirror else (self.path / trial / name).read_bytes()
-        return b""
+        return None
+
+    def _read(self, name: str) -> Any:
+        return self._parsed((self.path / name).read_bytes() if (self.path / name).exists() else None, name)
+
+    def _parsed(self, data: bytes | None, name: str) -> Any:
+        try:
+            return {} if data is None else read_record(data, f"{self.location}/{name}")
+        except DamagedFileError as error:
+            if name not in self._damaged:
+                self._say(f"{error}, so the sweep goes on without it.")
+            self._damaged.add(name)
+            return {}
 
     def _write(self, name: str, text: str) -> None:
         write_file(self.path / name, text.encode())
         if self._mirror:
             self._mirror.upload()
-
-
-def _read(file: Path) -> dict[str, Any]:
-    return json.loads(file.read_bytes()) if file.exists() else {}

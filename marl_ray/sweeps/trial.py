@@ -17,13 +17,19 @@ from marl_ray.runtime.shipping import UserCode
 from marl_ray.runtime.trainer import Trainer
 from marl_ray.support.errors import InputError, RunError
 from marl_ray.sweeps.folder import DONE
+from marl_ray.sweeps.halting import Halt
 
 ROUNDS, OWNER = 8, "owner"
 Watcher = Callable[[float, float], bool]  # from the share of the budget that is spent and the score, to whether to stop
 
 
 def run_trial(
-    chosen: Mapping[str, Any], root: str, configs: Mapping[str, dict[str, Any]], code: UserCode, evolving: bool
+    chosen: Mapping[str, Any],
+    root: str,
+    configs: Mapping[str, dict[str, Any]],
+    code: UserCode,
+    evolving: bool,
+    halt: Halt,
 ) -> None:
     code.install(ray.get_runtime_context().get_node_id())
     name = tune.get_context().get_trial_name()  # a population's members copy each other's `chosen`, name and all
@@ -31,14 +37,14 @@ def run_trial(
     for path, value in chosen["trial"]["settings"].items():
         values = overlay(values, nested(path, value))
     try:
-        result = _in_rounds(name, location, values) if evolving else _at_once(location, values)
+        result = _in_rounds(name, location, values, halt) if evolving else _at_once(location, values, halt)
     except (InputError, RunError) as error:
         result = {"error": str(error)}
     if result:
         tune.report(result)
 
 
-def _at_once(location: str, values: Mapping[str, Any]) -> dict[str, Any]:
+def _at_once(location: str, values: Mapping[str, Any], halt: Halt) -> dict[str, Any]:
     """Returns nothing if Tune has stopped it."""
     stopped = list[bool]()
 
@@ -49,11 +55,11 @@ def _at_once(location: str, values: Mapping[str, Any]) -> dict[str, Any]:
             stopped.append(True)
         return bool(stopped)
 
-    ended = _train(location, values, report)
+    ended = _train(location, values, report, halt)
     return {} if stopped else {"ended": ended}
 
 
-def _in_rounds(name: str, location: str, values: Mapping[str, Any]) -> dict[str, Any]:
+def _in_rounds(name: str, location: str, values: Mapping[str, Any], halt: Halt) -> dict[str, Any]:
     """After each round, Tune may start it again with another member's checkpoint and settings like that one's."""
     news = _adopt(name, location)
     while True:
@@ -64,7 +70,7 @@ def _in_rounds(name: str, location: str, values: Mapping[str, Any]) -> dict[str,
                 reached.update(score=score, round=int(done * ROUNDS))
             return bool(reached)
 
-        if (ended := _train(location, values, round_over)) or not reached:
+        if (ended := _train(location, values, round_over, halt)) or not reached or halt.asked:
             return news | {"ended": ended}
         with tempfile.TemporaryDirectory(prefix="marl_ray-") as scratch:
             write_checkpoint(Path(scratch), find_checkpoint(location), LATEST, keep=1)
@@ -93,21 +99,24 @@ def _progress(location: str) -> float:
     return 0.0
 
 
-def _train(location: str, values: Mapping[str, Any], watch: Watcher) -> bool:
+def _train(location: str, values: Mapping[str, Any], watch: Watcher, halt: Halt) -> bool:
     """Run or resume. Returns whether the run has ended."""
+    if halt.asked:
+        return False
     seconds, spent, stopping = values.get("seconds"), 0.0, list[bool]()
     with suppress(InputError):
         spent = find_checkpoint(location).counters["seconds"]
     left = {"seconds": max(seconds - spent, 0.001)} if seconds else {}  # a resumed trial trains as long as the rest
 
     def see(line: Mapping[str, Any]) -> None:
-        if "score" in line and not stopping and watch(trainer.progress, line["score"]):
+        if "score" in line and not (stopping or halt.asked) and watch(trainer.progress, line["score"]):
             stopping.append(True)
             trainer.stop()
 
     trainer = Trainer(Config.parse({**values, **left, "run_dir": location, "resume": True}), True, see)
-    ended = trainer.run()["status"] in DONE
-    if seconds and spent:
-        with RunFolder(location, resume=True) as folder:
-            folder.amend((folder.claim() or {}) | {"seconds": seconds})
+    with halt.heeded_by(trainer.stop):
+        ended = trainer.run()["status"] in DONE
+        if seconds and spent:
+            with RunFolder(location, resume=True) as folder:
+                folder.amend((folder.claim() or {}) | {"seconds": seconds})
     return ended

@@ -9,27 +9,35 @@ import os
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
+from ray.tune.stopper import NoopStopper
 
 from marl_ray.config.schema import Config
+from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.runtime.on_ray import connect
 from marl_ray.runtime.shipping import gather_code
+from marl_ray.runtime.signals import catching_signals
 from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import make_parcel
 from marl_ray.sweeps.folder import SweepFolder
+from marl_ray.sweeps.halting import Halt
 from marl_ray.sweeps.search import Sweep, draw
 from marl_ray.sweeps.trial import run_trial
 
 
 class _Bookkeeper(tune.Callback):
-    def __init__(self, folder: SweepFolder, say: Callable[[str], None], ended: Callable[[str], None]) -> None:
-        self._folder, self._say, self._ended = folder, say, ended
+    def __init__(
+        self, folder: SweepFolder, halt: Halt, say: Callable[[str], None], ended: Callable[[str], None]
+    ) -> None:
+        self._folder, self._halt, self._say, self._ended = folder, halt, say, ended
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any) -> None:
         if "copied" in result and not result.get("done"):
@@ -40,18 +48,40 @@ class _Bookkeeper(tune.Callback):
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         name, result = str(trial), trial.last_result
-        if "error" in result:
+        if self._halt.asked:  # whatever ended it, it goes on at the next start
+            pass
+        elif "error" in result:
             self._folder.note(name, "failed", result["error"])
         elif not result.get("ended"):
             self._folder.note(name, "stopped early")
         self._ended(name)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        self._folder.note(str(trial), "failed", str(trial.get_error()).strip().splitlines()[-1])
+        if not self._halt.asked:
+            self._folder.note(str(trial), "failed", str(trial.get_error()).strip().splitlines()[-1])
         self._ended(str(trial))
 
     def __reduce__(self) -> Any:
         return tune.Callback, ()  # Tune pickles its callbacks for a kind of resuming that the sweep's folder replaces
+
+
+class _Stopper(tune.Stopper):
+    """After a signal, it ends the sweep once every trial has saved. Tune's own way gives them 5 s."""
+
+    def __init__(self, halt: Halt, interrupted: Callable[[], bool], say: Callable[[str], None]) -> None:
+        self._halt, self._interrupted, self._say = halt, interrupted, say
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        if self._interrupted() and not self._halt.asked:
+            self._say("stopping: each trial saves first.")
+            self._halt.ask()
+        return self._halt.done
+
+    def __reduce__(self) -> Any:
+        return NoopStopper, ()
 
 
 def run_trials(
@@ -66,10 +96,14 @@ def run_trials(
     """Run or resume each trial. `ended` is told of each as it ends."""
     os.environ |= {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1"}
     os.environ |= {"TUNE_FUNCTION_THREAD_TIMEOUT_S": "30", "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9"}
+    os.environ["TUNE_DISABLE_SIGINT_HANDLER"] = "1"
     os.environ["RAY_AIR_NEW_OUTPUT"] = "0"  # or Tune prints a banner that sends users to its temporary folder
     dashboard, _ = connect(address, echo=False)  # a trial's actor can print a traceback as Tune ends it
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    try:
+    with ExitStack() as stack:
+        stack.callback(ray.shutdown)
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="marl_ray-"))
+        halt, interrupted = Halt(Path(scratch)), stack.enter_context(catching_signals())
         if dashboard:
             say(f"dashboard  {dashboard}")
         group = {"track_group": folder.name}
@@ -80,34 +114,35 @@ def run_trials(
         configs = {name: config.model_dump(exclude_unset=True) for name, (config, _) in placed.items()}
         code = gather_code(Config(), make_parcel({}), other_nodes=False)
         trainable = tune.with_parameters(
-            run_trial, root=folder.location, configs=configs, code=code, evolving=sweep.pbt
+            run_trial, root=folder.location, configs=configs, code=code, evolving=sweep.pbt, halt=halt
         )
         bundles = {name: it for name, (_, it) in placed.items()}
         trainable = tune.with_resources(trainable, lambda it: tune.PlacementGroupFactory(bundles[it["trial"]["name"]]))
         searched = list(sweep.random) * sweep.pbt
         points = [{"name": name, "settings": folder.settings(name, trials[name], searched)} for name in trials]
         tuning = tune.TuneConfig(
-            scheduler=_scheduler(sweep),
+            scheduler=_scheduler(sweep, folder.start),
             max_concurrent_trials=None if sweep.pbt else concurrent,
             trial_name_creator=lambda trial: trial.config["trial"]["name"],
             trial_dirname_creator=lambda trial: trial.trial_id,
             reuse_actors=sweep.pbt,
         )
-        with tempfile.TemporaryDirectory(prefix="marl_ray-") as scratch, warnings.catch_warnings(action="ignore"):
-            running = tune.RunConfig(storage_path=scratch, verbose=0, callbacks=[_Bookkeeper(folder, say, ended)])
+        with warnings.catch_warnings(action="ignore"):
+            bookkeeper, stopper = _Bookkeeper(folder, halt, say, ended), _Stopper(halt, interrupted, say)
+            running = tune.RunConfig(storage_path=scratch, verbose=0, callbacks=[bookkeeper], stop=stopper)
             tune.Tuner(
                 trainable, param_space={"trial": tune.grid_search(points)}, tune_config=tuning, run_config=running
             ).fit()
-    finally:
-        ray.shutdown()
 
 
-def _scheduler(sweep: Sweep) -> TrialScheduler | None:
+def _scheduler(sweep: Sweep, start: int) -> TrialScheduler | None:
     if sweep.early_stop:
         return ASHAScheduler("percent", "score", "max", max_t=1000, grace_period=25, reduction_factor=2)
     if not sweep.pbt:
         return None
-    rng = np.random.default_rng(sweep.first_seed + 1)
+    for_draws, for_tune = draw_seeds(sweep.first_seed, Stream.POPULATION, start, count=2)
+    rng = np.random.default_rng(for_draws)
+    seed_globals(for_tune)
     # Tune moves a value in a list to its neighbour, and multiplies any other by 0.8 or 1.2. Or it draws afresh.
     draws = {path: it.get("choice") or partial(draw, path, it, rng) for path, it in sweep.random.items()}
     return PopulationBasedTraining(

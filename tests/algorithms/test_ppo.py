@@ -264,3 +264,16 @@ def test_an_annealed_entropy_bonus_falls_with_the_budget():
     groups = algorithm.prepare(batch)[0]
     loss, metrics = algorithm.actor_loss(groups, 0.75)
     assert loss.item() == pytest.approx((metrics["policy_loss"] - 0.05 * metrics["entropy"]).item(), abs=1e-6)
+
+
+@pytest.mark.parametrize("central", [True, False])
+def test_rare_large_returns_do_not_inflate_the_values(central):
+    learner, _ = pair(algo="mappo" if central else "ippo", env=toy("tasks:Sacrifice"))
+    critic, normaliser = learner.algorithm.critic, learner.algorithm.estimator.value_normaliser
+    sizes = [body.layers[0].weight.shape[-1] for body in critic.bodies]
+    inputs, rows = [torch.randn(5, 3, *[1] * (not central), size) for size in sizes], torch.ones(9, 1, dtype=bool)
+    normaliser.update(torch.randn(9, len(normaliser.scale)), rows)
+    before = normaliser.restore(critic(inputs))
+    normaliser.update(100 * torch.randn(9, len(normaliser.scale)) - 50, rows)
+    assert normaliser.scale.min() > 20
+    torch.testing.assert_close(normaliser.restore(critic(inputs)), before, atol=1e-4, rtol=1e-4)

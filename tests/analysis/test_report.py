@@ -108,3 +108,42 @@ def test_the_files_are_fit_for_a_paper(tmp_path):
     rows = list(csv.DictReader((tmp_path / "curves.csv").open()))
     greedy = [(row["seed"], row["env_steps"], row["score"]) for row in rows if row["kind"] == "greedy"]
     assert (greedy, len(rows)) == ([("0", "1", "1.5"), ("0", "2", "3.0"), ("1", "1", "2.0"), ("1", "2", "4.0")], 8)
+
+
+def report(folder):
+    assert main(["report", str(folder / "runs"), "--out", str(folder)]) == 0
+    return (folder / "index.html").read_text(), list(csv.DictReader((folder / "runs.csv").open()))
+
+
+def test_a_task_on_which_all_runs_tie_is_no_part_of_the_score_over_all_tasks(tmp_path):
+    for seed, algo in product(range(2), ["mappo", "qmix"]):
+        fake_run(tmp_path / f"runs/a{algo}{seed}", 8 + 1e-9 * seed, env="simple", algo=algo, seed=seed)
+        fake_run(tmp_path / f"runs/b{algo}{seed}", algo == "qmix", algo=algo, seed=seed)
+    overall = report(tmp_path)[0].partition("All tasks")[2]
+    assert "<td>qmix</td><td>2</td><td>1 [1, 1]</td>" in overall
+    assert "All runs tie on simple" in overall
+
+
+def test_the_task_of_a_curriculum_is_its_last_stage(tmp_path):
+    for name, settings in {
+        "to-9": {"curriculum": [{"env_kwargs": {"size": 3}}, {"env_kwargs": {"size": 9}}]},
+        "to-5": {"curriculum": [{"env_kwargs": {"size": 3}}, {"env_kwargs": {"size": 5}}]},
+        "plain": {"env_kwargs": {"size": 9}},
+        "by-callback": {"env_kwargs": {"size": 3}},
+    }.items():
+        fake_run(tmp_path / "runs" / name, 1, **settings)
+    (tmp_path / "runs/by-callback/summary.json").write_text('{"stage_env_kwargs": {"size": 9}}')
+    rows = {row["run"]: row for row in report(tmp_path)[1]}
+    assert rows["to-9"]["task"] == rows["plain"]["task"] == rows["by-callback"]["task"] != rows["to-5"]["task"]
+    assert len({row["method"] for row in rows.values()}) == 4
+
+
+def test_a_damaged_file_is_named_and_the_rest_are_reported(tmp_path, capsys):
+    for seed in range(3):
+        fake_run(tmp_path / f"runs/{seed}", seed, seed=seed)
+    (tmp_path / "runs/0/summary.json").write_text('{"status": "fin')
+    (tmp_path / "runs/1/metrics.jsonl").write_text("\0\0\n")
+    assert [(row["run"], row["status"]) for row in report(tmp_path)[1]] == [("0", "unfinished"), ("2", "finished")]
+    said = capsys.readouterr().out
+    assert "runs/0/summary.json is damaged" in said
+    assert "runs/1/metrics.jsonl is damaged" in said

@@ -9,6 +9,7 @@ import pytest
 
 from marl_ray.cli.main import main
 from marl_ray.config.layers import read_config
+from marl_ray.runs.folder import find_checkpoint
 from marl_ray.sweeps.folder import SweepFolder
 from marl_ray.sweeps.search import Sweep
 from tests.live import only_rises, until
@@ -111,4 +112,53 @@ def test_a_step_is_timed_once_for_a_whole_sweep_and_its_resumes(tmp_path, monkey
     timings = iter([0.001, 0.02])
     monkeypatch.setattr("marl_ray.sweeps.folder.time_step", lambda _: next(timings))
     trials = [{"env": toy("tasks:Echo"), "workers": 8, "algo": algo} for algo in ("mappo", "qmix")]
-    assert [SweepFolder(tmp_path).with_costs(it)["step_cost"] for it in trials] == ["quick", "quick"]
+    assert [SweepFolder(tmp_path, print).with_costs(it)["step_cost"] for it in trials] == ["quick", "quick"]
+
+
+def test_a_damaged_summary_is_named_once_and_its_trial_goes_on(tmp_path):
+    (tmp_path / "000").mkdir()
+    (tmp_path / "000/summary.json").write_text('{"status": "fini')
+    folder = SweepFolder(tmp_path, (said := []).append)
+    assert [folder.outcome("000")["status"] for _ in range(2)] == ["unfinished"] * 2
+    assert said == [f"{tmp_path}/000/summary.json is damaged, so the sweep goes on without it."]
+
+
+def test_a_population_draws_anew_after_each_resume(tmp_path):
+    from marl_ray.sweeps.trials import _scheduler
+
+    sweep, drawn = Sweep(random={"algorithm.clip": {"uniform": [0.1, 0.3]}}, samples=4, pbt=True), []
+    for _ in range(3):
+        with SweepFolder(tmp_path, print) as folder:
+            folder.begin(sweep)
+        drawn.append(_scheduler(sweep, folder.start)._hyperparam_mutations["trial"]["settings"]["algorithm.clip"]())
+    assert len({*drawn, *(it["algorithm"]["clip"] for it in sweep.trials().values())}) == 7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "send"),
+    [("--seeds 3", os.killpg), ("--pbt --samples 2 --random algorithm.clip=uniform:0.1,0.3", os.kill)],
+    ids=["plain", "pbt"],
+)
+def test_sigterm_saves_each_trial_where_it_is_and_it_goes_on_from_there(tmp_path, kind, send):
+    words = ["--out", tmp_path, "--env", toy("tasks:Echo"), "--steps", 10**8, "--set", "checkpoint.seconds=999"]
+    command = [sys.executable, "-m", "marl_ray", "sweep", "--address", "local", "--resume", *words, *kind.split()]
+    reached = {}
+    for _ in range(2):
+        before = {folder: lines(folder) for folder in reached}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with subprocess.Popen(list(map(str, command)), start_new_session=True, **pipes) as sweep:
+            until(lambda: sum(steps_of(it) > reached.get(it, 0) for it in tmp_path.glob("0*")) >= 2)  # noqa: B023
+            running = {folder: steps_of(folder) for folder in tmp_path.glob("0*") if steps_of(folder)}
+            send(sweep.pid, signal.SIGTERM)
+            said = sweep.communicate(timeout=100)[0]
+        assert sweep.returncode == 0, said
+        assert "--resume" in said
+        assert not any(word in said for word in ("Traceback", "SIGTERM", "sys.exit", "failed")), said
+        reached = {folder: find_checkpoint(folder).snapshot.env_steps for folder in running}
+        assert all(reached[folder] == steps_of(folder) >= steps for folder, steps in running.items())
+        assert all(lines(folder)[: len(old)] == old and only_rises(folder) for folder, old in before.items())
+
+
+def steps_of(folder):
+    return max((line["env_steps"] for line in lines(folder)), default=0)

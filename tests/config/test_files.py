@@ -8,6 +8,7 @@ from marl_ray import Config, InputError
 from marl_ray.cli.main import main
 from marl_ray.config.layers import overlay, read_assignment, read_config
 from marl_ray.config.yaml_text import read_yaml, write_yaml
+from marl_ray.envs.loading import EnvRecipe
 
 CLEAN = "algo: mappo\nsteps: 1000000\nrnn: gru\nalgorithm:\n  actor_lr: 0.0003\n"
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
@@ -41,7 +42,7 @@ def test_a_file_as_people_save_it_equals_a_clean_one(tmp_path, data):
         ("- a", "holds a list"),
         ("", "holds no settings"),
         ("algo:\xa0mappo\nseed: 1", "no-break spaces"),
-        ("steps: yes", "steps cannot be True"),
+        ("steps: yes", "steps cannot be .yes."),
         ("note: !!python/object/apply:os.getcwd []", "not valid YAML"),
         (b"note: caf\xe9", "not valid YAML"),
         ("a: " + "[" * 5000, "deeper than the limit"),
@@ -91,3 +92,18 @@ def test_a_negative_number_is_a_value_and_not_a_flag(tmp_path, typed):
     words = ["--local", "--run-dir", str(tmp_path), "--steps", "1", "--set", "batch.envs=4", "evaluation.episodes=0"]
     assert main(["train", "--target-return", typed, "--rnn", "None", *words]) == 0
     assert read_config(tmp_path / "config.yaml")["target_return"] == -1000
+
+
+def test_no_and_on_are_words_unless_they_set_a_switch(tmp_path):
+    (tmp_path / "it.yaml").write_text(
+        "env_kwargs: {country: NO, lights: on, really: true}\ngroups: {on: [no, yes]}\nlog_episodes: yes\ncompile: off"
+    )
+    config = Config.parse(read_config(tmp_path / "it.yaml"))
+    assert config.env_kwargs == {"country": "NO", "lights": "on", "really": True}
+    assert (config.groups, config.log_episodes, config.compile) == ({"on": ("no", "yes")}, True, "off")
+
+
+@pytest.mark.parametrize("env", ["mpe2.simple_v3", "simple"])
+def test_they_are_booleans_for_a_switch_of_the_envs(env):
+    kinds = [EnvRecipe(env, {"continuous_actions": word}).probe().groups[0].discrete for word in ("no", "On")]
+    assert kinds == [True, False]

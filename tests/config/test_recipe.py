@@ -198,3 +198,10 @@ def test_critics_see_their_own_action_in_place_where_agents_that_share_them_may_
 def test_a_small_budget_gets_fewer_envs_but_one_for_each_minibatch():
     assert [recipe(steps=steps, max_episode_steps=10).batch_envs for steps in (1_000_000, 15_000, 1000)] == [64, 32, 16]
     assert recipe(env=toy("tasks:Aim"), algorithm={"minibatches": 32}).batch_envs == 32
+
+
+@pytest.mark.parametrize(("envs", "workers", "had"), [(67, 4, 68), (25, 2, 26), (10, 3, 10), (64, 3, 64), (67, 1, 67)])
+def test_a_batch_that_does_not_divide_leaves_each_worker_half_of_its_share_at_least(envs, workers, had):
+    made = recipe(workers=workers, batch={"envs": envs})
+    assert made.batch_envs == made.config.batch.envs == had
+    assert 2 * made.part_envs(workers) >= envs // workers

@@ -42,9 +42,8 @@ def test_shards_are_dealt_evenly_to_any_number_of_learners(tmp_path, learners):
     shards = [numbered(batches).arrays() for batches in (2, 1)]
     shards[1]["2"] += 50  # its rewards
     file = tmp_path / "replay.safetensors"
-    write_replay(file, shards[0], 2, 3)  # of an earlier run, which had three
-    for rank, shard in enumerate(shards):
-        write_replay(file, shard, rank, 2)
+    write_replay(file, [shards[0]] * 3)  # of an earlier run, which had three
+    write_replay(file, shards)
     np.testing.assert_equal(saved := read_replay(file), join_shards(shards))
     firsts = []
     for rank in range(learners):

@@ -3,12 +3,13 @@
 import json
 import signal
 import struct
+import subprocess
 
 import pytest
 
 from marl_ray.runs.folder import find_checkpoint
 from tests.live import LiveRun
-from tests.making import lines, said_in_training
+from tests.making import lines, said_in_training, train
 
 
 def from_mlflow(home):
@@ -76,3 +77,26 @@ def test_a_tracker_that_fails_does_not_stop_training(tmp_path, monkeypatch, caps
     assert said.count("could not send to mlflow") == 1
     assert "finished: " in said
     assert "mlflow does not have the whole run" in said
+
+
+@pytest.mark.slow
+def test_a_run_that_mlflow_has_lost_is_sent_again_whole(tmp_path, monkeypatch, capsys):
+    from mlflow import MlflowClient
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setattr("marl_ray.monitoring.tracking.Tracking._film", lambda *_: None)
+    train(folder := tmp_path / "run")
+    (folder / "tracking.json").write_text(json.dumps({"mlflow": "0" * 32}))
+    assert "could not send" not in said_in_training(capsys, folder, track="mlflow", resume=True, steps=800)
+    history = MlflowClient().get_metric_history(json.loads((folder / "tracking.json").read_text())["mlflow"], "updates")
+    assert {it.step for it in history} == {line["env_steps"] for line in lines(folder)}
+
+
+@pytest.mark.slow
+def test_without_a_key_wandb_is_not_left_to_ask_for_one(tmp_path, monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    with LiveRun(tmp_path / "run", "--local", "--steps", 1, "--track", "wandb", stdin=subprocess.PIPE) as run:
+        assert run.end() == 0, run.output
+    assert "W&B has no API key" in run.output

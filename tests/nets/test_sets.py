@@ -45,7 +45,7 @@ def test_values_and_spaces_come_back_from_their_stored_form(space):
     assert Spec.from_json(json.loads(json.dumps(spec.to_json()))) == spec
     for _ in range(10):
         value = space.sample()
-        arrays, _ = read_observation(group, value, None)
+        arrays = read_observation(group, value)
         assert {name: it.shape for name, it in arrays.items() if name != VECTOR} == group.sets.arrays
         assert data_equivalence(as_observed(group, arrays), value)
 
@@ -65,7 +65,7 @@ def test_shuffling_or_padding_changes_no_output_and_an_empty_set_gives_zeros(nod
 
     def output(order, edge_order, room, scatter):
         graph = GraphInstance(points[order], lengths[edge_order], np.argsort(order)[links[edge_order]])
-        arrays, _ = read_observation(group_of(space, room), (points[order], graph), None)
+        arrays = read_observation(group_of(space, room), (points[order], graph))
         if scatter:  # padding may hold anything, and lie anywhere
             for lines in (arrays["set_0"], arrays["set_1"], arrays["edges_1"]):
                 lines[lines[:, 0] == 0, 1:] = 77
@@ -104,7 +104,7 @@ def test_a_feature_is_normalised_over_the_entities_that_are_there():
 )
 def test_nothing_is_cut_or_guessed(space, value, said):
     with pytest.raises(ValueError, match=said):
-        read_observation(group_of(space, 2), value, None)
+        read_observation(group_of(space, 2), value)
 
 
 def test_a_run_that_outgrows_max_entities_stops_and_resumes_with_more(tmp_path):

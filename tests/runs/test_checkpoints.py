@@ -5,12 +5,24 @@ import shutil
 import signal
 import subprocess
 import sys
+from itertools import repeat
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
 from marl_ray import InputError, RunError, load_policy
+from marl_ray.analysis.evaluation import task_of
 from marl_ray.cli.main import main
+from marl_ray.config.plan import env_recipe
+from marl_ray.data.episodes import episode_metrics, join_episodes
+from marl_ray.data.seeds import Stream, draw_seeds
+from marl_ray.data.trajectory import blank_step, rows
+from marl_ray.engine.lineup import Lineup
+from marl_ray.envs.sides import find_sides, with_rates
+from marl_ray.envs.stepper import Stepper
+from marl_ray.policy import restore_policy
 from marl_ray.runs import checkpoints
 from marl_ray.runs.folder import find_checkpoint
 from tests.live import only_rises
@@ -33,14 +45,38 @@ def test_every_format_has_a_stored_run():
     assert {name.partition("-")[0] for name in STORED} == set(map(str, range(1, checkpoints.FORMAT + 1)))
 
 
+def on_the_episodes_of_earlier_releases(folder):
+    """Those had a seed for each copy of the env, with a quota of episodes, and sampled from the first of the seeds."""
+    checkpoint = find_checkpoint(folder)
+    spec, config = checkpoint.spec, task_of(checkpoint, {})
+    count = 20 if spec.native else 7
+    seeds, left = draw_seeds(config.seed, Stream.EVALUATION, count=count), np.bincount(np.arange(20) % count)
+    stepper, played = Stepper(env_recipe(config), count), []
+    generator = torch.Generator().manual_seed(seeds[0]) if checkpoint.samples else None
+    lineup = Lineup(spec, count, restore_policy(checkpoint), generator)
+    stepper.reset(seeds, row := blank_step(spec, count))
+    stepper.env._seeds = [repeat(None)] * count
+    while left.any():
+        stepper.step([it.env_actions for it in lineup.act(row)], row := blank_step(spec, count))
+        played.append(rows(stepper.take_episodes(), left[stepper.scored] > 0))
+        left -= stepper.scored & (left > 0)
+    episodes = join_episodes(spec, played)
+    for side in find_sides(spec) if checkpoint.self_played else ():
+        episodes = with_rates(episodes, side)
+    return episode_metrics(spec, episodes, config.score) | {"episode_return_std": episodes.returns.sum(1).std()}
+
+
 @pytest.mark.parametrize("name", STORED)
 def test_a_stored_run_plays_and_resumes(tmp_path, capsys, name):
     folder = shutil.copytree(FORMATS / name, tmp_path / "run")
     recorded = json.loads((FORMATS / f"{name}.json").read_text())
     assert main(["evaluate", str(folder), "--episodes", "20", "--json"]) == 0
     played = json.loads(capsys.readouterr().out)
-    assert played.pop("env") == recorded.pop("env")
-    assert played == pytest.approx(recorded, rel=1e-4)
+    assert (played["env"], played["env_steps"]) == (recorded["env"], recorded["env_steps"])
+    if name < "4":
+        played |= on_the_episodes_of_earlier_releases(folder)
+    for key in recorded.keys() - {"env", "interval"}:
+        assert played[key] == pytest.approx(recorded[key], rel=1e-4), key
     history, had_replay = lines(folder), any(folder.rglob(checkpoints.REPLAY))
     assert resume(folder, recorded["env_steps"] + 1) == 0
     assert ("the replay is back, with" in capsys.readouterr().out) == had_replay

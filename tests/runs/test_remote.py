@@ -10,7 +10,10 @@ from moto.server import ThreadedMotoServer
 
 from marl_ray import InputError, load_policy
 from marl_ray.cli.main import main
-from marl_ray.runs.folder import RunFolder
+from marl_ray.runs.folder import RunFolder, find_checkpoint
+from marl_ray.runs.lease import Lease
+from marl_ray.runs.remote import Mirror
+from tests.live import until
 from tests.making import train
 from tests.toys import toy
 
@@ -85,3 +88,52 @@ def test_a_sweep_one_trial_at_a_time_its_resume_and_its_report(s3, tmp_path):
     assert first["LastModified"] <= second["LastModified"]
     assert main(["report", "s3://lab/many", "--out", str(tmp_path)]) == 0
     assert len((tmp_path / "runs.csv").read_text().splitlines()) == 1 + 3
+
+
+def test_a_name_may_be_in_any_script(s3):
+    assert train("s3://lab/prüfung 一")["status"] == "finished"
+    assert "summary.json" in stored(s3, "prüfung 一")
+    assert load_policy("s3://lab/prüfung 一")
+
+
+def test_a_long_log_is_not_sent_again_whole_and_reads_back_whole(s3, tmp_path, monkeypatch):
+    (log := tmp_path / "a/metrics.jsonl").parent.mkdir()
+    log.write_bytes(b"{}\n" * 10_000)
+    (mirror := Mirror("s3://lab/log", log.parent)).upload()
+    sent, write = [], mirror._write
+    monkeypatch.setattr(mirror, "_write", lambda name, data: (sent.append(len(data)), write(name, data)))
+    for number in range(30):
+        with log.open("a") as stream:
+            stream.write(f"{number:99}\n")
+        mirror.upload()
+        Mirror("s3://lab/log", tmp_path / "b").download()
+        assert (tmp_path / "b/metrics.jsonl").read_bytes() == log.read_bytes()
+    assert sum(sent) < 3 * 30_000
+    mirror.upload(whole=True)
+    assert list(filter(None, stored(s3, "log"))) == ["metrics.jsonl"]
+
+
+def test_a_checkpoint_that_is_pruned_while_it_is_read_gives_way_to_the_next(s3, monkeypatch):
+    steps, read = train("s3://lab/live", checkpoint={"steps": 100})["env_steps"], Mirror.read
+    oldest = min(key for key in stored(s3, "live") if key.startswith("checkpoints/step-")).rpartition("/")[0]
+
+    def pruning(mirror, name):
+        for key in [key for key in stored(s3, "live") if key.startswith(oldest)]:
+            s3.delete_object(Bucket="lab", Key=f"live/{key}")
+        return read(mirror, name)
+
+    monkeypatch.setattr(Mirror, "read", pruning)
+    assert find_checkpoint("s3://lab/live").snapshot.env_steps == steps
+
+
+def test_a_lease_is_written_again_only_when_somebody_asks(monkeypatch):
+    monkeypatch.setattr("marl_ray.runs.lease.LOOK_SECONDS", 0.2)
+    writes, reads = [b""], []
+    holder, newcomer = (
+        Lease(lambda _: reads.append(1) or writes[-1], lambda _, it: writes.append(it)) for _ in range(2)
+    )
+    assert holder.acquire()
+    until(lambda: len(reads) > 5)
+    assert len(writes) == 2
+    assert not newcomer.acquire()
+    assert holder.release()

@@ -6,11 +6,12 @@ import shutil
 import pytest
 import torch
 
+from marl_ray import Config, Trainer
 from marl_ray.cli.main import main
 from marl_ray.config.layers import read_config
 from marl_ray.engine.learner import Learner
 from marl_ray.runs.folder import find_checkpoint
-from tests.making import collect, learn, lines, pair, plan, train
+from tests.making import SMALL, collect, learn, lines, pair, plan, train
 from tests.toys import toy
 
 
@@ -118,3 +119,24 @@ def test_matd3s_delay_goes_on_counting():
     assert "actor_grad_norm" not in learn(learner, collect(worker)).metrics
     restored = Learner(plan(**settings), torch.device("cpu"), learner.snapshot())
     assert "actor_grad_norm" in learn(restored, collect(worker, 1)).metrics
+
+
+def test_after_a_learners_restart_no_score_is_of_weights_that_the_run_has_not_reached(tmp_path, monkeypatch):
+    update, failed, found = Learner.update, [], []
+
+    def failing_once(learner, *given):
+        if found and not failed:
+            failed.append(learner.env_steps)
+            raise RuntimeError("lost")
+        return update(learner, *given)
+
+    def see(line):
+        if failed:
+            assert line["env_steps"] >= found[0]["env_steps"]
+
+    monkeypatch.setattr(Learner, "update", failing_once)
+    monkeypatch.setattr("marl_ray.monitoring.record.Record.checkpoint_due", lambda _: False)
+    config = Config(**SMALL, local=True, run_dir=tmp_path, steps=8000, evaluation={"episodes": 2, "steps": 1000})
+    summary = Trainer(config, True, see, found.append).run()
+    assert (summary["learner_restarts"], summary["evaluation_env_steps"]) == (1, summary["env_steps"])
+    assert [it["env_steps"] for it in found] == sorted({it["env_steps"] for it in found})

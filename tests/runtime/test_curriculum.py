@@ -5,8 +5,9 @@ import pytest
 from marl_ray import Config, InputError, Trainer
 from marl_ray.analysis.comparison import gather
 from marl_ray.cli.main import main
+from marl_ray.data.stage import FIRST
 from marl_ray.runs.folder import find_checkpoint
-from tests.making import SMALL, lines, plan, train
+from tests.making import SMALL, collect, lines, pair, plan, train
 from tests.toys import toy
 
 LOCK = toy("as_written:Lock")
@@ -93,3 +94,13 @@ def test_a_callback_changes_the_envs_arguments_for_good(tmp_path):
 def test_a_curriculum_that_cannot_work_is_refused_at_the_start(stages, message):
     with pytest.raises(InputError, match=message):
         plan(env=toy("as_written:Crowd"), env_kwargs={"size": 3}, curriculum=stages)
+
+
+def test_changes_at_every_update_still_let_episodes_end():
+    _, worker = pair(env_kwargs={"length": 40})
+    ended, stages = 0, []
+    for number in range(2, 14):
+        worker.enter(FIRST._replace(number=number, env_kwargs={"length": 40, "sleep": number * 1e-9}))
+        part = collect(worker)
+        ended, stages = ended + len(part.episodes.lengths), [*stages, part.stage]
+    assert (ended, stages) == (24, [2] * 4 + [6] * 4 + [10] * 4)

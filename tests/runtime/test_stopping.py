@@ -73,7 +73,7 @@ def test_a_run_whose_folder_is_deleted_is_saved_whole_and_leaves_a_newcomer_alon
         if result["scheduled_steps"] == 100:
             until(lambda: shutil.rmtree(folder, ignore_errors=True) or not folder.exists())
             if taken:
-                newcomer.begin({"note": "mine"}, print)
+                newcomer.begin({"note": "mine"}, {}, print)
         elif result["scheduled_steps"] >= 300:
             trainer.stop()
 

@@ -24,7 +24,6 @@ from marl_ray.engine.parts import Part
 from marl_ray.maths import across
 from marl_ray.support.stopwatch import timed
 
-SMALL_BYTES = 64 * 2**20
 GPU_SHARE = 0.5  # of its free memory, that a replay may take
 REFILL_ROWS, REFILL_SHARE = 50_000, 0.25  # at most: rows, and of what is left of the budget
 
@@ -95,9 +94,7 @@ class ReplayFeed(QueueFeed):
         return Learned(observed | averaged(logged), counted, stepped=bool(logged))
 
     def saved(self, beside: bool = False) -> dict[str, np.ndarray]:
-        settings = self._settings
-        small = self._plan.config.learners * settings.bytes * self.replay.rows / settings.rows <= SMALL_BYTES
-        kept = (settings.save_replay is None and small) if beside else settings.save_replay
+        kept = self._settings.save_replay is None if beside else self._settings.save_replay
         return self.replay.arrays() if kept else {}
 
     def _refilling(self, env_steps: int) -> bool:

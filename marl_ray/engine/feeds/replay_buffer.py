@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from marl_ray.config.plan import Plan
-from marl_ray.data.status import Status, alive
+from marl_ray.data.status import Status, alive, cut_short
 from marl_ray.data.trajectory import Trajectory, Tree, map_arrays
 from marl_ray.engine.feeds.priorities import SumTree
 from marl_ray.engine.feeds.replay_store import Store
@@ -34,7 +34,7 @@ class Replay:
     def __init__(self, plan: Plan, device: torch.device = CPU) -> None:
         assert plan.replay is not None
         self._plan, self._length, self._batch_envs = plan.replay, plan.batch_length, plan.learner_envs
-        self.device, self._store = device, Store(plan, device)
+        self.device, self._store, self._keeps_turns = device, Store(plan, device), plan.keeps_turns
         sets = [it for it in (plan.spec.state_sets, *(group.sets for group in plan.spec.groups)) if it.shapes]
         self._layout = [plan.batch_length, plan.replay.burn_in, *(it.most for it in sets)]
         self._per_slot = plan.batch_length // plan.replay.sample_length
@@ -185,7 +185,7 @@ class Replay:
             overrun = (rows >= length) & (starts + span > length)
             for status in (steps.status, *(group.status for group in steps.groups)):
                 beyond = overrun.view(*rows.shape, *[1] * (status.ndim - 2))
-                status.masked_fill_(beyond & alive(status), Status.TRUNCATED)
+                status.copy_(cut_short(status, beyond, self._keeps_turns))
         acted = slots * length + rows[:-1].clamp(max=length - 1)
         decisions = tuple(
             _take(it._replace(memory=None), acted)._replace(memory=it.memory[:, memory].index_select(0, slots)[None])

@@ -12,7 +12,7 @@ from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.data.seeds import seed_globals
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import VECTOR, GroupStep, blank_step, leaves, map_arrays
-from marl_ray.engine.random_play import RandomPlayer
+from marl_ray.envs.random_play import RandomPlayer
 from marl_ray.envs.scales import ImageWatch
 from marl_ray.envs.stepper import Stepper
 

@@ -1,6 +1,7 @@
 """From an env to its `Traits`."""
 
 from marl_ray.config.plan import Plan
+from marl_ray.data.status import alive
 from marl_ray.data.traits import Traits
 from marl_ray.engine.survey import history, rewards
 from marl_ray.engine.survey.playing import FEWEST_STEPS, MOST_SECONDS, play_at_random, survey_steps
@@ -30,4 +31,5 @@ def survey(plan: Plan) -> Traits:
         rivals,
         played.doubles,
         played.image_bounds,
+        mean_length=float(lengths.mean()) if len(lengths := play.age[~alive(play.episode_status)]) else None,
     )

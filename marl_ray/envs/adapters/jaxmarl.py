@@ -2,8 +2,9 @@
 
 import io
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ from marl_ray.envs.grouping import group_agents, particle_teams
 from marl_ray.support.errors import InputError, suggest
 
 STATE, ALL = "world_state", "__all__"
+MABRAX = ("ant_4x2", "halfcheetah_6x1", "hopper_3x1", "humanoid_9|8", "walker2d_2x3")
 
 
 @contextmanager
@@ -31,6 +33,7 @@ def quietly() -> Iterator[None]:
 
 with quietly():
     import jaxmarl
+    from jaxmarl.environments.multi_agent_env import MultiAgentEnv
 
 
 class JaxMarl(OnJax):
@@ -40,19 +43,29 @@ class JaxMarl(OnJax):
         """`scenario` is a name in JaxMARL's registry, or an env."""
         super().__init__(device)
         env = self._env = _make(scenario, options) if isinstance(scenario, str) else scenario
-        self._names = list(env.agents)
+        inner = _without_restarts(env)
+        self._names, self._in_order = list(env.agents), ".storm." in type(inner).__module__
         observations, state = jax.eval_shape(self._reset, jax.random.PRNGKey(0))
-        self._legal = _find_legal(env, state)
+        self._legal = _find_legal(inner, _unlogged(state))
         seen = [spaces.Box(-np.inf, np.inf, jax.eval_shape(_flat, observations[it]).shape) for it in self._names]
         acted = [_converted(env.action_space(agent)) for agent in self._names]
         groups = group_agents(zip(self._names, seen, acted, strict=True), masks=self._legal is not None)
         state_size = jax.eval_shape(_flat, observations[STATE]).size if STATE in observations else None
-        self._limit = getattr(env, "max_steps", None)
-        teams = particle_teams(self._names) if ".mpe." in type(env).__module__ else ()
+        self._limit = _time_limit(env)
+        teams = particle_teams(self._names) if ".mpe." in type(inner).__module__ else ()
         self.spec = Spec(groups, state_size, teams, native=True, horizon=self._limit and int(self._limit))
 
     def _reset(self, key: Any) -> tuple:
-        return self._env.reset(key)
+        observations, state = self._env.reset(key)
+        return self._by_agent(observations), state
+
+    def _by_agent(self, values: Any) -> Any:
+        """STORM numbers its agents, and has them on the first axis of its arrays."""
+        if not isinstance(values, Mapping):
+            return dict(zip(self._names, values, strict=True))
+        if self._names[0] in values:
+            return values
+        return {agent: jax.tree.map(itemgetter(index), values) for index, agent in enumerate(self._names)}
 
     def _start_one(self, seed: Any) -> tuple[Any, Report]:
         key, now = jax.random.split(jax.random.PRNGKey(seed))
@@ -66,11 +79,11 @@ class JaxMarl(OnJax):
         key, stepping, resetting = jax.random.split(key, 3)
         groups = zip(self.spec.groups, actions, strict=True)
         joint = {agent: array[slot] for group, array in groups for slot, agent in enumerate(group.agents)}
-        # `step` would hide an episode's last observation. A wrapper has no `step_env` but the one that it wraps.
-        step = self._env.step_env if hasattr(type(self._env), "step_env") else self._env.step
-        *stepped, rewards, dones, _ = step(stepping, state, joint)
+        given = tuple(joint[agent] for agent in self._names) if self._in_order else joint
+        seen, after, rewards, dones, _ = self._env.step(stepping, state, given)
+        stepped, rewards = (self._by_agent(seen), after), self._by_agent(rewards)
         fresh = self._reset(resetting)
-        observations, state = jax.tree.map(lambda new, old: jnp.where(restart, new, old), fresh, tuple(stepped))
+        observations, state = jax.tree.map(lambda new, old: jnp.where(restart, new, old), fresh, stepped)
 
         paid = jnp.where(restart, 0, jnp.stack([jnp.reshape(rewards[agent], ()) for agent in self.spec.agents]))
         done = jnp.stack([jnp.reshape(dones[agent], ()) for agent in (*self.spec.agents, ALL)]).astype(bool) & ~restart
@@ -82,7 +95,7 @@ class JaxMarl(OnJax):
         return (key, state, before & ~fell, age), (self._row(observations, state, paid, status, episode), {})
 
     def _row(self, observations: Any, state: Any, paid: Any, status: Any, episode: Any) -> Step:
-        legal = self._legal(state) if self._legal else {}
+        legal = self._legal(_unlogged(state)) if self._legal else {}
         groups = tuple(
             GroupStep(
                 {VECTOR: jnp.stack([_flat(observations[it]) for it in group.agents])},
@@ -106,7 +119,29 @@ def _make(name: str, options: dict[str, Any]) -> Any:
         if layout not in overcooked_layouts:
             raise InputError(f"Overcooked has no layout {layout!r}. {suggest(layout, overcooked_layouts)}")
         options = options | {"layout": overcooked_layouts[layout]}
+    if name.lower() in MABRAX:
+        options = {"auto_reset": False} | options
     return jaxmarl.make(known[name.lower()], **options)
+
+
+def _without_restarts(env: Any) -> Any:
+    """The env under any wrappers. Its `step` would hide an episode's last observation, so it becomes `step_env`."""
+    while "JaxMARLWrapper" in (it.__name__ for it in type(env).__mro__):
+        env = env._env
+    if "step_env" in vars(env) or type(env).step_env is not MultiAgentEnv.step_env:
+        env.step = env.step_env
+    return env
+
+
+def _unlogged(state: Any) -> Any:
+    """The env's own, out of those of its wrappers."""
+    return _unlogged(state.env_state) if hasattr(state, "env_state") else state
+
+
+def _time_limit(env: Any) -> int | None:
+    """Under the names that MABrax, the coin game and STORM give it too."""
+    rounds = getattr(env, "num_inner_steps", 0) * getattr(env, "num_outer_steps", 1)
+    return getattr(env, "max_steps", None) or getattr(env, "episode_length", None) or rounds or None
 
 
 def _find_legal(env: Any, state: Any) -> Any:

@@ -9,16 +9,20 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from marl_ray.data.seeds import Stream, draw_seeds, episode_seeds, seed_globals
 from marl_ray.data.sets import DEFAULT_MAX_ENTITIES, Sets
 from marl_ray.data.spaces import is_set, parts
 from marl_ray.data.spec import AgentId, Spec
-from marl_ray.data.status import Status
+from marl_ray.data.status import TRUNCATED_WAITING, Status
 from marl_ray.data.trajectory import GroupStep, Step
+from marl_ray.envs.adapters.black_death import watch_black_death
 from marl_ray.envs.adapters.masks import find_masks
 from marl_ray.envs.adapters.shim import NOTES, Shim, declared_horizon, has_state, layers
 from marl_ray.envs.adapters.slotted import Slotted
+from marl_ray.envs.adapters.turns import TurnsShim
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import check_teams, group_agents, particle_teams
+from marl_ray.envs.masking import MaskReader
 from marl_ray.envs.observations import (
     MASK,
     flatten,
@@ -89,7 +93,7 @@ def _spec(env: Any, state_space: spaces.Space | None, max_entities: int) -> Spec
         groups,
         state_size,
         teams,
-        horizon=None if turn_based else declared_horizon(env),
+        horizon=declared_horizon(env),
         turn_based=turn_based,
         state_sets=Sets() if state_space is None else Sets.of(state_space, max_entities),
         fresh_ids=isinstance(env, Slotted),
@@ -98,7 +102,16 @@ def _spec(env: Any, state_space: spaces.Space | None, max_entities: int) -> Spec
 
 
 class ParallelAdapter(BatchedEnv):
-    def __init__(self, envs: Sequence[Any], max_entities: int = DEFAULT_MAX_ENTITIES) -> None:
+    def __init__(
+        self,
+        envs: Sequence[Any],
+        max_entities: int = DEFAULT_MAX_ENTITIES,
+        made: Sequence[Any] = (),
+        as_deployed: bool = False,
+    ) -> None:
+        """`made` are the envs before they were wrapped. See `EnvRecipe` for the last argument."""
+        self._made, self._as_deployed = made or envs, as_deployed
+        self._true_ends = list(map(watch_black_death, envs))
         self._envs, self.closing = envs, ExitStack()  # its maker puts there what `close` must do
         self._masks = [None if isinstance(env, Slotted) else find_masks(env) for env in envs]
         self.notices: list[str] = []
@@ -106,18 +119,34 @@ class ParallelAdapter(BatchedEnv):
         envs[0].reset(seed=0)  # many envs have no state before their first reset
         self._state_space = _state_space(envs[0])
         self.spec = _spec(envs[0], self._state_space, max_entities)
-        self._slots = self.spec.places
+        self._slots, self._readers = self.spec.places, list(map(MaskReader, self.spec.groups))
+        self._infos: list[Any] = [{} for _ in envs]
         self._ages = [0] * len(envs)
         self.living: list[dict[AgentId, Any]] = [{} for _ in envs]  # each one's latest observation, as it came
         self._acting: list[list[AgentId]] = [[] for _ in envs]
         self._metrics: dict[str, np.ndarray] = {}
 
     def reset(self, seeds: Sequence[int], out: Step) -> None:
+        self._seeds, self._resting = list(map(episode_seeds, seeds)), [False] * len(seeds)
         for copy, seed in enumerate(seeds):
             # An env may play a scripted agent by sampling one of its spaces, which have generators of their own.
-            for slot, agent in enumerate(self._slots):
-                self._envs[copy].action_space(agent).seed(seed + slot)
-            self._restart(copy, out, seed=seed % 2**31)  # simulators in C++ take a signed 32-bit one
+            for agent, own in zip(self._slots, draw_seeds(seed, Stream.SPACES, count=len(self._slots)), strict=True):
+                self._envs[copy].action_space(agent).seed(own)
+            seed_globals(seed)
+            self._restart(copy, out)
+
+    def rest(self, copies: np.ndarray) -> None:
+        self._resting = copies.tolist()
+
+    def as_made(self, copy: int) -> Any:
+        return self._made[copy]
+
+    def as_reported(self, copy: int) -> tuple[dict, dict]:
+        acting, infos = self._acting[copy], self._infos[copy]
+        return {it: self.living[copy][it] for it in acting}, {it: infos.get(it) or {} for it in acting}
+
+    def own_ids(self, copy: int) -> Mapping[AgentId, AgentId]:
+        return env.own_ids if isinstance(env := self._envs[copy], Slotted) else {}
 
     def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:
         chosen = [
@@ -125,6 +154,8 @@ class ParallelAdapter(BatchedEnv):
         ]
         self._metrics = {}
         for copy, env in enumerate(self._envs):
+            if self._resting[copy]:
+                continue
             if restart[copy]:
                 self._restart(copy, out)
                 continue
@@ -134,7 +165,10 @@ class ParallelAdapter(BatchedEnv):
                 own = chosen[index]
                 joint[agent] = own[copy][slot] if isinstance(own, list) else pick_action(own, copy, slot)
             self._ages[copy] += 1
-            self._record(copy, out, *self._dicts(copy, "step", env.step(joint), 5))
+            observations, rewards, terminated, *rest = self._dicts(copy, "step", env.step(joint), 5)
+            if (end := self._true_ends[copy]) and end.cut_short:
+                terminated = {}
+            self._record(copy, out, observations, rewards, terminated, *rest)
 
     @property
     def divides_reward(self) -> bool:  # type: ignore[override]
@@ -150,9 +184,9 @@ class ParallelAdapter(BatchedEnv):
     def close(self) -> None:
         self.closing.close()
 
-    def _restart(self, copy: int, out: Step, **seed: int) -> None:
+    def _restart(self, copy: int, out: Step) -> None:
         self._ages[copy], self.living[copy] = 0, {}
-        observations, infos = self._dicts(copy, "reset", self._envs[copy].reset(**seed), 2)
+        observations, infos = self._dicts(copy, "reset", self._envs[copy].reset(seed=next(self._seeds[copy])), 2)
         self._record(copy, out, observations, {}, {}, {}, infos)
         if not self.living[copy]:
             raise self._breach(copy, "env.agents is empty after reset()")
@@ -189,11 +223,15 @@ class ParallelAdapter(BatchedEnv):
                 if agent not in observations and agent not in before:
                     continue  # it waits for its first turn
             elif agent not in before:
-                continue
+                if not (self._as_deployed and agent in observations and not isinstance(env, TurnsShim)):
+                    continue
+                status = TERMINATED  # the env goes on showing it
             elif truncated.get(agent) and not terminated.get(agent):
-                status, cut_short = TRUNCATED, True
+                status, cut_short = TRUNCATED_WAITING if agent in waiting else TRUNCATED, True
             else:
                 status = TERMINATED
+                if self._as_deployed and listed and (agent not in observations or isinstance(env, TurnsShim)):
+                    continue
             step.status[copy, slot] = status
             # An env that withholds a final observation leaves the one before as the best guess to bootstrap from.
             observation = observations[agent] if agent in observations else before[agent]
@@ -203,19 +241,23 @@ class ParallelAdapter(BatchedEnv):
             info = infos.get(agent) if infos else None
             if offered and status == ACTIVE and agent in offered:
                 info = {MASK: offered[agent], **(info or {})}
+                infos = {**(infos or {}), agent: info}
             try:
-                arrays, mask = read_observation(self.spec.groups[index], observation, info)
+                observation, mask = split_mask(observation, info)
+                arrays = read_observation(self.spec.groups[index], observation)
+                if mask is not None:
+                    mask = None if agent in waiting else self._readers[index].read(mask, status == ACTIVE)
             except ValueError as error:
                 raise self._breach(copy, f"the observation of {agent!r} has {error}") from None
             if self._unchecked:
-                self._check_cast(agent, split_mask(observation, None)[0])
+                self._check_cast(agent, observation)
             for name, array in arrays.items():
                 step.observations[name][copy, slot] = array
-            if mask is not None and step.masks is not None and status != WAITING:
+            if mask is not None and step.masks is not None:
                 step.masks[copy, slot] = mask
             if info and isinstance(info, Mapping):
                 self._read_info(copy, agent, info, step)
-        self.living[copy], self._acting[copy] = living, acting
+        self.living[copy], self._acting[copy], self._infos[copy] = living, acting, infos or {}
         out.status[copy] = ACTIVE if living else TRUNCATED if cut_short else TERMINATED
         # Nothing bootstraps from a terminal state, and some envs cannot give one once their agents are gone.
         if out.state is not None and self._state_space is not None and (living or cut_short):

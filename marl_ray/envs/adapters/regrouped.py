@@ -30,6 +30,18 @@ class Regrouped(BatchedEnv):
         self.env.step(theirs, restart, inner := self._blank(out))
         self._copy(inner, out)
 
+    def rest(self, copies: np.ndarray) -> None:
+        self.env.rest(copies)
+
+    def as_made(self, copy: int) -> Any:
+        return self.env.as_made(copy)
+
+    def as_reported(self, copy: int) -> tuple[dict, dict] | None:
+        return self.env.as_reported(copy)
+
+    def own_ids(self, copy: int) -> Mapping[AgentId, AgentId]:
+        return self.env.own_ids(copy)
+
     def metrics(self) -> Mapping[str, np.ndarray]:
         return self.env.metrics()
 

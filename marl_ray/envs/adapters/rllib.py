@@ -35,14 +35,14 @@ class RllibShim(Shim):
     def step(self, actions: dict[AgentId, Any]) -> tuple[dict, ...]:
         observations, rewards, *flags, infos = self.env.step(actions)
         agents = list(dict.fromkeys([*self.agents, *observations]))
-        ends = {agent: _end(agent, *flags) for agent in agents}
+        ends = {agent: end_of(agent, *flags) for agent in agents}
         terminated, truncated = ({agent: end[index] for agent, end in ends.items()} for index in range(2))
         self.agents = [agent for agent in agents if not terminated[agent] and not truncated[agent]]
-        self.waiting = {agent for agent in self.agents if agent not in observations}
+        self.waiting = {agent for agent in agents if agent not in observations}
         return observations, rewards, terminated, truncated, infos
 
 
-def _end(agent: AgentId, terminated: Any, truncated: Any) -> tuple[bool, bool]:
+def end_of(agent: AgentId, terminated: Any, truncated: Any) -> tuple[bool, bool]:
     """An agent's own flags come first. Envs set terminated's `__all__` at any end, so beside truncated's it yields."""
     if terminated.get(agent) or truncated.get(agent):
         return bool(terminated.get(agent)), bool(truncated.get(agent))

@@ -9,7 +9,7 @@ from marl_ray.envs.adapters.masks import find_masks
 from marl_ray.envs.adapters.shim import NOTES, Shim, has_state
 from marl_ray.envs.grouping import group_agents
 from marl_ray.envs.observations import MASK, observed_space
-from marl_ray.envs.seats import Seats, kind_of
+from marl_ray.envs.seats import Seats, is_of_kind, kind_of
 from marl_ray.support.errors import EnvBreachError, InputError
 
 FEW_SPARE = 8
@@ -24,7 +24,7 @@ class Slotted(Shim):
         listed = list(getattr(env, "possible_agents", None) or ())
         groups = list(group_agents((agent, *self._spaces_of(agent)) for agent in listed))
         for agent in env.agents:
-            known = (kind_of(it.name) == kind_of(agent) and self._fits(agent, it) for it in groups)
+            known = (is_of_kind(agent, it) and self._fits(agent, it) for it in groups)
             if agent not in listed and not any(known):
                 groups.append(Group(kind_of(agent), (), *self._spaces_of(agent)))
         if not groups:
@@ -50,6 +50,10 @@ class Slotted(Shim):
     def step(self, actions: dict[AgentId, Any]) -> tuple[dict, ...]:
         slots = self._seats.slots
         return self._renamed(*self.env.step({agent: actions[slot] for agent, slot in slots.items() if slot in actions}))
+
+    @property
+    def own_ids(self) -> dict[AgentId, AgentId]:
+        return {slot: agent for agent, slot in self._seats.slots.items()}
 
     def state(self) -> Any:
         return self.env.state() if has_state(self.env) else None

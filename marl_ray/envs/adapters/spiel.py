@@ -30,8 +30,10 @@ def load_game(name: str, options: dict[str, Any]) -> Any:
     kind = game.get_type()
     if kind.dynamics == Kind.Dynamics.MEAN_FIELD:
         raise InputError(f"{plain} is a mean-field game, which has no seats to play.")
-    if not (kind.provides_information_state_tensor or kind.provides_observation_tensor):
-        raise InputError(f"{plain} gives its players no observation as numbers, so a network cannot play it.")
+    try:
+        view_of(game)
+    except pyspiel.SpielError:
+        raise InputError(f"{plain} gives its players no observation as numbers, so a network cannot play it.") from None
     return pyspiel.convert_to_turn_based(game) if kind.dynamics == Kind.Dynamics.SIMULTANEOUS else game
 
 
@@ -55,6 +57,10 @@ class Spiel(BatchedEnv):
     def __init__(self, count: int, scenario: str, **options: Any) -> None:
         self._game = game = load_game(scenario, options)
         self._view, shape = view_of(game)
+        # Some games deal from a generator of their own, and not at chance nodes.
+        given, takes = pyspiel.game_parameters_from_string(scenario) | options, game.get_parameters()
+        own_seed = "rng_seed" in takes.get("game", takes) and "rng_seed" not in given
+        self._seeded = (lambda seed: load_game(scenario, options | {"rng_seed": seed})) if own_seed else None
         agents = tuple(f"player_{index}" for index in range(game.num_players()))
         seen = spaces.Box(-np.inf, np.inf, shape)
         acted: spaces.Space = spaces.Discrete(game.num_distinct_actions())
@@ -100,9 +106,13 @@ class Spiel(BatchedEnv):
         return text, {action: state.action_to_string(player, action) for action in state.legal_actions(player)}
 
     def _start(self, copy: int) -> Any:
-        while (state := self._past_chance(copy, self._game.new_initial_state())).is_terminal():
+        while (state := self._past_chance(copy, self._new_state(copy))).is_terminal():
             pass  # a deal that ends the game leaves nothing to decide
         return state
+
+    def _new_state(self, copy: int) -> Any:
+        game = self._seeded(int(self._rngs[copy].integers(2**31))) if self._seeded else self._game
+        return game.new_initial_state()
 
     def _moved(self, copy: int, chosen: Sequence[int]) -> Any:
         state = self._states[copy]

@@ -43,8 +43,9 @@ class TurnsShim(Shim):
         env = self.env
         observations = {agent: seen for agent in env.agents if (seen := env.observe(agent)) is not None}
         report = (observations, *map(dict, (env.rewards, env.terminations, env.truncations, env.infos)))
+        others = set(env.agents) - {env.agent_selection}
         while env.agents and (env.terminations[env.agent_selection] or env.truncations[env.agent_selection]):
             env.step(None)  # the API's way to let a finished agent go
         self.agents = list(env.agents)
-        self.waiting = {agent for agent in self.agents if agent != env.agent_selection}
+        self.waiting = set(self.agents) - {env.agent_selection} if self.agents else others  # at a time limit too
         return report

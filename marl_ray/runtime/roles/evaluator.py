@@ -1,14 +1,16 @@
 """The evaluator: plays the weights that it is given, a little at a time."""
 
+import math
 import time
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from marl_ray.analysis.best_play import best_play
-from marl_ray.analysis.evaluation import EndlessEpisodeError, Evaluation, Played
-from marl_ray.analysis.ladder import rate
+from marl_ray.analysis.evaluation import EndlessEpisodeError, Evaluation, Played, most_copies
+from marl_ray.analysis.ladder import RUNGS, rate
 from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.data.episodes import Episodes
 from marl_ray.data.seeds import Stream
@@ -18,54 +20,87 @@ from marl_ray.runtime.base import Role
 
 # For each call. In one process, training goes on between them.
 TURN_SECONDS, SHARED_TURN_SECONDS = 1.0, 0.25
+UNEVENNESS = 2  # the longest episode of a wave, over the mean
+
+
+class Request(NamedTuple):
+    snapshot: Snapshot
+    ladder: Mapping[str, np.ndarray]
+    counters: Mapping[str, float]  # its checkpoint's
+    final: bool  # those weights play fresh envs, and the very episodes that `marl-ray evaluate` plays
+    steps: float  # that it may take
+
+
+class Evaluated(NamedTuple):
+    episodes: Episodes
+    steps: int  # with those of any episodes that were only tried
 
 
 class EvaluatorRole(Role):
     _evaluation: Evaluation | None = None
     _opened: object = None
+    _copies = 0
 
     def start(self, plan: Plan, index: int) -> None:
         self._plan, self._policy, self._owner = plan, plan.make_policy(), plan.evaluator_owner(index)
-        self._open(Stream.EVALUATOR, plan.stage)
+        if not (plan.spec.native and plan.config.evaluation.share):  # or how many copies it needs is not yet known
+            self._open(Stream.EVALUATOR, plan.stage)
 
-    def evaluate(
-        self, given: Snapshot | None, ladder: Mapping[str, np.ndarray], training_score: float | None, final: bool
-    ) -> Episodes | Played | str:
-        """Play for a turn: afresh with the `given` weights, or else on from the last call.
+    def evaluate(self, request: Request | None) -> Evaluated | Played | str:
+        """Play for a turn: afresh if there is a request, or else on from the last call.
 
-        The `final` weights play fresh envs, and the very episodes that `marl-ray evaluate` plays. Returns the episodes,
-        or how far it has come, or why there can be none.
+        Returns the episodes, or how far it has come, or why there can be none.
         """
         torch.set_num_threads(1)
-        if given is not None:
-            self._policy.load_weights(given.policy)
-            evaluation = self._open(Stream.EVALUATION if final else Stream.EVALUATOR, given.stage)
-            if self._plan.config.self_play:
-                self._rows = rate(evaluation, self._plan, self._policy, given.version, ladder)
-            else:
-                self._rows = best_play(evaluation, self._plan, self._policy, training_score)
+        if request is not None:
+            self._begin(request)
         assert self._evaluation is not None
         deadline = time.monotonic() + (TURN_SECONDS if self._wire.blocking else SHARED_TURN_SECONDS)
         try:
-            while (episodes := next(self._rows)) is None:
-                if time.monotonic() > deadline:
-                    return self._evaluation.played
+            while time.monotonic() < deadline:
+                next(self._playing)
         except EndlessEpisodeError as error:
             return str(error)
-        return episodes
+        except StopIteration as end:
+            return Evaluated(end.value, self._evaluation.played.steps - self._steps_before)
+        return Played(self._evaluation.played.episodes, self._evaluation.played.steps - self._steps_before)
 
     def close(self) -> None:
         if self._evaluation is not None:
             self._evaluation.close()
             self._evaluation = None
 
-    def _open(self, stream: Stream, stage: Stage) -> Evaluation:
-        config = self._plan.config
-        assert config.evaluation.episodes
-        if self._evaluation is None or (stream, stage.env_kwargs) != self._opened:
+    def _begin(self, request: Request) -> None:
+        plan, snapshot = self._plan, request.snapshot
+        self._policy.load_weights(snapshot.policy)
+        stream = Stream.EVALUATION if request.final else Stream.EVALUATOR
+        evaluation = self._open(stream, snapshot.stage, self._affordable_copies(request))
+        self._steps_before = evaluation.played.steps
+        if plan.config.self_play:
+            self._playing = rate(evaluation, plan, self._policy, snapshot.version, request.ladder, request.steps)
+        else:
+            score = request.counters.get("training_score")
+            self._playing = best_play(evaluation, plan, self._policy, score, request.steps)
+
+    def _affordable_copies(self, request: Request) -> float:
+        """A batched env steps all its copies, whether or not they are needed."""
+        plan = self._plan
+        if not plan.spec.native or request.steps == math.inf:
+            return math.inf
+        plays = 2 * (1 + RUNGS + len(plan.opponents)) if plan.config.self_play else 2
+        length = plan.spec.horizon or UNEVENNESS * request.counters.get("episode_length", math.inf)
+        return 2 ** int(math.log2(max(1, request.steps / plays / length)))
+
+    def _open(self, stream: Stream, stage: Stage, affordable: float = math.inf) -> Evaluation:
+        plan, episodes = self._plan, self._plan.config.evaluation.episodes
+        assert episodes
+        recipe = env_recipe(plan.config, stage, self._owner)
+        copies = int(min(most_copies(recipe, plan.spec), episodes, affordable))
+        # Another number of copies may have to be compiled for, so a few more are not worth it.
+        fits = self._evaluation is not None and self._copies <= copies < 4 * self._copies
+        if not fits or (stream, stage.env_kwargs) != self._opened:
             self.close()
-            self._opened = stream, stage.env_kwargs
-            self._evaluation = Evaluation(
-                env_recipe(config, stage, self._owner), self._plan.spec, config.evaluation.episodes, config.seed, stream
-            )
+            self._opened, self._copies = (stream, stage.env_kwargs), copies
+            self._evaluation = Evaluation(recipe, plan.spec, episodes, plan.config.seed, stream, copies)
+        assert self._evaluation is not None
         return self._evaluation

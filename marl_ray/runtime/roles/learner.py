@@ -5,10 +5,9 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from marl_ray.config.plan import Plan
@@ -21,8 +20,6 @@ from marl_ray.engine.peers import LOOPBACK, Group, Peers, open_store
 from marl_ray.engine.permits import Permits, Roster
 from marl_ray.engine.tensor_worker import TensorWorker
 from marl_ray.monitoring.meter import Collected, Updated
-from marl_ray.runs.checkpoints import Snapshot
-from marl_ray.runs.replay_file import read_replay, write_replay
 from marl_ray.runtime.base import Role
 from marl_ray.runtime.roles.learner_messages import Report, Seat, Spent, Start, Started
 from marl_ray.runtime.roles.messages import Push, Reply, Underway
@@ -67,7 +64,7 @@ class LearnerRole(Role):
         torch.set_num_threads(1)  # so that the first weights do not depend on the machine
         stopwatch.settle[:] = [torch.cuda.synchronize] * (cuda and config.profile)
         self._peers = self._meet(seats, cuda) if len(seats) > 1 else Peers()
-        snapshot = self._with_replay(start)
+        snapshot = start.snapshot
         version = snapshot.version if snapshot else 0
         seed_globals(draw_seeds(config.seed, Stream.LEARNER, version, count=len(seats))[self._rank])
         with blaming(f"could not make the algorithm {config.algo}") if ":" in config.algo else nullcontext():
@@ -157,15 +154,9 @@ class LearnerRole(Role):
         shard = self._learner.feed.saved() if with_snapshot else {}
         return Report(collected, underway, updated, scheduled, self._permits.depth, snapshot, shard)
 
-    def save_beside(self, file: Path) -> float | str:
-        """Write what the feed keeps beside the checkpoints. Returns the processor seconds that it took, or why not."""
-        began = time.thread_time()
-        try:
-            if self._wire.at_home:
-                write_replay(file, self._learner.feed.saved(beside=True), self._rank, self._peers.size)
-        except OSError as error:
-            return error.strerror or str(error)
-        return time.thread_time() - began
+    def replay_shard(self) -> dict[str, np.ndarray]:
+        """What the feed keeps beside the checkpoints."""
+        return self._learner.feed.saved(beside=True)
 
     def close(self) -> None:
         if self._rollouts:
@@ -176,16 +167,6 @@ class LearnerRole(Role):
         first, own = (LOOPBACK, LOOPBACK) if together else (seats[0].address, self._wire.address)
         store = self._store or open_store(first, seats[0].port, self._patience)
         return Group(store, self._rank, len(seats), own, "cpu:gloo,cuda:nccl" if cuda else "gloo", self._patience)
-
-    def _with_replay(self, start: Start) -> Snapshot | None:
-        """The snapshot, with the replay that lies beside the checkpoints if it has none of its own."""
-        snapshot = start.snapshot
-        if not (snapshot and snapshot.version and start.replay_file) or snapshot.replay:
-            return snapshot
-        at_home = self._peers.gather(self._wire.at_home)
-        reads = any(at_home) and self._rank == at_home.index(True)
-        found = self._peers.gather(read_replay(start.replay_file) if reads else {})
-        return replace(snapshot, replay=max(found, key=len))
 
     def _roll_out(self) -> list[Part]:
         assert self._rollouts is not None

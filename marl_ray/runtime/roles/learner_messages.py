@@ -1,7 +1,6 @@
 """What the driver and a learner say to each other."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +32,6 @@ class Start(NamedTuple):
     snapshot: Snapshot | None = None
     progress: float = 0.0  # where the snapshot's schedules stood
     inherited: Mapping[str, np.ndarray] | None = None
-    replay_file: Path | None = None  # on the driver's machine
 
 
 class Spent(NamedTuple):

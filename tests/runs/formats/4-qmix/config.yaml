@@ -43,11 +43,12 @@ model:
   - 4
   share_weights: true
   agent_id: null
-  last_action: null
+  last_action: false
   normalise_observations: true
   float64: false
   layer_norm: false
   communication: none
+  hear_ended: false
   max_entities: null
   cnn_channels:
   - 16
@@ -103,6 +104,7 @@ evaluation:
   steps: null
   seconds: null
   episodes: 2
+  share: null
   play: auto
 checkpoint:
   seconds: 10.0

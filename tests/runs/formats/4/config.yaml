@@ -43,11 +43,12 @@ model:
   - 4
   share_weights: true
   agent_id: null
-  last_action: null
+  last_action: true
   normalise_observations: true
   float64: true
   layer_norm: false
   communication: none
+  hear_ended: false
   max_entities: null
   cnn_channels:
   - 16
@@ -97,6 +98,7 @@ evaluation:
   steps: null
   seconds: null
   episodes: 2
+  share: null
   play: sampled
 checkpoint:
   seconds: 10.0
