@@ -25,7 +25,8 @@ from marl_ray.nets.clock import Clock
 from marl_ray.nets.normaliser import Statistic
 from marl_ray.nets.optimiser import Scalar
 
-RISEN_AT = 0.8  # the share of the budget from which the discount is the final one
+RISEN_AT = 0.8  # the share of the budget from which the discount is the final one, in short episodes
+LONG_EPISODE, HELD_GAP = 300, 0.01  # from this length on, the discount's last hundredth comes late
 REMEMBERED_BATCHES = 10  # or one episode's, if those are more
 
 
@@ -33,36 +34,36 @@ class ExpectedReturn(Statistic):
     """b(t) for each of `size` reward streams, if every step had the mean reward and the mean chance of an end.
 
     A mean for each age would fit better, but would take from the networks the part of a gait that all episodes share.
-    Ends are never forgotten. If b went on rising once they had stopped, values would be too high where the policy has
-    not been lately, and would draw it there.
+    The chance of an end is at least that of the whole run. If b went on rising once ends had stopped, values would be
+    too high where the policy has not been lately, and would draw it there.
     """
 
-    sums: Tensor  # [4, size] of recent steps and their rewards, and of all steps and those that ended early
+    sums: Tensor  # [2, 3, size] lately and ever: steps, their rewards, and those that ended before the horizon
 
     def __init__(self, clock: Clock, size: int) -> None:
         super().__init__()
         self.clock = clock
-        self.register_buffer("sums", torch.zeros(4, size, dtype=torch.float64))
+        self.register_buffer("sums", torch.zeros(2, 3, size, dtype=torch.float64))
 
     @torch.no_grad()
     def update(self, rewards: Tensor, status: Tensor, age: Tensor, episode_status: Tensor) -> None:
         """Take in rows [T+1, B, size]."""
         horizon = torch.maximum(self.clock.horizon, across.largest((age * ~alive(episode_status)).max()))
         ended = ~has_future(status[1:]) & (age[1:] < horizon).unsqueeze(-1)
-        step = torch.ones_like(rewards[1:])
-        terms = torch.stack([step, rewards[1:], step, ended]) * alive(status[:-1])
+        terms = torch.stack([torch.ones_like(rewards[1:]), rewards[1:], ended]) * alive(status[:-1])
         sums = across.total(terms.double().sum((1, 2)))
         keep = 1 - 1 / (horizon / len(ended)).clamp(min=REMEMBERED_BATCHES)
         self.take(torch.cat([sums, horizon.expand_as(sums[:1]), keep.expand_as(sums[:1])]))
 
     def merge(self, moments: Tensor) -> None:
-        self.sums[:2].mul_(moments[5])
-        self.sums.add_(moments[:4])
-        self.clock.horizon.clamp_(min=moments[4, 0].float())
+        self.sums[0].mul_(moments[4])
+        self.sums.add_(moments[:3])
+        self.clock.horizon.clamp_(min=moments[3, 0].float())
 
     def forward(self, age: Tensor, gamma: Scalar) -> Tensor:
         """[..., size]. Beyond the horizon it falls by the mean reward, which centres an episode that never ends."""
-        reward, ending = self.sums[1::2] / self.sums[::2].clamp(min=1)
+        means = self.sums[:, 1:] / self.sums[:, :1].clamp(min=1)
+        reward, ending = means[0, 0], means[:, 1].amax(0)
         lost, left = (1 - gamma * (1 - ending)).clamp(min=1e-9), (self.clock.horizon - age).unsqueeze(-1)
         steps = torch.where(left > 0, (1 - (1 - lost) ** left.double()) / lost, left)
         return (reward * steps).float()
@@ -71,22 +72,33 @@ class ExpectedReturn(Statistic):
 class Objective(RewardSharing):
     """Unless the settings are `episodic`, there is no clock, and b is 0."""
 
-    risen: Tensor | None  # how far the discount has, from 0 to 1. A longer budget on resume does not lower it again.
+    risen: Tensor | None  # [2] the furthest share of the budget, and the present one, which a larger budget lowers
 
     def __init__(self, spec: Spec, one_per_team: bool, settings: Any) -> None:
         super().__init__(spec, one_per_team)
         self._final, self._first = settings.gamma, min(settings.gamma, settings.gamma_start or 0.0)
-        self.register_buffer("risen", None if settings.gamma_start is None else torch.zeros(()))
+        self.register_buffer("risen", None if settings.gamma_start is None else torch.zeros(2))
         self.clock = Clock(spec.horizon) if settings.episodic else None
         self.expected = self.clock and ExpectedReturn(self.clock, self.size)
 
     def gamma(self) -> Scalar:
-        """The discount as it stands."""
-        return self._final if self.risen is None else self._final - (self._final - self._first) * (1 - self.risen) ** 2
+        """The discount as it stands.
+
+        A critic is slow to learn values that reach over hundreds of steps, and the policy follows its errors. So in
+        long episodes the end of the rise waits until the learning rates are small.
+        """
+        if self.risen is None:
+            return self._final
+        gap, (furthest, present) = self._final - self._first, self.risen
+        quick = gap * (1 - furthest / RISEN_AT).clamp(min=0) ** 2
+        length = (self.clock.horizon / LONG_EPISODE).clamp(max=1) if self.clock else 1.0
+        late = min(gap, HELD_GAP) * length**2 * (1 - present**2)
+        return self._final - torch.maximum(quick, late)
 
     def reach(self, progress: float) -> None:
         if self.risen is not None:
-            self.risen.clamp_(min=min(1.0, progress / RISEN_AT))
+            self.risen[0].clamp_(min=progress)
+            self.risen[1].fill_(progress)
 
     def observe(self, steps: Step, own: Tensor | None = None) -> None:
         if self.expected:

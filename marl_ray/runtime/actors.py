@@ -13,6 +13,7 @@ from ray.experimental import internal_kv
 from marl_ray.runtime.base import RoleName
 from marl_ray.runtime.host import Host
 from marl_ray.runtime.shipping import UserCode
+from marl_ray.runtime.signals import release_sigterm
 from marl_ray.support import heartbeat
 from marl_ray.support.errors import PeerLostError
 
@@ -67,6 +68,7 @@ class _Actor:
     def __init__(self, role: RoleName, name: str, code: UserCode, gpu: bool, beat_seconds: float) -> None:
         if not gpu:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the node's GPUs may be reserved by others
+        release_sigterm()
         context = ray.get_runtime_context()
         code.install(context.get_node_id())
         self._name, self._wire = name, RayWire()

@@ -1,5 +1,7 @@
 """Turns Ctrl-C, SIGTERM and a closed terminal into a request to save and stop."""
 
+import faulthandler
+import os
 import signal
 import socket
 import threading
@@ -21,6 +23,24 @@ def ignoring_hangups() -> Iterator[None]:
         for number in HANGUP if _on_main_thread() else ():
             stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN) or signal.SIG_DFL)
         yield
+
+
+@contextmanager
+def holding_sigterm() -> Iterator[None]:
+    """Processes that are started in here do not end when a scheduler sends SIGTERM to all of a job's at once."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def release_sigterm() -> None:
+    """In such a process, let the programs that an env starts from this thread be ended as usual."""
+    if signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, []):
+        # A handler that does nothing, which unlike Python's can be set on any thread, and which no program inherits.
+        faulthandler.register(signal.SIGTERM, os.open(os.devnull, os.O_WRONLY), all_threads=False)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
 
 @contextmanager

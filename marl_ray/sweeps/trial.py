@@ -14,6 +14,7 @@ from marl_ray.config.schema import Config
 from marl_ray.runs.checkpoints import LATEST, newest_first, read_checkpoint, write_checkpoint
 from marl_ray.runs.folder import RunFolder, find_checkpoint, within
 from marl_ray.runtime.shipping import UserCode
+from marl_ray.runtime.signals import release_sigterm
 from marl_ray.runtime.trainer import Trainer
 from marl_ray.support.errors import InputError, RunError
 from marl_ray.sweeps.folder import DONE
@@ -31,6 +32,7 @@ def run_trial(
     evolving: bool,
     halt: Halt,
 ) -> None:
+    release_sigterm()
     code.install(ray.get_runtime_context().get_node_id())
     name = tune.get_context().get_trial_name()  # a population's members copy each other's `chosen`, name and all
     location, values = within(root, name), configs[name]

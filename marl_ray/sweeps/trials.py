@@ -24,7 +24,7 @@ from marl_ray.config.schema import Config
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.runtime.on_ray import connect
 from marl_ray.runtime.shipping import gather_code
-from marl_ray.runtime.signals import catching_signals
+from marl_ray.runtime.signals import catching_signals, holding_sigterm
 from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import make_parcel
 from marl_ray.sweeps.folder import SweepFolder
@@ -98,7 +98,8 @@ def run_trials(
     os.environ |= {"TUNE_FUNCTION_THREAD_TIMEOUT_S": "30", "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9"}
     os.environ["TUNE_DISABLE_SIGINT_HANDLER"] = "1"
     os.environ["RAY_AIR_NEW_OUTPUT"] = "0"  # or Tune prints a banner that sends users to its temporary folder
-    dashboard, _ = connect(address, echo=False)  # a trial's actor can print a traceback as Tune ends it
+    with holding_sigterm():
+        dashboard, _ = connect(address, echo=False)  # a trial's actor can print a traceback as Tune ends it
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         stack.callback(ray.shutdown)

@@ -82,9 +82,9 @@ def test_mats_probabilities_equal_a_slow_transcription_in_learning_and_in_acting
     def slow(t, b, actions):
         status = {it: at([step.status for step in steps], t, b, it) for it in places}
         own = {it: actors[it[0]].encoder(at([x.vector for x in inputs], t, b, it)) for it in places}
-        said = {it: actors[it[0]].voice.speak(own[it]) for it in places if status[it] <= Status.TRUNCATED}
+        said = {it: actors[it[0]].voice.speak(own[it]) for it in places if status[it] != Status.ABSENT}
         tokens = []
-        for agent in (it for it in places if status[it] == Status.ACTIVE):
+        for agent in said:  # one that has just ended chooses too, as it does when the policy is deployed
             actor, action = actors[agent[0]], at(actions, t, b, agent)
             x = actor.voice(own[agent], look(said[agent][:, :32], [said[it][:, 32:] for it in said if it != agent]))
             y = x + actor.decoder.follow(torch.cat([x, look(actor.decoder.ask(x), tokens)], -1)).relu()

@@ -36,6 +36,15 @@ def test_the_discount_rises_to_1_and_a_larger_budget_does_not_lower_it():
     assert found == pytest.approx([0.9, 0.975, 1, 1])
 
 
+def test_in_long_episodes_the_last_hundredth_follows_the_learning_rates_down():
+    made = plan(algorithm={"gamma_start": 0.99}, max_episode_steps=1000)
+    objective, found = Objective(made.spec, True, made.settings), []
+    for progress in (0, 0.5, 1, 0.5):
+        objective.reach(progress)
+        found.append(float(objective.gamma()))
+    assert found == pytest.approx([0.99, 0.9925, 1, 0.9925])
+
+
 def test_a_time_limit_is_an_end_and_each_row_has_its_age():
     _, worker = pair(**WAGES)
     first, second = (collect(worker).payload.steps for _ in range(2))

@@ -33,7 +33,7 @@ def test_attention_equals_a_slow_transcription():
         (Status.ACTIVE, True),
         (Status.TRUNCATED, True),
         (Status.WAITING, False),
-        (Status.TERMINATED, False),
+        (Status.TERMINATED, True),  # a deployed policy cannot tell a last observation from any other
         (Status.ABSENT, False),
     ],
 )

@@ -86,7 +86,8 @@ class JaxMarl(OnJax):
         observations, state = jax.tree.map(lambda new, old: jnp.where(restart, new, old), fresh, stepped)
 
         paid = jnp.where(restart, 0, jnp.stack([jnp.reshape(rewards[agent], ()) for agent in self.spec.agents]))
-        done = jnp.stack([jnp.reshape(dones[agent], ()) for agent in (*self.spec.agents, ALL)]).astype(bool) & ~restart
+        flags = [dones.get(agent, dones[ALL]) for agent in (*self.spec.agents, ALL)]
+        done = jnp.stack([jnp.reshape(it, ()) for it in flags]).astype(bool) & ~restart
         age = jnp.where(restart, 0, age + 1)
         late = age >= (self._limit or np.inf)  # JaxMARL has one flag for an end and for a time limit
         episode = jnp.where(done[-1], jnp.where(late, Status.TRUNCATED, Status.TERMINATED), Status.ACTIVE)
