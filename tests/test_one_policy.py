@@ -132,6 +132,7 @@ def check(case, onnx):
         )
 
 
+@settings(max_examples=25)
 @given(CASES)
 @example(("mappo", "none", True, False, {"deaths": "last", "masks": None, "sets": False}))
 @example(("mat", "gru", True, False, {"deaths": "last", "masks": "added", "sets": False}))

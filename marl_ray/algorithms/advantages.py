@@ -53,7 +53,7 @@ class AdvantageEstimator(nn.Module):
     ) -> None:
         super().__init__()
         self._spec, self._central, self._settings = spec, central, settings
-        self.objective = Objective(spec, central, settings)
+        self.objective = Objective(spec, central, settings, paced=True)
         self.critic_input = CriticInput(spec, actors, central, normalise, self.objective.clock)
         self.value_normaliser = ValueNormaliser(self.objective.size)
         self._copies = [actor.copies for actor in actors]

@@ -25,8 +25,8 @@ from marl_ray.nets.clock import Clock
 from marl_ray.nets.normaliser import Statistic
 from marl_ray.nets.optimiser import Scalar
 
-RISEN_AT = 0.8  # the share of the budget from which the discount is the final one, in short episodes
-LONG_EPISODE, HELD_GAP = 300, 0.01  # from this length on, the discount's last hundredth comes late
+RISEN_AT = 0.8  # the share of the budget from which the discount is the final one
+LONG_EPISODE, HELD_GAP, HALVING_STEPS = 300, 0.01, 500_000
 REMEMBERED_BATCHES = 10  # or one episode's, if those are more
 
 
@@ -72,33 +72,35 @@ class ExpectedReturn(Statistic):
 class Objective(RewardSharing):
     """Unless the settings are `episodic`, there is no clock, and b is 0."""
 
-    risen: Tensor | None  # [2] the furthest share of the budget, and the present one, which a larger budget lowers
+    risen: Tensor | None  # how far the discount has, from 0 to 1. A longer budget on resume does not lower it again.
 
-    def __init__(self, spec: Spec, one_per_team: bool, settings: Any) -> None:
+    def __init__(self, spec: Spec, one_per_team: bool, settings: Any, paced: bool = False) -> None:
+        """`paced` is for a critic that sees each step in one update only. See `_least_gap`."""
         super().__init__(spec, one_per_team)
         self._final, self._first = settings.gamma, min(settings.gamma, settings.gamma_start or 0.0)
-        self.register_buffer("risen", None if settings.gamma_start is None else torch.zeros(2))
-        self.clock = Clock(spec.horizon) if settings.episodic else None
+        self.register_buffer("risen", None if settings.gamma_start is None else torch.zeros(()))
+        self.clock, self._paced = Clock(spec.horizon) if settings.episodic else None, paced
         self.expected = self.clock and ExpectedReturn(self.clock, self.size)
 
     def gamma(self) -> Scalar:
-        """The discount as it stands.
-
-        A critic is slow to learn values that reach over hundreds of steps, and the policy follows its errors. So in
-        long episodes the end of the rise waits until the learning rates are small.
-        """
+        """The discount as it stands."""
         if self.risen is None:
             return self._final
-        gap, (furthest, present) = self._final - self._first, self.risen
-        quick = gap * (1 - furthest / RISEN_AT).clamp(min=0) ** 2
-        length = (self.clock.horizon / LONG_EPISODE).clamp(max=1) if self.clock else 1.0
-        late = min(gap, HELD_GAP) * length**2 * (1 - present**2)
-        return self._final - torch.maximum(quick, late)
+        gap = (self._final - self._first) * (1 - self.risen) ** 2
+        return self._final - (gap.maximum(self._least_gap(self.expected)) if self._paced and self.expected else gap)
+
+    def _least_gap(self, expected: ExpectedReturn) -> Tensor:
+        """In long episodes, the last hundredth of the rise follows the steps that were seen, and not the budget.
+
+        Such a critic is slow to learn values that reach over hundreds of steps, and the policy would follow its errors.
+        """
+        length = (expected.clock.horizon / LONG_EPISODE).clamp(max=1)
+        held = min(1.0, (self._final - self._first) / HELD_GAP)  # less if a late reward has made it start higher
+        return HELD_GAP * (held * length) ** 2 / (1 + expected.sums[1, 0].max().float() / HALVING_STEPS)
 
     def reach(self, progress: float) -> None:
         if self.risen is not None:
-            self.risen[0].clamp_(min=progress)
-            self.risen[1].fill_(progress)
+            self.risen.clamp_(min=min(1.0, progress / RISEN_AT))
 
     def observe(self, steps: Step, own: Tensor | None = None) -> None:
         if self.expected:

@@ -36,13 +36,15 @@ def test_the_discount_rises_to_1_and_a_larger_budget_does_not_lower_it():
     assert found == pytest.approx([0.9, 0.975, 1, 1])
 
 
-def test_in_long_episodes_the_last_hundredth_follows_the_learning_rates_down():
-    made = plan(algorithm={"gamma_start": 0.99}, max_episode_steps=1000)
-    objective, found = Objective(made.spec, True, made.settings), []
-    for progress in (0, 0.5, 1, 0.5):
-        objective.reach(progress)
+@pytest.mark.parametrize(("limit", "expected"), [(1000, [0.99, 0.995, 0.999]), (3, [1, 1, 1])])
+def test_in_long_episodes_ppos_last_hundredth_follows_the_steps_that_were_seen(limit, expected):
+    made = plan(algorithm={"gamma_start": 0.99}, max_episode_steps=limit)
+    objective, found = made.make_algorithm().estimator.objective, []
+    objective.reach(1.0)
+    for steps in (0, 500_000, 4_500_000):
+        objective.expected.sums[1, 0] = steps
         found.append(float(objective.gamma()))
-    assert found == pytest.approx([0.99, 0.9925, 1, 0.9925])
+    assert found == pytest.approx(expected, abs=2e-6)
 
 
 def test_a_time_limit_is_an_end_and_each_row_has_its_age():

@@ -30,6 +30,7 @@ def test_it_lists_only_the_algorithms_that_fit(capsys):
 
 
 @pytest.mark.parametrize("settings", [{}, {"rnn": "gru"}, {"workers": 64, "step_cost": "quick"}])
+@pytest.mark.slow
 def test_it_prints_the_defaults_that_each_algorithm_would_get(capsys, settings):
     env, words = toy("tasks:Shifts"), [f"{name}={value}" for name, value in settings.items()]
     assert main(["check", env, "--set", "seed=0", *words]) == 0

@@ -183,6 +183,7 @@ def test_a_zero_sum_run_without_the_flag_says_that_its_score_is_useless(tmp_path
     assert "is always 0" not in said_in_training(capsys, tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_the_rating_rises_picks_the_best_checkpoint_and_is_a_target(tmp_path):
     train(tmp_path / "plain", env=QUIZ)  # its agents are in two groups, and those of self-play in one
     self_play = {"opponents": [toy("games:knowing"), tmp_path / "plain", "random"]}

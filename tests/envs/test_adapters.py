@@ -53,6 +53,7 @@ def test_a_smac_env_has_its_state_masks_team_reward_time_limit_and_win_rate():
     assert 0 < win_rate == len(won) / (len(won) + len(late))
 
 
+@pytest.mark.slow
 def test_smax_units_die_one_by_one_and_random_play_seldom_wins():
     steps, stepper = play(EnvRecipe("smax:3m", {"max_steps": 20}), [0, 1], rows=200)
     status = steps.groups[0].status

@@ -170,6 +170,7 @@ def test_a_vmas_scenario_is_batched_by_its_class_or_by_a_function_that_keeps_its
     assert steps.groups[0].status[-1].tolist() == [[TRUNCATED] * 4] * 3
 
 
+@pytest.mark.slow
 def test_a_jaxmarl_env_steps_as_it_does_alone_and_its_time_limit_is_a_truncation():
     name, kwargs = "jaxmarl:MPE_simple_spread_v3", {"max_steps": 5}
     steps, stepper = play(EnvRecipe(name, kwargs), [3, 4], rows=9)

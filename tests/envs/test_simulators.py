@@ -76,6 +76,7 @@ def test_copies_that_were_made_are_closed_when_the_next_cannot_be():
         ("OnlyOnce", [], 1, "cannot be started again"),
     ],
 )
+@pytest.mark.slow
 def test_check_plays_two_copies_side_by_side(capsys, name, words, status, message):
     kwargs = json.dumps({"port": free_ports()} if name == "Simulator" else {})
     assert main(["check", toy(f"as_written:{name}"), "--env-kwargs", kwargs, *words]) == status

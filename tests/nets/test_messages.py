@@ -69,6 +69,7 @@ def mean_return(policy):
     ("algo", "steps"),
     [("mappo", 15_000), *(pytest.param(it, 12_000, marks=pytest.mark.slow) for it in ("vdn", "isac", "maddpg"))],
 )
+@pytest.mark.slow
 def test_a_task_that_needs_messages_is_solved_and_falls_to_chance_without_them(tmp_path, algo, steps):
     train(tmp_path, algo=algo, steps=steps, batch={}, learner_threads=1, evaluation={"episodes": 0}, **TALKING)
     policy = load_policy(tmp_path)

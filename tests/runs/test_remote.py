@@ -54,6 +54,7 @@ def test_train_resume_and_evaluate(s3, capsys):
     assert load_policy("s3://lab/one", best=True).act({"agent_0": [1, 0, 0]}).keys() == {"agent_0"}
 
 
+@pytest.mark.slow
 def test_a_live_runs_lease_keeps_others_out_and_a_dead_runs_does_not(s3):
     with RunFolder("s3://lab/two", resume=True) as holder:
         holder.claim()

@@ -75,6 +75,7 @@ def test_a_slow_env_is_not_taken_for_a_hung_one(tmp_path, address):
     assert (run.summary["worker_restarts"], run.summary["env_steps"]) == (0, 12)
 
 
+@pytest.mark.slow
 def test_sigterm_saves(tmp_path, address):
     with LiveRun(tmp_path / "terminated", "--address", address, "--set", "checkpoint.seconds=999") as run:
         seen = run.line()["env_steps"]

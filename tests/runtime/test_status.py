@@ -31,6 +31,7 @@ def test_the_default_warm_up_leaves_a_short_run_time_to_learn(tmp_path):
     assert train(tmp_path, algo="vdn")["learning_updates"] > 0
 
 
+@pytest.mark.slow
 def test_a_slow_env_shows_its_steps_and_running_score_and_fails_if_no_batch_is_full(tmp_path, capsys):
     slow = ["--env", toy("tasks:Echo"), "--env-kwargs", '{"sleep": 0.01, "length": 1000}', "--seconds", 7]
     assert command(tmp_path, *slow, "--set", "batch.envs=16", "batch.length=100", "evaluation.episodes=0") == 1

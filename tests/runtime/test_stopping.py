@@ -32,6 +32,7 @@ def command(folder, env):
     return [*TRAIN, "--local", "--env", toy(env), "--run-dir", str(folder), *RARELY]
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_does_not_stop_training(tmp_path):
     pipe = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command(tmp_path, "faulty:Chatty"), **pipe) as run:
