@@ -39,7 +39,6 @@ class Findings:
     later_steps: list[float] = field(default_factory=list)
     divides_reward: bool = False
     masked: set[str] = field(default_factory=set)  # groups in which some action was illegal
-    notes: list[str] = field(default_factory=list)
     breaches: dict[Any, tuple[bool, str]] = field(default_factory=dict)  # the first of each kind: whether it harms
 
     @property

@@ -141,12 +141,13 @@ class Evaluation:
         shown = leaves(tuple(group.observations for group in row.groups))
         self._starts = np.stack([it.reshape(stepper.count, -1).sum(1, dtype=float) for it in shown], 1)
         playing, actors = np.arange(stepper.count) < size, host.actors if isinstance(host, Policy) else ()
+        hosted = [lineup.hosted[0, where].all() for where in spec.slices]
         stepper.env.rest(~playing)
         yield None
         while playing.any():
             choices = lineup.act(row)
-            for actor, step, choice, where in zip(actors, row.groups, choices, spec.slices, strict=False):
-                if lineup.hosted[0, where].all():
+            for actor, step, choice, whole in zip(actors, row.groups, choices, hosted, strict=False):
+                if whole:
                     self._measure(actor, step, choice)
             self.row = row = blank_step(spec, stepper.count)
             steps = stepper.count if spec.native else int(playing.sum())

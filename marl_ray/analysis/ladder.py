@@ -13,7 +13,7 @@ import numpy as np
 from marl_ray.analysis.evaluation import Evaluation, Playing
 from marl_ray.analysis.ratings import rating_against
 from marl_ray.config.plan import Plan
-from marl_ray.config.self_play import RANDOM
+from marl_ray.config.self_play import RANDOM, RUNGS
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.seeds import Stream, draw_seed
 from marl_ray.engine.lineup import Guest
@@ -23,7 +23,7 @@ from marl_ray.nets.policy import Policy
 from marl_ray.runs.past import Weights, evenly_spread, pack_policies, unpack_policies
 from marl_ray.support.user_code import portable
 
-RUNGS, RATING = 4, "rating"
+RATING = "rating"
 
 
 def with_rung(ladder: Weights, version: int, weights: Weights, rating: float) -> dict[str, np.ndarray]:

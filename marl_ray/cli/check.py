@@ -141,7 +141,7 @@ def _notes(spec: "Spec", findings: "Findings") -> list[str]:
         zero_sum_remark,
     )
 
-    notes = [*spec.notes, *findings.notes]
+    notes = list(spec.notes)
     if repeated_reward(join_episodes(spec, findings.episodes)) and not findings.divides_reward:
         notes.append(repeated_reward_remark(spec))
     if zero_sum(join_episodes(spec, findings.episodes)):

@@ -10,6 +10,7 @@ import numpy as np
 from marl_ray.algorithms.registry import ALGORITHMS, FeedName, find_algorithm
 from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config
+from marl_ray.config.self_play import RUNGS
 from marl_ray.data.image_coding import Codings
 from marl_ray.data.spec import Spec
 from marl_ray.data.stage import FIRST, Stage
@@ -154,6 +155,11 @@ class Plan:
         return max(1, budget // EVALUATIONS)
 
     @property
+    def matches(self) -> int:
+        """The most in an evaluation. A rating is of each side, against random play and each other opponent."""
+        return 2 * (1 + RUNGS + len(self.opponents)) if self.config.self_play else 1
+
+    @property
     def evaluation_seconds(self) -> float | None:
         """Between the evaluations that the clock calls for, if there are any."""
         return self.config.evaluation.seconds or (None if self.evaluation_steps else EVALUATION_SECONDS)
@@ -215,7 +221,7 @@ class Plan:
 
     def _evaluation_cost(self) -> str:
         settings, budget, length = self.config.evaluation, self.config.steps, self.episode_steps
-        episodes, every = settings.episodes or 0, self.evaluation_steps
+        episodes, every = (settings.episodes or 0) * self.matches, self.evaluation_steps
         each = f"{episodes:,} episodes" + (f" of about {length:,.0f} steps" if length else "")
         if not settings.share:
             when = f"every {every:,} steps" if every else f"every {self.evaluation_seconds:g} s"

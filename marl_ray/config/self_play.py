@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 from marl_ray.support.settings import Count, Settings, Share
 from marl_ray.support.user_code import SCRIPT, name_of, split_name
 
+RUNGS = 4  # earlier weights that a rating is measured against
 RANDOM = "random"
 
 

@@ -158,7 +158,7 @@ class EnvRecipe:
             raise InputError(f"wrappers need a PettingZoo or Gymnasium env, but {self.name} is an RLlib one.")
         for wrapper in self.wrappers:
             name, arguments = (wrapper, {}) if isinstance(wrapper, str) else next(iter(wrapper.items()))
-            env = _supersuit(name)(env, **arguments)
+            env = _supersuit(name)(env, **with_switches(arguments, _supersuit(name)))
         return env
 
 

@@ -7,22 +7,31 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from marl_ray.support.user_code import find_module
-
 WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
-def with_switches(kwargs: Mapping[str, Any], factory: Callable[..., Any], name: str) -> dict[str, Any]:
-    """With booleans for those words, where the env's parameter has a boolean default or type."""
-    found = dict(kwargs)
-    if worded := {key for key, value in kwargs.items() if isinstance(value, str) and value.lower() in WORDS}:
-        for receiver in _receivers(factory, name):
-            for parameter in inspect.signature(receiver).parameters.values():
-                is_switch = isinstance(parameter.default, bool) or "bool" in str(parameter.annotation)
-                if parameter.name in worded and is_switch:
-                    found[parameter.name] = WORDS[kwargs[parameter.name].lower()]
-                worded.discard(parameter.name)
-    return found
+def with_switches(kwargs: Mapping[str, Any], factory: Callable[..., Any], name: str = "") -> dict[str, Any]:
+    """With booleans for those words, where the parameter has a boolean default or type.
+
+    Where no signature shows the parameter, a library is taken to want a boolean, and the user's own code the word.
+    """
+    worded = [key for key, value in kwargs.items() if isinstance(value, str) and value.lower() in WORDS]
+    if not worded:
+        return dict(kwargs)
+    receivers = list(_receivers(factory, name))
+    shown = {key: it for receiver in reversed(receivers) for key, it in inspect.signature(receiver).parameters.items()}
+    switches = [key for key in worded if (_is_switch(shown[key]) if key in shown else _is_library(receivers[0]))]
+    return {**kwargs, **{key: WORDS[kwargs[key].lower()] for key in switches}}
+
+
+def _is_switch(parameter: inspect.Parameter) -> bool:
+    return isinstance(parameter.default, bool) or "bool" in str(parameter.annotation)
+
+
+def _is_library(receiver: Any) -> bool:
+    module = inspect.getmodule(getattr(receiver, "func", receiver))
+    adapts = getattr(module, "__name__", "").startswith("marl_ray.envs.adapters")
+    return adapts or "site-packages" in str(getattr(module, "__file__", ""))
 
 
 def _receivers(factory: Callable[..., Any], name: str) -> Iterator[Any]:
@@ -31,9 +40,6 @@ def _receivers(factory: Callable[..., Any], name: str) -> Iterator[Any]:
     if registered and registered.entry_point:
         entry = registered.entry_point
         factory = entry if callable(entry) else load_env_creator(entry)
-    module = None if ":" in name else find_module(name)
-    for receiver in (factory, getattr(module, "raw_env", None)):  # the second is PettingZoo's custom
-        if isinstance(receiver, type):
-            yield from (it.__init__ for it in receiver.__mro__)  # type: ignore[misc]
-        elif callable(receiver):
-            yield receiver
+    yield factory
+    if isinstance(factory, type):
+        yield from (it.__init__ for it in factory.__mro__)  # type: ignore[misc]

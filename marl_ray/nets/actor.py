@@ -11,6 +11,7 @@ from marl_ray.data.spaces import with_bounds
 from marl_ray.data.spec import Group, Spec
 from marl_ray.data.status import alive, has_future, waits
 from marl_ray.data.trajectory import VECTOR, Choice, Decisions, GroupStep, Layout
+from marl_ray.envs.switches import with_switches
 from marl_ray.nets.attention import MESSAGE_SIZE, Voice
 from marl_ray.nets.custom import ModelShapes, UserModel
 from marl_ray.nets.heads import Head
@@ -98,7 +99,9 @@ class Actor(nn.Module):
         else:
             vector = self.input_size + self.sets.size
             shapes = ModelShapes(group.name, self.agents, vector, images, head.count_outputs(group))
-            self.custom = UserModel(custom(shapes, **model.kwargs), shapes, bool(model.hear_ended))
+            self.custom = UserModel(
+                custom(shapes, **with_switches(model.kwargs, custom)), shapes, bool(model.hear_ended)
+            )
             self.width = self.percept_size = self.custom.width
         self.voice = None
         if model.communication == "attention":

@@ -98,13 +98,14 @@ def run_trials(
     os.environ |= {"TUNE_FUNCTION_THREAD_TIMEOUT_S": "30", "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9"}
     os.environ["TUNE_DISABLE_SIGINT_HANDLER"] = "1"
     os.environ["RAY_AIR_NEW_OUTPUT"] = "0"  # or Tune prints a banner that sends users to its temporary folder
-    with holding_sigterm():
-        dashboard, _ = connect(address, echo=False)  # a trial's actor can print a traceback as Tune ends it
-    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         stack.callback(ray.shutdown)
+        with holding_sigterm():
+            dashboard, _ = connect(address, echo=False)  # a trial's actor can print a traceback as Tune ends it
+            interrupted = stack.enter_context(catching_signals())  # after Ray, which sets a handler of its own
+        logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="marl_ray-"))
-        halt, interrupted = Halt(Path(scratch)), stack.enter_context(catching_signals())
+        halt = Halt(Path(scratch))
         if dashboard:
             say(f"dashboard  {dashboard}")
         group = {"track_group": folder.name}

@@ -9,6 +9,7 @@ from marl_ray.cli.main import main
 from marl_ray.config.layers import overlay, read_assignment, read_config
 from marl_ray.config.yaml_text import read_yaml, write_yaml
 from marl_ray.envs.loading import EnvRecipe
+from marl_ray.envs.switches import with_switches
 
 CLEAN = "algo: mappo\nsteps: 1000000\nrnn: gru\nalgorithm:\n  actor_lr: 0.0003\n"
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
@@ -103,7 +104,15 @@ def test_no_and_on_are_words_unless_they_set_a_switch(tmp_path):
     assert (config.groups, config.log_episodes, config.compile) == ({"on": ("no", "yes")}, True, "off")
 
 
-@pytest.mark.parametrize("env", ["mpe2.simple_v3", "simple"])
+@pytest.mark.parametrize("env", ["mpe2.simple_v3", "mpe/simple-v3", "simple"])
 def test_they_are_booleans_for_a_switch_of_the_envs(env):
     kinds = [EnvRecipe(env, {"continuous_actions": word}).probe().groups[0].discrete for word in ("no", "On")]
     assert kinds == [True, False]
+
+
+def test_the_users_own_code_gets_the_word_unless_its_parameter_is_a_switch():
+    def make(country="se", lights=True, horn: bool | None = None, **rest):
+        pass
+
+    given = dict.fromkeys(["country", "lights", "horn", "other"], "no")
+    assert with_switches(given, make) == {"country": "no", "lights": False, "horn": False, "other": "no"}

@@ -10,7 +10,7 @@ import torch
 
 from marl_ray.analysis.best_play import best_play
 from marl_ray.analysis.evaluation import EndlessEpisodeError, Evaluation, Played, most_copies
-from marl_ray.analysis.ladder import RUNGS, rate
+from marl_ray.analysis.ladder import rate
 from marl_ray.config.plan import Plan, env_recipe
 from marl_ray.data.episodes import Episodes
 from marl_ray.data.seeds import Stream
@@ -87,7 +87,7 @@ class EvaluatorRole(Role):
         plan = self._plan
         if not plan.spec.native or request.steps == math.inf:
             return math.inf
-        plays = 2 * (1 + RUNGS + len(plan.opponents)) if plan.config.self_play else 2
+        plays = max(2, plan.matches)  # greedy play may be followed by sampling
         length = plan.spec.horizon or UNEVENNESS * request.counters.get("episode_length", math.inf)
         return 2 ** int(math.log2(max(1, request.steps / plays / length)))
 
