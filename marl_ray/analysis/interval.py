@@ -19,7 +19,8 @@ def mean_interval(scores: np.ndarray) -> tuple[float, float] | None:
     mean, variance, count = float(scores.mean()), float(scores.var(ddof=1)), len(scores)
     reach = float(stdtrit(count - 1, 0.975)) ** 2 / count
     lean = reach * float(np.mean((scores - mean) ** 3)) / variance / 2
-    below, above = (max(0, it) + math.sqrt(max(0, it) ** 2 + reach * variance) for it in (-lean, lean))
+    leans = (max(it, it / 2) for it in (-lean, lean))  # the other side gives up less, as a sample's skew is unsure
+    below, above = (it + math.sqrt(it**2 + reach * variance) for it in leans)
     return mean - below, mean + above
 
 

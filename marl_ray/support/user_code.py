@@ -115,9 +115,9 @@ def find_member(name: str) -> Any:
     source, member = split_name(name)
     if name.startswith(SCRIPT) and not callable(getattr(sys.modules["__main__"], member, None)):
         raise InputError(
-            f"{name.removeprefix(SCRIPT)} was defined in a script or a notebook, and no run folder's code is run. "
-            f"Give it again: in Python as the object itself, or else as file.py:{member or 'NAME'} (--env, --model, "
-            "--algo)."
+            f"{name.removeprefix(SCRIPT)} was defined in a script or a notebook, and a run folder holds no code that "
+            f"is run. Give it again: in Python as the object itself, or else as file.py:{member or 'NAME'} "
+            "(--env, --model, --algo)."
         )
     if not member:
         raise InputError(f"{name!r} names no class. Write file.py:Class or package.module:Class.")

@@ -75,7 +75,7 @@ def test_the_interval_holds_the_truth_in_90_to_99_of_100_trials(kwargs):
 def test_it_does_with_few_episodes_rare_wins_and_long_tails(draw, truth, count):
     rng = np.random.default_rng(0)
     intervals = [mean_interval(draw(rng, count).astype(float)) or (0, 0) for _ in range(2000)]
-    assert 0.925 < np.mean([low < truth < high for low, high in intervals]) < 0.98
+    assert 0.925 < np.mean([low < truth < high for low, high in intervals]) < 0.99
 
 
 def test_evaluate_lists_each_score_and_gives_no_error_bar_to_identical_ones(tmp_path, capsys):
