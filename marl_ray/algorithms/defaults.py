@@ -87,6 +87,7 @@ SAC: Table = {
 SHORT, LONG, ROBOTIC = 25, 100, 200  # steps in an episode
 GAIT_BUDGETS = (50_000, 400_000)  # between these, PPO's robot column comes in. Under them, the others start sooner.
 SURVIVAL_GAMMA = 0.99  # at first, where episodes can end early. With 1, a robot learns to stand still.
+MAGNET_UPDATES, STEPS_PER_MAGNET_UPDATE = (24, 60), 25_000  # with fewer updates, the policies circle again
 NARROW, WIDE, FEW_INPUTS, FEW_AGENTS = 64, 128, 32, 16
 BATCH_STEPS, BATCHED_STEPS = 2048, 6656  # about the most in a batch whose sequences are lengthened
 LONGEST_LOOK_AHEAD, FEWEST_SEQUENCES = 100, 8
@@ -134,7 +135,9 @@ def self_play_defaults(spec: Spec) -> Sections:
     elif spec.batched and not spec.takes_turns and spec.horizon != 1:  # as in a chase, where skill counts for more
         settings = {"magnet": 0.05, "magnet_updates": 20}
     else:
-        settings = {"magnet": 0.3, "magnet_updates": 60}
+        # Each renewal closes only part of the gap to the equilibrium, so a small budget needs them sooner.
+        updates = min(MAGNET_UPDATES[1], max(MAGNET_UPDATES[0], (spec.budget or math.inf) / STEPS_PER_MAGNET_UPDATE))
+        settings = {"magnet": 0.3, "magnet_updates": round(updates)}
         if any(group.choices for group in spec.groups):
             settings["entropy"] = 0.05
     if spec.batched or _is_continuous(spec):
