@@ -15,13 +15,11 @@ LONG = [pytest.param(*it, marks=pytest.mark.slow) for it in [(5000, 50, False), 
 
 @pytest.mark.parametrize(("length", "budget", "uneven"), [(10, 50, False), (10, 800, True), (100, 70, False), *LONG])
 def test_under_a_fifth_with_the_survey(tmp_path, length, budget, uneven):
-    kwargs = {"length": length, "uneven": uneven, "log": str(tmp_path / "days")}
-    config = Config(env=toy("scored:Days"), env_kwargs=kwargs, steps=length * budget, run_dir=tmp_path / "run", **QUICK)
-    summary = Trainer(config.model_copy(update={"log_episodes": True}), quiet=True).run()
-    finished = sum(int(line.split()[1]) for line in (tmp_path / "days").read_text().splitlines())
-    log = tmp_path / "run/episodes.jsonl"
-    trained = sum(int(line.partition('"length": ')[2].partition(",")[0]) for line in log.open()) if log.exists() else 0
-    assert 0 < finished - trained < summary["env_steps"] / 5
+    kwargs = {"length": length, "uneven": uneven, "folder": str(tmp_path)}
+    config = Config(env=toy("scored:logged_by_role"), env_kwargs=kwargs, steps=length * budget, **QUICK)
+    summary = Trainer(config.model_copy(update={"run_dir": str(tmp_path / "run")}), quiet=True).run()
+    played = sum(int(line.split()[1]) for line in (tmp_path / "others").read_text().splitlines())
+    assert summary["env_steps"] / 20 < played < summary["env_steps"] / 5
     assert summary["evaluation_episodes"] >= 3
     low, high = summary["evaluation_interval"]
     assert low < summary["evaluation_score"] < high
@@ -30,10 +28,11 @@ def test_under_a_fifth_with_the_survey(tmp_path, length, budget, uneven):
 @pytest.mark.parametrize(("length", "steps"), [(20, 30_000), (1000, 60_000)])
 def test_also_where_all_copies_step_together(tmp_path, length, steps):
     env = find_factory(name := toy("scored:BatchedDays"))
-    env.steps, config = 0, Config(env=name, env_kwargs={"length": length}, steps=steps, run_dir=tmp_path, **QUICK)
+    env.made, config = [], Config(env=name, env_kwargs={"length": length}, steps=steps, run_dir=tmp_path, **QUICK)
     summary = Trainer(config.model_copy(update={"max_lag": 0}), quiet=True).run()
     assert summary["evaluation_episodes"] >= 2
-    assert env.steps - summary["env_steps"] < 0.2 * env.steps
+    *others, trained = sorted(it.steps for it in env.made)
+    assert 0 < sum(others) < summary["env_steps"] / 5 < trained
 
 
 def test_a_budget_with_room_has_a_curve_and_the_cost_is_said_at_the_start(tmp_path, capsys):

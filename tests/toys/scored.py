@@ -39,13 +39,17 @@ class Days(Toy):
         return {"light_0": -self.demand}
 
 
-class BatchedDays(BatchedEnv):
-    """All its copies count their steps in `steps`."""
+def logged_by_role(folder, env_index, **options):
+    """In a run with one worker, that has every tenth number from 1."""
+    return Days(log=f"{folder}/{'worker' if env_index % 10 == 1 else 'others'}", **options)
 
-    steps = 0
+
+class BatchedDays(BatchedEnv):
+    steps, made = 0, []
 
     def __init__(self, count, length):
         self.spec = Spec((Group("light", ("light_0",), Box(0, 1, (1,)), Discrete(2)),), native=True)
+        self.made.append(self)
         self.length, self.ages = length, np.zeros(count, int)
 
     def reset(self, seeds, out):
@@ -53,7 +57,7 @@ class BatchedDays(BatchedEnv):
         self.step([self.ages[:, None]], np.ones(len(seeds), bool), out)
 
     def step(self, actions, restart, out):
-        BatchedDays.steps += int((~restart).sum())
+        self.steps += int((~restart).sum())
         self.ages = (self.ages + 1) * ~restart
         out.groups[0].rewards[:, 0] = self.rng.random(len(restart)) * ~restart
         out.status[:] = np.where(self.ages == self.length, Status.TERMINATED, Status.ACTIVE)
