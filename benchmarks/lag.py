@@ -12,13 +12,14 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from marl_ray import Config
-from marl_ray.analysis.evaluation import Evaluation, to_the_end
+from marl_ray.analysis.evaluation import Evaluation
 from marl_ray.config.plan import env_recipe
 from marl_ray.config.planning import make_plan
 from marl_ray.data.seeds import Stream
 from marl_ray.engine.learner import Learner
 from marl_ray.engine.parts import Permit
 from marl_ray.engine.worker import Worker
+from marl_ray.support.turns import to_the_end
 from tests.making import learn
 
 STEPS, EPISODES = 2_000_000, 2000

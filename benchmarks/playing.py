@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from marl_ray import Config
-from marl_ray.analysis.evaluation import Evaluation, to_the_end
+from marl_ray.analysis.evaluation import Evaluation
 from marl_ray.config.plan import env_recipe
 from marl_ray.data.episodes import episode_metrics, scores
 from marl_ray.data.seeds import Stream
@@ -17,6 +17,7 @@ from marl_ray.engine.lineup import Guest
 from marl_ray.engine.players import Players, random_players
 from marl_ray.policy import resized, restore_policy
 from marl_ray.runs.folder import find_checkpoint
+from marl_ray.support.turns import to_the_end
 
 
 @dataclass

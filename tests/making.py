@@ -8,7 +8,7 @@ import torch
 
 from marl_ray import Config, Trainer
 from marl_ray.algorithms.off_policy import Sample
-from marl_ray.analysis.evaluation import Evaluation, to_the_end
+from marl_ray.analysis.evaluation import Evaluation
 from marl_ray.config.planning import make_plan
 from marl_ray.data.seeds import Stream
 from marl_ray.data.trajectory import map_arrays
@@ -17,6 +17,7 @@ from marl_ray.engine.parts import Permit
 from marl_ray.engine.players import random_players
 from marl_ray.engine.worker import Worker
 from marl_ray.envs.loading import EnvRecipe
+from marl_ray.support.turns import to_the_end
 from tests.toys import toy
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

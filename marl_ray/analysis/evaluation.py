@@ -1,7 +1,7 @@
 """Play on seeds that training never sees. Episode k has one seed, whoever plays it and beside however many others."""
 
 import math
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,15 +56,6 @@ def most_copies(recipe: EnvRecipe, spec: Spec, guests: Sequence[Guest] = ()) -> 
     if recipe.heavy or recipe.isolated or any(guest.needs_order(spec) for guest in guests):
         return 1
     return 1024 if spec.batched else 64 if spec.native else 8
-
-
-def to_the_end(playing: Playing, after_row: Callable[[], None] = lambda: None) -> Episodes:
-    while True:
-        try:
-            next(playing)
-        except StopIteration as end:
-            return end.value
-        after_row()
 
 
 class Evaluation:

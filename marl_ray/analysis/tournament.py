@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_ray.analysis.evaluation import Evaluation, to_the_end
+from marl_ray.analysis.evaluation import Evaluation
 from marl_ray.analysis.pages import html_table, html_text, write_page
 from marl_ray.analysis.ratings import fit_ratings, points_of, rating_intervals
 from marl_ray.data.seeds import Stream, draw_seed
@@ -15,6 +15,7 @@ from marl_ray.data.spec import Spec
 from marl_ray.engine.lineup import Guest
 from marl_ray.engine.players import random_players
 from marl_ray.envs.sides import RESULTS, Side, results
+from marl_ray.support.turns import to_the_end
 
 METHOD = (
     "Ratings are Bradley-Terry's, with random play at 0: a lead of 400 means odds of 10 to 1. Brackets hold 95% "

@@ -210,10 +210,11 @@ def _play(
 ) -> "tuple[Episodes, list[str]]":
     """The episodes, and what else the user should hear."""
     from marl_ray.analysis import video
-    from marl_ray.analysis.evaluation import Evaluation, most_copies, to_the_end
+    from marl_ray.analysis.evaluation import Evaluation, most_copies
     from marl_ray.config.plan import env_recipe
     from marl_ray.data.seeds import Stream
     from marl_ray.envs.scales import repeated_reward, repeated_reward_remark
+    from marl_ray.support.turns import to_the_end
 
     watching = bool(arguments.video or arguments.show)
     with ExitStack() as stack:

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +23,8 @@ from marl_ray.envs.stepper import Stepper
 from marl_ray.nets.numpy_actor import NumpyPolicy
 from marl_ray.support.errors import EnvBreachError
 from marl_ray.support.stopwatch import timed
+from marl_ray.support.turns import to_the_end
 
-Result = TypeVar("Result")
 PATIENT_STEPS = 10_000  # an episode that lasts longer may never end, so a new stage does not wait for it
 
 
@@ -92,7 +92,7 @@ class Worker:
         return stepper
 
     def collect(self, permit: Permit) -> Part:
-        return _to_the_end(self.collecting(permit))
+        return to_the_end(self.collecting(permit))
 
     def collecting(self, permit: Permit) -> Generator[int, None, Part]:
         """`collect` a row at a time. It yields the steps taken so far. Close it if you give it up."""
@@ -124,7 +124,7 @@ class Worker:
         return float(scores(self._plan.spec, self._stepper.unfinished(), self._plan.config.score).mean())
 
     def roll_out(self, stepper: Stepper) -> Trajectory:
-        return _to_the_end(self._rolling_out(stepper))
+        return to_the_end(self._rolling_out(stepper))
 
     def _rolling_out(self, stepper: Stepper) -> Generator[int, None, Trajectory]:
         trajectory, length = self._plan.blank_trajectory(stepper.count), self._plan.batch_length
@@ -184,11 +184,3 @@ class Worker:
                 self._unseen_labels.remove(name)
             elif ended:
                 raise EnvBreachError(f"the model wants the label {name!r}, but no info of a whole episode had it.")
-
-
-def _to_the_end(turns: Generator[Any, None, Result]) -> Result:
-    while True:
-        try:
-            next(turns)
-        except StopIteration as end:
-            return end.value

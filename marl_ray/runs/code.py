@@ -6,14 +6,12 @@ The copy is only a record. Nothing is ever imported from a run's folder.
 import ast
 import hashlib
 import inspect
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from marl_ray.support.user_code import SCRIPT, file_of, held, split_name
+from marl_ray.support.user_code import SCRIPT, file_of, held, is_installed, split_name
 
 CODE = "code"
 Sources = dict[str, bytes]  # by their path from the folder that they are imported from
@@ -60,8 +58,7 @@ def _starting_point(name: str) -> tuple[Path, list[Path]]:
     if top is None or top.name == "marl_ray":
         return Path(), []
     root = Path(next(iter(top.submodule_search_locations or [top.origin]))).resolve().parent
-    installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    return root, [] if any(root.is_relative_to(Path(it).resolve()) for it in installed) else [*_files(root, dotted)]
+    return root, [] if is_installed(root) else [*_files(root, dotted)]
 
 
 def _imported(source: bytes, file: Path, root: Path) -> Iterator[Path]:

@@ -6,9 +6,7 @@ Ray's `runtime_env` cannot do this job: `ray job submit --working-dir` and `ray.
 import hashlib
 import io
 import os
-import site
 import sys
-import sysconfig
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -21,7 +19,7 @@ import ray
 
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import InputError
-from marl_ray.support.user_code import SCRIPT, Parcel, file_of, relocate, split_name
+from marl_ray.support.user_code import SCRIPT, Parcel, file_of, is_installed, relocate, split_name
 
 MAX_DATA_FILE_BYTES = 10 * 2**20
 MAX_BYTES = 100 * 2**20
@@ -75,8 +73,7 @@ def source_root(name: str) -> Path | None:
     if module is None:
         return None
     root = Path(next(iter(getattr(module, "__path__", [module.__file__])))).resolve().parent
-    installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    return None if any(root.is_relative_to(Path(folder).resolve()) for folder in installed) else root
+    return None if is_installed(root) else root
 
 
 def _script_folder() -> Path | None:

@@ -5,7 +5,9 @@ import importlib
 import importlib.util
 import pickle
 import re
+import site
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -92,6 +94,12 @@ def in_job_folder(path: Path) -> Path | None:
     """The path from the top of a Ray job's working folder, if it lies in one. That is a copy, whose place varies."""
     found = re.search(r"/runtime_resources/working_dir_files/[^/]+/(.+)", path.as_posix())
     return Path(found[1]) if found else None
+
+
+def is_installed(folder: Path) -> bool:
+    """Whether it lies among Python's own modules or its installed packages."""
+    homes = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    return any(folder.is_relative_to(Path(home).resolve()) for home in homes)
 
 
 def portable(name: str) -> str:

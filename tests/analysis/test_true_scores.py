@@ -6,12 +6,13 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from marl_ray.analysis.evaluation import Evaluation, to_the_end
+from marl_ray.analysis.evaluation import Evaluation
 from marl_ray.analysis.interval import mean_interval
 from marl_ray.cli.main import main
 from marl_ray.data.seeds import Stream
 from marl_ray.engine.players import random_players
 from marl_ray.envs.loading import EnvRecipe
+from marl_ray.support.turns import to_the_end
 from tests.making import train
 from tests.toys import toy
 

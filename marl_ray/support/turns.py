@@ -1,0 +1,15 @@
+"""Work that is written as a generator, so that its caller can pause it."""
+
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+def to_the_end(turns: Generator[Any, None, Result], after_turn: Callable[[], None] = lambda: None) -> Result:
+    while True:
+        try:
+            next(turns)
+        except StopIteration as end:
+            return end.value
+        after_turn()
