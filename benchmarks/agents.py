@@ -8,11 +8,11 @@ from torch.profiler import profile
 
 from benchmarks.harness import verdict
 from marl_ray import Config
-from marl_ray.config.planning import make_plan
 from marl_ray.data.trajectory import leaves
-from marl_ray.engine.learner import Learner
-from marl_ray.engine.parts import Permit
-from marl_ray.engine.worker import Worker
+from marl_ray.launch.plan import make_plan
+from marl_ray.learner.learner import Learner
+from marl_ray.rollout.messages import Permit
+from marl_ray.rollout.worker import Worker
 from tests.making import collect, learn, pair, tensors
 from tests.toys import toy
 
@@ -28,7 +28,7 @@ def cost(algo: str, agents: int) -> tuple[float, float]:
         "algorithm": replay | ({"critic": critic} if critic else {}),
     }
     plan = make_plan(Config(env=toy("tasks:Echo"), **settings))
-    learner, worker = Learner(plan, torch.device("cpu"), None), Worker(plan, (0,))
+    learner, worker = Learner(plan.learner, torch.device("cpu"), None), Worker(plan.worker, (0,))
 
     def cycle() -> tuple[float, int]:
         began = time.process_time()

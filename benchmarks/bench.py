@@ -94,7 +94,7 @@ def matrix_limit() -> float:
     """Steps a second if the matched workload's arithmetic ran at this machine's best matrix-multiply rate."""
     import torch
 
-    from marl_ray.nets.kernels import product
+    from marl_ray.models.kernels import product
 
     x, best = torch.randn(2048, 2048), float("inf")
     for multiply in [torch.mm, product] * 5:

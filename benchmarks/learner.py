@@ -14,10 +14,10 @@ from typing import Any
 import torch
 
 from marl_ray import Config
-from marl_ray.config.planning import make_plan
-from marl_ray.engine.learner import Learner
-from marl_ray.engine.parts import Permit
-from marl_ray.engine.worker import Worker
+from marl_ray.launch.plan import make_plan
+from marl_ray.learner.learner import Learner
+from marl_ray.rollout.messages import Permit
+from marl_ray.rollout.worker import Worker
 from marl_ray.runtime.capacity import MAX_LEARNER_THREADS
 from marl_ray.runtime.roles.process import reuse_freed_memory
 
@@ -38,15 +38,15 @@ LAUNCHES = {"cpu": ("off", "torch"), "cuda": ("off", "graphs", "torch")}
 class Timed:
     def __init__(self, settings: dict[str, Any], device: str) -> None:
         plan, began = make_plan(Config.parse(settings)), time.perf_counter()
-        self._learner, worker = Learner(plan, torch.device(device), None), Worker(plan, (0,))
+        self._learner, worker = Learner(plan.learner, torch.device(device), None), Worker(plan.worker, (0,))
         worker.load(0, self._learner.weights())
-        self._part = worker.collect(Permit(0, 0, plan.batch_envs))
+        self._part = worker.collect(Permit(0, 0, plan.config.batch.envs))
         for _ in range(WARM_UPDATES):
             self._update()
         self.starting_seconds = time.perf_counter() - began
 
     def _update(self) -> None:
-        assert self._learner.update([self._learner.feed.stage(self._part)], 0.5).learned
+        assert self._learner.update([self._learner.buffer.stage(self._part)], 0.5).learned
         self._learner.weights()
 
     def rate(self) -> float:

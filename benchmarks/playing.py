@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from marl_ray import Config
-from marl_ray.analysis.evaluation import Evaluation
-from marl_ray.config.plan import env_recipe
 from marl_ray.data.episodes import episode_metrics, scores
 from marl_ray.data.seeds import Stream
 from marl_ray.data.trajectory import Choice
-from marl_ray.engine.lineup import Guest
-from marl_ray.engine.players import Players, random_players
-from marl_ray.policy import resized, restore_policy
+from marl_ray.envs.from_config import env_recipe
+from marl_ray.envs.random_play import RandomPolicy
+from marl_ray.models.restoring import resized, restore_policy
+from marl_ray.rollout.evaluation import Evaluation
+from marl_ray.rollout.mapping import Player
 from marl_ray.runs.folder import find_checkpoint
 from marl_ray.support.turns import to_the_end
 
@@ -24,11 +24,12 @@ from marl_ray.support.turns import to_the_end
 class Scripted:
     script: Callable
     env: object
-    group: int
-    memory_size: int = 0
 
-    def act(self, step, memory, generator) -> Choice:
-        return Choice(self.script(self.env)[self.group], memory, memory, memory, {})
+    def blank_memory(self, envs: int) -> list:
+        return []
+
+    def act(self, step, memory, generator) -> list[Choice]:
+        return [Choice(actions, None, None, None, {}) for actions in self.script(self.env)]
 
 
 def play(
@@ -46,12 +47,12 @@ def play(
     spec = replace(env_recipe(config).probe(), labels=checkpoint.spec.labels if checkpoint else ())
     explore = bool(explore or (checkpoint and checkpoint.samples))
     with closing(Evaluation(env_recipe(config), spec, episodes, 0, Stream.EVALUATION)) as evaluation:
-        host, guests = random_players(spec, 0), []
+        host, guests = RandomPolicy(spec, 0), []
         if script:
-            host = Players(spec, [Scripted(script, evaluation.stepper.env, index) for index in range(len(spec.groups))])
+            host = Scripted(script, evaluation.runner.stepper.env)
         elif checkpoint:
             seats = np.array([group.name in random for group in spec.groups for _ in group.agents])
-            host, guests = restore_policy(resized(checkpoint, spec), model), [(Guest(host), seats)] * bool(random)
+            host, guests = restore_policy(resized(checkpoint, spec), model), [(Player(host), seats)] * bool(random)
         played = to_the_end(evaluation.play(host, explore, guests))
     lost = {f"lost/{group.name}": float(np.mean(scores(spec, played, group.name) < 0)) for group in spec.groups}
     return episode_metrics(spec, played, config.score) | lost

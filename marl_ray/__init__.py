@@ -22,14 +22,14 @@ _HOMES = {
     "Spec": "marl_ray.data.spec",
     "Group": "marl_ray.data.spec",
     "Status": "marl_ray.data.status",
-    "ModelShapes": "marl_ray.nets.custom",
-    "ModelInputs": "marl_ray.nets.custom",
-    "ModelOutputs": "marl_ray.nets.custom",
+    "ModelShapes": "marl_ray.models.custom",
+    "ModelInputs": "marl_ray.models.custom",
+    "ModelOutputs": "marl_ray.models.custom",
     "OnPolicy": "marl_ray.algorithms.base",
     "OffPolicy": "marl_ray.algorithms.off_policy",
     "Settings": "marl_ray.support.settings",
     "ReplaySettings": "marl_ray.algorithms.off_policy",
-    "Optimiser": "marl_ray.nets.optimiser",
+    "Optimiser": "marl_ray.optim.optimiser",
 }
 __all__ = list(_HOMES)
 

@@ -8,15 +8,18 @@ import torch
 
 from marl_ray import Config, Trainer
 from marl_ray.algorithms.off_policy import Sample
-from marl_ray.analysis.evaluation import Evaluation
-from marl_ray.config.planning import make_plan
 from marl_ray.data.seeds import Stream
 from marl_ray.data.trajectory import map_arrays
-from marl_ray.engine.learner import Learner
-from marl_ray.engine.parts import Permit
-from marl_ray.engine.players import random_players
-from marl_ray.engine.worker import Worker
 from marl_ray.envs.loading import EnvRecipe
+from marl_ray.envs.random_play import RandomPolicy
+from marl_ray.launch.check import check
+from marl_ray.launch.plan import hand_out, make_plan
+from marl_ray.launch.recipe import Hardware
+from marl_ray.launch.resolve import resolve
+from marl_ray.learner.learner import Learner
+from marl_ray.rollout.evaluation import Evaluation
+from marl_ray.rollout.messages import Permit
+from marl_ray.rollout.worker import Worker
 from marl_ray.support.turns import to_the_end
 from tests.toys import toy
 
@@ -31,7 +34,7 @@ def plan(**settings):
 def pair(**settings):
     """A learner, and a worker that has its weights."""
     made = plan(**settings)
-    learner, worker = Learner(made, torch.device("cpu"), None), Worker(made, (0,))
+    learner, worker = Learner(made.learner, torch.device("cpu"), None), Worker(made.worker, (0,))
     worker.load(0, learner.weights())
     return learner, worker
 
@@ -42,7 +45,7 @@ def collect(worker, batch=0, envs=8):
 
 def learn(learner, *parts, progress=0.0):
     """One update, through the learner's feed."""
-    feed = learner.feed
+    feed = learner.buffer
     for part in parts:
         assert feed.put(feed.stage(part), 0.0) is None
     return learner.update(feed.take(), progress)
@@ -91,7 +94,7 @@ def train(folder, quiet=True, **settings):
 def played_at_random(name, episodes, **kwargs):
     """The env's spec, and the episodes."""
     spec = (recipe := EnvRecipe(name, kwargs)).probe()
-    players = random_players(spec, 0)
+    players = RandomPolicy(spec, 0)
     return spec, to_the_end(Evaluation(recipe, spec, episodes, 0, Stream.EVALUATION).play(players))
 
 
@@ -106,3 +109,19 @@ def said_in_training(capsys, folder, **settings):
     capsys.readouterr()
     train(folder, quiet=False, **settings)
     return capsys.readouterr().out
+
+
+def rolled_out(worker, envs):
+    """A trajectory, as it is before it is sent."""
+    return to_the_end(worker.rolling_out(worker.prepare(envs)))
+
+
+def launched(probed):
+    """The steps after the first."""
+    return hand_out(check(resolve(probed, Hardware(probed.config.workers or 1))))
+
+
+def without_processes(monkeypatch):
+    """Make trial runs in this process."""
+    for module in ("probe", "survey.traits"):
+        monkeypatch.setattr(f"marl_ray.launch.{module}.apart", lambda _, trial, *arguments: trial(*arguments))

@@ -12,8 +12,8 @@ from benchmarks import settings_page
 from marl_ray import Config
 from marl_ray.cli.main import main
 from marl_ray.config.layers import presets, read_config
-from marl_ray.config.planning import make_plan
 from marl_ray.config.yaml_text import read_yaml
+from marl_ray.launch.plan import make_plan
 
 ROOT = Path(__file__).parents[1]
 SMALL = ["--local", "--steps", "300", "--set", "batch.envs=4", "evaluation.episodes=2"]

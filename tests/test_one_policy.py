@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 
 from marl_ray import load_policy
 from marl_ray.cli.main import main
+from marl_ray.data.checkpoint import Checkpoint
 from marl_ray.data.seeds import Stream, draw_seeds
 from marl_ray.data.trajectory import VECTOR, blank_step
 from marl_ray.envs.naming import find_factory
 from marl_ray.envs.observations import read_observation
-from marl_ray.runs.checkpoints import LATEST, Checkpoint, write_checkpoint
+from marl_ray.runs.checkpoints import LATEST, write_checkpoint
 from tests.making import pair, plan, shake
 from tests.toys import toy
 
@@ -91,9 +92,9 @@ class Exported:
 def in_training(worker, made):
     """The worker's own loop and steppers, with greedy choices."""
     stepper, scores = worker.prepare(1), []
-    worker._lineup._generator = None
+    worker._mapping._generator = None
     for seed in SEEDS:
-        worker._last_row, worker._lineup.memory = blank_step(made.spec, 1), worker._policy.blank_memory(1)
+        worker._last_row, worker._mapping.memory = blank_step(made.spec, 1), worker._policy.blank_memory(1)
         stepper.reset([seed], worker._last_row)
         worker.roll_out(stepper)
         scores.append(stepper.take_episodes().returns[0].sum())
@@ -117,7 +118,7 @@ def check(case, onnx):
     learner._commit()
     worker._policy = policy.eval()
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(printed := io.StringIO()):
-        saved = Checkpoint(learner.snapshot(), made.saved(), made.spec, made.algorithm.head, {"progress": 0.0})
+        saved = Checkpoint(learner.snapshot(), made.config.stored(), made.spec, made.algorithm.head, {"progress": 0.0})
         write_checkpoint(Path(folder, "checkpoints"), saved, LATEST, 1)
         assert main(["evaluate", folder, "--json", "--episodes", str(EPISODES)]) == 0
         evaluated, players = json.loads(printed.getvalue())["scores"], [load_policy(folder)]

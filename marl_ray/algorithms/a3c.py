@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from marl_ray.algorithms.advantages import ActorCriticSettings, AdvantageEstimator
 from marl_ray.algorithms.base import GradientPush
 from marl_ray.algorithms.defaults import Sections, a3c_defaults
+from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
+from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import Trajectory, rows
 from marl_ray.maths.losses import masked_mean
-from marl_ray.nets.acceleration import capturable
-from marl_ray.nets.optimiser import Scalar
-from marl_ray.nets.settings import ModelSettings, Rnn
+from marl_ray.optim.acceleration import capturable
+from marl_ray.optim.optimiser import Scalar
 from marl_ray.support.settings import Count, NonNegative, Positive
 
 
@@ -50,8 +51,8 @@ class A3c(GradientPush):
         self.optimiser = settings.make_optimiser(nn.ModuleList([self.policy, self.critic]), settings.max_grad_norm)
 
     @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
-        return a3c_defaults(spec, remembers)
+    def defaults(cls, task: Task, remembers: bool) -> Sections:
+        return a3c_defaults(task, remembers)
 
     def loss(self, batch: Trajectory) -> tuple[Tensor, dict[str, Tensor]]:
         settings, steps = self.settings, batch.steps

@@ -9,15 +9,15 @@ from torch import Tensor, nn
 
 from marl_ray.algorithms.objective import Objective
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
+from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status, acts, alive
 from marl_ray.data.trajectory import GroupStep, Step, Trajectory, rows
 from marl_ray.maths.losses import masked_mean
-from marl_ray.nets.actor import Inputs, Unrolled
-from marl_ray.nets.critic_input import CriticInput
-from marl_ray.nets.critics import Critic
-from marl_ray.nets.normaliser import ReturnScale
-from marl_ray.nets.settings import ModelSettings, Rnn
+from marl_ray.models.actor import Inputs, Unrolled
+from marl_ray.models.critic_input import CriticInput
+from marl_ray.models.critics import Critic
+from marl_ray.models.normaliser import ReturnScale
 from marl_ray.support.settings import Count, Positive, Share, Widths
 
 Context = tuple[tuple[Tensor, ...], ...]  # pieces of the critics' input, each with a [T, B, N, ...] for every group

@@ -14,10 +14,10 @@ from marl_ray.data.status import acts, alive
 from marl_ray.data.trajectory import Step
 from marl_ray.maths.losses import masked_mean, standardise
 from marl_ray.maths.returns import generalised_advantages, lambda_returns
-from marl_ray.nets.actor import Actor, Inputs, Unrolled
-from marl_ray.nets.critic_input import CriticInput
-from marl_ray.nets.critics import AttentionCritic, Critic, FlatCritic
-from marl_ray.nets.normaliser import ValueNormaliser
+from marl_ray.models.actor import Actor, Inputs, Unrolled
+from marl_ray.models.critic_input import CriticInput
+from marl_ray.models.critics import AttentionCritic, Critic, FlatCritic
+from marl_ray.models.normaliser import ValueNormaliser
 from marl_ray.support.settings import Lowered, NonNegative, Positive, Share, Widths
 
 

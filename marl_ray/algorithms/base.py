@@ -1,4 +1,4 @@
-"""What the engine asks of an algorithm."""
+"""What the learner asks of an algorithm."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,16 +12,18 @@ from torch import Tensor, nn
 from marl_ray.algorithms.defaults import usual_batch
 from marl_ray.algorithms.novelty import Novelty
 from marl_ray.algorithms.objective import Objective
-from marl_ray.algorithms.registry import FeedName
+from marl_ray.algorithms.registry import SourceName
+from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.data.spec import AgentId, Spec, Teams
+from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import Trajectory
-from marl_ray.nets.actor import Actor
-from marl_ray.nets.critics import Critic
-from marl_ray.nets.custom import UserModel
-from marl_ray.nets.optimiser import Kind, Optimiser, Scalar
-from marl_ray.nets.policy import Policy
-from marl_ray.nets.sequential import policy_type
-from marl_ray.nets.settings import HeadName, ModelSettings, Rnn
+from marl_ray.models.actor import Actor
+from marl_ray.models.constants import HeadName
+from marl_ray.models.critics import Critic
+from marl_ray.models.custom import UserModel
+from marl_ray.models.policy import Policy
+from marl_ray.models.sequential import policy_type
+from marl_ray.optim.optimiser import Kind, Optimiser, Scalar
 from marl_ray.support.settings import Lowered, NonNegative, Positive, Settings, Share
 from marl_ray.support.user_code import find_member
 
@@ -73,12 +75,6 @@ def with_the_rest_as_one(spec: Spec) -> Teams:
 def averaged(steps: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     """Each scalar's mean over the gradient steps that logged it."""
     names = dict.fromkeys(name for step in steps for name in step)
-    alike = all(len(step) == len(names) for step in steps) and not any(
-        it.ndim for step in steps for it in step.values()
-    )
-    if names and alike:  # in one pass, which a GPU prefers
-        table = torch.stack([step[name] for step in steps for name in names]).view(len(steps), -1)
-        return dict(zip(names, table.mean(0), strict=True))
     return {name: torch.stack([step[name] for step in steps if name in step]).mean() for name in names}
 
 
@@ -106,7 +102,7 @@ class Algorithm(nn.Module, ABC):
 
     settings_type: ClassVar[type[Settings]] = Settings
     head: ClassVar[HeadName] = "stochastic"  # how its policy turns outputs into actions
-    feed: ClassVar[FeedName]  # how what workers send becomes its updates
+    learns_from: ClassVar[SourceName]  # what it needs, which the launch finds a buffer for
     model_defaults: ClassVar[Mapping[str, Any]] = {}  # settings of the model that it wants, unless the user sets them
     learning_rates: ClassVar[tuple[str, ...]] = ()  # settings that rise when a recipe widens its gradient steps
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # settings that decide which tensors a checkpoint holds
@@ -128,7 +124,7 @@ class Algorithm(nn.Module, ABC):
         return policy_type(cls.head)(spec, model, rnn, cls.head, find_member(model.custom) if model.custom else None)
 
     @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> dict[str, Any]:
+    def defaults(cls, task: Task, remembers: bool) -> dict[str, Any]:
         """The `batch` and `algorithm` sections that suit this env, and a policy with or without memory."""
         return {"batch": usual_batch(remembers), "algorithm": {}}
 
@@ -151,7 +147,7 @@ class Algorithm(nn.Module, ABC):
         """Raise InputError if the algorithm, which users know as `name`, cannot learn this env with these settings."""
 
     def with_bonus(self, batch: Trajectory, fresh: bool = True) -> Trajectory:
-        """With any bonus for novelty in its rewards. Feeds pass every batch and sample through here."""
+        """With any bonus for novelty in its rewards. Buffers pass every batch and sample through here."""
         if self._novelty is None:
             return batch
         return self._novelty.added(batch, fresh)
@@ -179,9 +175,9 @@ class Algorithm(nn.Module, ABC):
 
 
 class OnPolicy(Algorithm):
-    """Its feed is the queue alone: it learns from each batch once, while the batch is fresh."""
+    """It learns from each batch once, while the batch is fresh."""
 
-    feed = "queue"
+    learns_from = "batches"
 
     @abstractmethod
     def update(self, batch: Trajectory, progress: float, generator: torch.Generator) -> dict[str, Tensor]:
@@ -191,7 +187,7 @@ class OnPolicy(Algorithm):
 class GradientPush(Algorithm):
     """Each worker holds a copy of it, less the optimiser's state, and sends the gradient of its own rollout."""
 
-    feed = "gradients"
+    learns_from = "gradients"
     optimiser: Optimiser
 
     @abstractmethod

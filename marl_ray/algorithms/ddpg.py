@@ -19,15 +19,16 @@ from torch import Tensor, nn
 from marl_ray.algorithms.action_critics import ActionCritics, ActionCriticSettings, Context, as_run
 from marl_ray.algorithms.defaults import Sections, ddpg_defaults, matd3_defaults
 from marl_ray.algorithms.off_policy import Sample
+from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
+from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import Step, Trajectory, map_arrays, rows
 from marl_ray.maths.losses import masked_mean
 from marl_ray.maths.returns import n_step_returns
-from marl_ray.nets.acceleration import capturable, compilable
-from marl_ray.nets.actor import Inputs, Unrolled
-from marl_ray.nets.optimiser import Scalar
-from marl_ray.nets.settings import ModelSettings, Rnn
+from marl_ray.models.actor import Inputs, Unrolled
+from marl_ray.optim.acceleration import capturable, compilable
+from marl_ray.optim.optimiser import Scalar
 from marl_ray.support.settings import Lowered, NonNegative, Positive
 
 HISTOGRAM_BINS = 10
@@ -68,8 +69,8 @@ class Ddpg(ActionCritics):
         self._set_noise()
 
     @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
-        return ddpg_defaults(spec, remembers)
+    def defaults(cls, task: Task, remembers: bool) -> Sections:
+        return ddpg_defaults(task, remembers)
 
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
         return [
@@ -192,5 +193,5 @@ class Matd3(Ddpg):
     """Its defaults turn on `twin_critics`, `actor_delay` and `target_noise`."""
 
     @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
-        return matd3_defaults(spec, remembers)
+    def defaults(cls, task: Task, remembers: bool) -> Sections:
+        return matd3_defaults(task, remembers)

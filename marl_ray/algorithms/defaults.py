@@ -12,7 +12,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from marl_ray.data.spec import Spec
+from marl_ray.data.traits import Task
 
 Sections = dict[str, Any]  # the `batch` and `algorithm` sections of a config
 Table = Mapping[str, tuple[float, float, float, float, float]]
@@ -87,142 +87,122 @@ SAC: Table = {
 SHORT, LONG, ROBOTIC = 25, 100, 200  # steps in an episode
 GAIT_BUDGETS = (50_000, 400_000)  # between these, PPO's robot column comes in. Under them, the others start sooner.
 SURVIVAL_GAMMA = 0.99  # at first, where episodes can end early. With 1, a robot learns to stand still.
-MAGNET_UPDATES, STEPS_PER_MAGNET_UPDATE = (24, 60), 25_000  # with fewer updates, the policies circle again
 NARROW, WIDE, FEW_INPUTS, FEW_AGENTS = 64, 128, 32, 16
 BATCH_STEPS, BATCHED_STEPS = 2048, 6656  # about the most in a batch whose sequences are lengthened
 LONGEST_LOOK_AHEAD, FEWEST_SEQUENCES = 100, 8
 SHORTEST_MEMORY, LONGEST_MEMORY, LONGEST_BATCH, FEWEST_ENVS = 32, 128, 2048, 4
 
 
-def widths(spec: Spec) -> list[int]:
+def widths(task: Task) -> list[int]:
     """Of policies and critics. They widen with anything that suggests a harder task, unless a CNN does the work."""
-    large = spec.has_sets or any(group.reals or group.observation_size > FEW_INPUTS for group in spec.groups)
-    hard = _between(spec.horizon, SHORT, 2 * SHORT) if spec.horizon else float(large or spec.takes_turns)
-    hard = max(hard, large and not spec.batched)
-    return [NARROW if spec.has_images else 16 * round(NARROW * (WIDE / NARROW) ** hard / 16)] * 2
+    large = task.has_sets or any(group.reals or group.observation_size > FEW_INPUTS for group in task.groups)
+    hard = _between(task.horizon, SHORT, 2 * SHORT) if task.horizon else float(large or task.takes_turns)
+    hard = max(hard, large and not task.batched)
+    return [NARROW if task.has_images else 16 * round(NARROW * (WIDE / NARROW) ** hard / 16)] * 2
 
 
-def objective(spec: Spec, chosen: Mapping[str, Any]) -> dict[str, Any]:
+def objective(task: Task, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """The episode's own return, unless `chosen`, the user's and the algorithm's settings, name a discount."""
     if "gamma" in chosen:
         return {"episodic": chosen["gamma"] == 1}
-    first = min(_blend(DISCOUNT, spec)["gamma_start"], SURVIVAL_GAMMA if spec.traits.ends_early else 1.0)
-    return {"gamma": 1.0, "gamma_start": max(first, _reaching(spec)), "episodic": True}
+    first = min(_blend(DISCOUNT, task)["gamma_start"], SURVIVAL_GAMMA if task.traits.ends_early else 1.0)
+    return {"gamma": 1.0, "gamma_start": max(first, _reaching(task)), "episodic": True}
 
 
 def usual_batch(recurrent: bool) -> dict[str, int]:
     return {"envs": 64, "length": SHORTEST_MEMORY if recurrent else 16}
 
 
-def ppo_defaults(spec: Spec, remembers: bool, table: Table = PPO) -> Sections:
-    gait = 0.0 if spec.traits.delay else _between(spec.budget, *GAIT_BUDGETS)  # narrow noise finds no slow stroke
-    values = _blend(table, spec, gait) | _state_critic(spec)
-    if spec.takes_turns:  # or the players settle on one line of play, and never meet the rest
+def ppo_defaults(task: Task, remembers: bool, table: Table = PPO) -> Sections:
+    gait = 0.0 if task.traits.delay else _between(task.budget, *GAIT_BUDGETS)  # narrow noise finds no slow stroke
+    values = _blend(table, task, gait) | _state_critic(task)
+    if task.takes_turns:  # or the players settle on one line of play, and never meet the rest
         values["entropy"] = 0.1
-    return _sections(_for_late_rewards(values, spec), spec, remembers)
+    return _sections(_for_late_rewards(values, task), task, remembers)
 
 
-def mat_defaults(spec: Spec, remembers: bool) -> Sections:
-    return ppo_defaults(spec, remembers, {**PPO, **MAT})
+def mat_defaults(task: Task, remembers: bool) -> Sections:
+    return ppo_defaults(task, remembers, {**PPO, **MAT})
 
 
-def self_play_defaults(spec: Spec) -> Sections:
-    """Over PPO's. Policies circle around a mixed strategy, unless a magnet, entropy and short steps damp that."""
-    settings: dict[str, Any]
-    rates = {"gae_lambda": 0.95, "actor_lr": 0.001}
-    if spec.perfect_information:  # best play needs no chance, but learning it needs varied games
-        settings, rates = {"entropy": 0.2, "anneal_entropy": True}, {"gae_lambda": 0.5, "actor_lr": 0.003}
-    elif spec.batched and not spec.takes_turns and spec.horizon != 1:  # as in a chase, where skill counts for more
-        settings = {"magnet": 0.05, "magnet_updates": 20}
-    else:
-        # Each renewal closes only part of the gap to the equilibrium, so a small budget needs them sooner.
-        updates = min(MAGNET_UPDATES[1], max(MAGNET_UPDATES[0], (spec.budget or math.inf) / STEPS_PER_MAGNET_UPDATE))
-        settings = {"magnet": 0.3, "magnet_updates": round(updates)}
-        if any(group.choices for group in spec.groups):
-            settings["entropy"] = 0.05
-    if spec.batched or _is_continuous(spec):
-        return {"algorithm": settings}
-    return {"batch": {"envs": 128, "length": 32}, "algorithm": settings | rates | {"epochs": 2, "gamma": 0.99}}
+def a3c_defaults(task: Task, remembers: bool) -> Sections:
+    values = _blend(A3C, task) | _state_critic(task) | {"central_critic": any(len(team) > 1 for team in task.teams)}
+    return _sections(_for_late_rewards(values, task), task, remembers)
 
 
-def a3c_defaults(spec: Spec, remembers: bool) -> Sections:
-    values = _blend(A3C, spec) | _state_critic(spec) | {"central_critic": any(len(team) > 1 for team in spec.teams)}
-    return _sections(_for_late_rewards(values, spec), spec, remembers)
+def pqn_defaults(task: Task, remembers: bool) -> Sections:
+    return _sections(_for_late_rewards(_blend(PQN, task), task, "td_lambda"), task, remembers)
 
 
-def pqn_defaults(spec: Spec, remembers: bool) -> Sections:
-    return _sections(_for_late_rewards(_blend(PQN, spec), spec, "td_lambda"), spec, remembers)
-
-
-def q_learning_defaults(spec: Spec, remembers: bool) -> Sections:
-    values = _blend(Q_LEARNING, spec) | {"replay_share": 0.1}
-    if spec.has_images:  # with long steps, a CNN learns the replay's noise by heart
+def q_learning_defaults(task: Task, remembers: bool) -> Sections:
+    values = _blend(Q_LEARNING, task) | {"replay_share": 0.1}
+    if task.has_images:  # with long steps, a CNN learns the replay's noise by heart
         values |= {"sample_size": 8, "muon_lr_scale": 1.0}
-    return _sections(_for_late_rewards(values, spec, "td_lambda"), spec, remembers)
+    return _sections(_for_late_rewards(values, task, "td_lambda"), task, remembers)
 
 
-def ddpg_defaults(spec: Spec, remembers: bool) -> Sections:
-    discrete = any(group.choices for group in spec.groups)
+def ddpg_defaults(task: Task, remembers: bool) -> Sections:
+    discrete = any(group.choices for group in task.groups)
     # With few gradient steps, or before a CNN tells the cases apart, a tanh or a softmax can saturate for good.
-    penalty = {"output_penalty": 0.01} if (spec.has_images if discrete else spec.batched) else {}
-    return _action_critics(spec, remembers, _blend(DDPG, spec) | penalty)
+    penalty = {"output_penalty": 0.01} if (task.has_images if discrete else task.batched) else {}
+    return _action_critics(task, remembers, _blend(DDPG, task) | penalty)
 
 
-def matd3_defaults(spec: Spec, remembers: bool) -> Sections:
-    sections = ddpg_defaults(spec, remembers)
+def matd3_defaults(task: Task, remembers: bool) -> Sections:
+    sections = ddpg_defaults(task, remembers)
     sections["algorithm"] |= {"twin_critics": True, "actor_delay": 2, "target_noise": 0.2}
     sections["algorithm"]["target_tau"] *= 2  # its targets move half as often
     return sections
 
 
-def sac_defaults(spec: Spec, remembers: bool) -> Sections:
-    return _action_critics(spec, remembers, _blend(SAC, spec))
+def sac_defaults(task: Task, remembers: bool) -> Sections:
+    return _action_critics(task, remembers, _blend(SAC, task))
 
 
-def _action_critics(spec: Spec, remembers: bool, own: dict[str, Any]) -> Sections:
-    values = _blend(ACTION_CRITICS, spec) | own
-    values |= {"critic_hidden": widths(spec), "replay_share": 0.5}
-    values["whole_joint_action"] = any(len(it.agents) > 1 and not it.interchangeable for it in spec.groups)
-    if spec.has_images:
+def _action_critics(task: Task, remembers: bool, own: dict[str, Any]) -> Sections:
+    values = _blend(ACTION_CRITICS, task) | own
+    values |= {"critic_hidden": widths(task), "replay_share": 0.5}
+    values["whole_joint_action"] = any(len(it.agents) > 1 and not it.interchangeable for it in task.groups)
+    if task.has_images:
         values["sample_size"] //= 4
-    values["n_step"] = max(values["n_step"], min(spec.traits.delay, LONGEST_LOOK_AHEAD))
-    if not (remembers or spec.batched or spec.traits.delay):
-        return _sections(values | {"sample_length": 1}, spec, remembers)
+    values["n_step"] = max(values["n_step"], min(task.traits.delay, LONGEST_LOOK_AHEAD))
+    if not (remembers or task.batched or task.traits.delay):
+        return _sections(values | {"sample_length": 1}, task, remembers)
     # Samples are sequences, which share their look-ahead.
     steps, values["length"] = values.pop("sample_size"), max(values["length"], values["n_step"] + 1)
-    sections = _sections(values, spec, remembers)
+    sections = _sections(values, task, remembers)
     sections["algorithm"]["sample_size"] = _sequences(steps, sections["batch"]["length"])
     return sections
 
 
-def _state_critic(spec: Spec) -> dict[str, Any]:
+def _state_critic(task: Task) -> dict[str, Any]:
     """Attention where agents are many, or where their number may vary."""
-    varies = spec.fresh_ids or any(group.sets.shapes for group in spec.groups)
-    kind = "attention" if len(spec.agents) > FEW_AGENTS or (varies and len(spec.agents) > 1) else "flat"
-    return {"critic_hidden": widths(spec), "critic": kind}
+    varies = task.fresh_ids or any(group.sets.shapes for group in task.groups)
+    kind = "attention" if len(task.agents) > FEW_AGENTS or (varies and len(task.agents) > 1) else "flat"
+    return {"critic_hidden": widths(task), "critic": kind}
 
 
-def _for_late_rewards(values: dict[str, Any], spec: Spec, trace: str = "gae_lambda") -> dict[str, Any]:
+def _for_late_rewards(values: dict[str, Any], task: Task, trace: str = "gae_lambda") -> dict[str, Any]:
     """The trace must reach the reward by itself, or the policy settles before the values have learned of it."""
-    return _lengthened(values, spec.traits.delay + 1, spec) | {trace: max(values[trace], _reaching(spec))}
+    return _lengthened(values, task.traits.delay + 1, task) | {trace: max(values[trace], _reaching(task))}
 
 
-def _reaching(spec: Spec) -> float:
+def _reaching(task: Task) -> float:
     """A decay for each step, that leaves most of a late reward."""
-    return round(1 - 1 / (4 * spec.traits.delay), 5) if spec.traits.delay else 0.0
+    return round(1 - 1 / (4 * task.traits.delay), 5) if task.traits.delay else 0.0
 
 
-def _sections(values: dict[str, Any], spec: Spec, remembers: bool) -> Sections:
+def _sections(values: dict[str, Any], task: Task, remembers: bool) -> Sections:
     if remembers:  # a gradient reaches back no further than a batch does
-        values = _lengthened(values, min(LONGEST_MEMORY, max(SHORTEST_MEMORY, (spec.horizon or 0) + 1)), spec)
+        values = _lengthened(values, min(LONGEST_MEMORY, max(SHORTEST_MEMORY, (task.horizon or 0) + 1)), task)
     batch = {name: values.pop(name) for name in ("envs", "length")}
     return {"batch": batch, "algorithm": values}
 
 
-def _lengthened(values: dict[str, Any], length: int, spec: Spec) -> dict[str, Any]:
+def _lengthened(values: dict[str, Any], length: int, task: Task) -> dict[str, Any]:
     """With fewer and longer sequences in a batch, and in a sample."""
     length = max(values["length"], min(length, LONGEST_BATCH))
-    steps = BATCHED_STEPS if spec.batched else BATCH_STEPS
+    steps = BATCHED_STEPS if task.batched else BATCH_STEPS
     changes = {"length": length, "envs": max(FEWEST_ENVS, min(values["envs"], _power_of_two(steps / length)))}
     if "sample_size" in values:
         changes["sample_size"] = min(values["sample_size"], _sequences(steps // 2, length))
@@ -233,11 +213,11 @@ def _sequences(steps: int, length: int) -> int:
     return max(FEWEST_SEQUENCES, math.ceil(steps / length))
 
 
-def _blend(table: Table, spec: Spec, gait: float = 1.0) -> dict[str, Any]:
+def _blend(table: Table, task: Task, gait: float = 1.0) -> dict[str, Any]:
     """A geometric mean of the columns, so that doubling an episode or the budget at most doubles a setting."""
-    long = _between(spec.horizon, SHORT, LONG)
-    robot = gait * _between(spec.horizon, SHORT, ROBOTIC) * _is_continuous(spec)
-    own = (0, 0, 1 - long, long) if spec.batched else (1 - long, long, 0, 0)
+    long = _between(task.horizon, SHORT, LONG)
+    robot = gait * _between(task.horizon, SHORT, ROBOTIC) * is_continuous(task)
+    own = (0, 0, 1 - long, long) if task.batched else (1 - long, long, 0, 0)
     weights, found = [*((1 - robot) * it for it in own), robot], dict[str, Any]()
     for name, columns in table.items():
         value = math.prod(column**weight for column, weight in zip(columns, weights, strict=True))
@@ -255,5 +235,5 @@ def _power_of_two(value: float) -> int:
     return 2 ** round(math.log2(value))
 
 
-def _is_continuous(spec: Spec) -> bool:
-    return not (spec.batched or spec.has_images or any(group.choices for group in spec.groups))
+def is_continuous(task: Task) -> bool:
+    return not (task.batched or task.has_images or any(group.choices for group in task.groups))

@@ -16,12 +16,12 @@ from torch import Tensor, nn
 from marl_ray.algorithms.base import averaged, follow, with_the_rest_as_one
 from marl_ray.algorithms.minibatches import select
 from marl_ray.algorithms.ppo import MAX_IMPORTANCE, ActorRows, CriticRows, Mappo, PpoSettings, decoupled
+from marl_ray.config.model import ModelSettings
 from marl_ray.data.spec import AgentId, Spec, Teams
 from marl_ray.data.status import acts
 from marl_ray.data.trajectory import Trajectory
-from marl_ray.nets.acceleration import capturable
-from marl_ray.nets.optimiser import Scalar
-from marl_ray.nets.settings import ModelSettings
+from marl_ray.optim.acceleration import capturable
+from marl_ray.optim.optimiser import Scalar
 from marl_ray.support.errors import InputError
 
 MOST_AGENTS = 32  # M is a product of as many ratios, and an update takes as many turns

@@ -3,7 +3,7 @@
     pi(a | o) = prod_i pi(a_i | every team-mate's observation, a_1 .. a_i-1)
 
 Each factor has its own clipped ratio, and all have the team's advantage. The encoder is the attention of
-`model.communication`, and the decoder is in nets/sequential.py. A team plays only as a whole, in one place.
+`model.communication`, and the decoder is in models/sequential.py. A team plays only as a whole, in one place.
 """
 
 from collections.abc import Mapping
@@ -12,8 +12,9 @@ from typing import Any, ClassVar
 from marl_ray.algorithms.base import with_the_rest_as_one
 from marl_ray.algorithms.defaults import Sections, mat_defaults
 from marl_ray.algorithms.ppo import Mappo, PpoSettings
+from marl_ray.config.model import ModelSettings
 from marl_ray.data.spec import Spec, Teams
-from marl_ray.nets.settings import ModelSettings
+from marl_ray.data.traits import Task
 from marl_ray.support.errors import InputError
 
 MOST_AGENTS = 64  # acting takes one pass of the decoder for each
@@ -25,8 +26,8 @@ class Mat(Mappo):
     self_play = False
 
     @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
-        return mat_defaults(spec, remembers)
+    def defaults(cls, task: Task, remembers: bool) -> Sections:
+        return mat_defaults(task, remembers)
 
     @classmethod
     def teams(cls, spec: Spec) -> Teams:

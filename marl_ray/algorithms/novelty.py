@@ -16,8 +16,8 @@ from marl_ray.data.spec import Group, Spec
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR, GroupStep, Trajectory
 from marl_ray.maths import across
-from marl_ray.nets.normaliser import Statistic
-from marl_ray.nets.vision import Pixels
+from marl_ray.models.normaliser import Statistic
+from marl_ray.models.vision import Pixels
 
 BINS, FINENESS, MOST_COUNTS = 128, 8.0, 65_521  # the last is a prime. A longer observation's numbers share counts.
 THUMBNAIL, LARGEST_BONUS = 8, 10.0

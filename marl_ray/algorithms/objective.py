@@ -21,9 +21,9 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.status import alive, has_future
 from marl_ray.data.trajectory import Step
 from marl_ray.maths import across
-from marl_ray.nets.clock import Clock
-from marl_ray.nets.normaliser import Statistic
-from marl_ray.nets.optimiser import Scalar
+from marl_ray.models.clock import Clock
+from marl_ray.models.normaliser import Statistic
+from marl_ray.optim.optimiser import Scalar
 
 RISEN_AT = 0.8  # the share of the budget from which the discount is the final one
 LONG_EPISODE, HELD_GAP, HALVING_STEPS = 300, 0.01, 500_000

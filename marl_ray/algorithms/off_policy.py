@@ -1,4 +1,4 @@
-"""What the engine asks of an algorithm whose feed is a replay."""
+"""What the learner asks of an algorithm that learns from a replay."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from torch import Tensor
 
 from marl_ray.algorithms.base import Algorithm, LearningSettings
 from marl_ray.data.trajectory import Trajectory, rows
-from marl_ray.nets.actor import Inputs, Unrolled
-from marl_ray.nets.policy import Policy
+from marl_ray.models.actor import Inputs, Unrolled
+from marl_ray.models.policy import Policy
 from marl_ray.support.settings import Count, Positive, Share, Whole
 
 
@@ -35,7 +35,7 @@ class ReplaySettings(LearningSettings):
     importance_exponent: Share = 0.4
     """How much of prioritised sampling's bias is corrected at first. It rises to 1 over the run's budget."""
     save_replay: bool | None = None
-    """By default one copy of the replay is kept. True keeps one in each of the latest checkpoints, and false none."""
+    """Unless it is false, a copy of the replay is kept beside the checkpoints, for a resumed run."""
     compact_images: bool = True
     """Hold each frame of a stack once, and float images as bytes if the first that the env gives lose nothing by it."""
     n_step: Annotated[Count, Field(le=100)] | None = None
@@ -71,7 +71,7 @@ class Sample(NamedTuple):
 
 
 class OffPolicy(Algorithm):
-    feed = "replay"
+    learns_from = "replay"
     regained_lr = 0.25  # with no clip to hold it, a trained policy is shaken apart by the steps that first taught it
 
     @abstractmethod

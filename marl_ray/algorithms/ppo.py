@@ -22,15 +22,16 @@ from marl_ray.algorithms.base import OnPolicy, averaged, follow
 from marl_ray.algorithms.defaults import Sections, ppo_defaults
 from marl_ray.algorithms.minibatches import EpochSettings, select
 from marl_ray.algorithms.reward_sharing import own_steps
+from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
+from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import GroupStep, Trajectory, rows
 from marl_ray.maths.losses import clipped_surrogate, masked_mean, masked_means
-from marl_ray.nets.acceleration import capturable, compilable
-from marl_ray.nets.actor import Actor, Inputs, Unrolled
-from marl_ray.nets.optimiser import Scalar
-from marl_ray.nets.policy import Policy
-from marl_ray.nets.settings import ModelSettings, Rnn
+from marl_ray.models.actor import Actor, Inputs, Unrolled
+from marl_ray.models.policy import Policy
+from marl_ray.optim.acceleration import capturable, compilable
+from marl_ray.optim.optimiser import Scalar
 from marl_ray.support.settings import Count, NonNegative, Positive, Share, Whole
 
 MAX_IMPORTANCE = 100.0
@@ -122,8 +123,8 @@ class Ppo(OnPolicy):
         return self.settings.make_optimiser(self.policy, self.settings.actor_max_grad_norm)
 
     @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
-        return ppo_defaults(spec, remembers)
+    def defaults(cls, task: Task, remembers: bool) -> Sections:
+        return ppo_defaults(task, remembers)
 
     @classmethod
     def check(cls, name: str, spec: Spec, settings: PpoSettings, batch_envs: int) -> None:

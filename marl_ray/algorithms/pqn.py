@@ -17,16 +17,17 @@ from marl_ray.algorithms.minibatches import EpochSettings, select
 from marl_ray.algorithms.objective import Objective
 from marl_ray.algorithms.refusals import check_combinations, check_discrete
 from marl_ray.algorithms.value_settings import ValueSettings
+from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts, alive, has_future
+from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import Trajectory, rows
 from marl_ray.maths.losses import masked_mean, masked_means
 from marl_ray.maths.returns import lambda_returns
-from marl_ray.nets.acceleration import capturable, compilable
-from marl_ray.nets.actor import Inputs
-from marl_ray.nets.normaliser import ReturnScale
-from marl_ray.nets.optimiser import Scalar
-from marl_ray.nets.settings import ModelSettings, Rnn
+from marl_ray.models.actor import Inputs
+from marl_ray.models.normaliser import ReturnScale
+from marl_ray.optim.acceleration import capturable, compilable
+from marl_ray.optim.optimiser import Scalar
 
 
 class PqnSettings(ValueSettings, EpochSettings):
@@ -53,8 +54,8 @@ class Pqn(OnPolicy):
         self._set_epsilon()
 
     @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
-        return pqn_defaults(spec, remembers)
+    def defaults(cls, task: Task, remembers: bool) -> Sections:
+        return pqn_defaults(task, remembers)
 
     @classmethod
     def check(cls, name: str, spec: Spec, settings: PqnSettings, batch_envs: int) -> None:

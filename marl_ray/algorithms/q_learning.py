@@ -20,19 +20,20 @@ from marl_ray.algorithms.objective import Objective
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
 from marl_ray.algorithms.refusals import check_combinations, check_discrete
 from marl_ray.algorithms.value_settings import ValueSettings
+from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.status import acts, alive, has_future
+from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import Step, Trajectory, rows
 from marl_ray.maths.losses import central_weights, masked_mean, masked_means, optimistic_weights
 from marl_ray.maths.returns import lambda_returns, n_step_returns
-from marl_ray.nets import mixers
-from marl_ray.nets.acceleration import capturable, compilable
-from marl_ray.nets.actor import Unrolled
-from marl_ray.nets.critic_input import CriticInput
-from marl_ray.nets.normaliser import ReturnScale
-from marl_ray.nets.optimiser import Scalar
-from marl_ray.nets.policy import Policy
-from marl_ray.nets.settings import ModelSettings, Rnn
+from marl_ray.models import mixers
+from marl_ray.models.actor import Unrolled
+from marl_ray.models.critic_input import CriticInput
+from marl_ray.models.normaliser import ReturnScale
+from marl_ray.models.policy import Policy
+from marl_ray.optim.acceleration import capturable, compilable
+from marl_ray.optim.optimiser import Scalar
 from marl_ray.support.errors import InputError
 from marl_ray.support.settings import Count, Share, Widths
 
@@ -126,15 +127,15 @@ class QLearning(OffPolicy):
     def make_q_star(self, model: ModelSettings, rnn: Rnn) -> JointValue | None:
         return None
 
-    def weigh(self, q_tot: Tensor, targets: Tensor, greedy_values: Tensor, took_greedy: Tensor) -> Tensor:
+    def profile_env(self, q_tot: Tensor, targets: Tensor, greedy_values: Tensor, took_greedy: Tensor) -> Tensor:
         return torch.ones_like(targets)
 
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
         return [(self.q_target, self.q_star or self.q_tot)]
 
     @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
-        return q_learning_defaults(spec, remembers)
+    def defaults(cls, task: Task, remembers: bool) -> Sections:
+        return q_learning_defaults(task, remembers)
 
     @classmethod
     def teams(cls, spec: Spec) -> Teams:
@@ -213,7 +214,7 @@ class QLearning(OffPolicy):
         q_tot = self.q_tot.mix(utilities, taken, present, state)
         strayed = torch.cat(taken, -1) != torch.cat(greedy, -1)[:length]
         took_greedy = strayed.float() @ self.objective.shares == 0
-        weights = self.weigh(q_tot.detach(), targets, greedy_values[:length], took_greedy)
+        weights = self.profile_env(q_tot.detach(), targets, greedy_values[:length], took_greedy)
         squares = weights * (q_tot - targets).square()
         if self.q_star is not None:
             unrestricted = sample.unroll(self.q_star.agents, inputs, stop=length, stored=False)
@@ -275,10 +276,10 @@ class WeightedQmix(Qmix):
 
 
 class OwQmix(WeightedQmix):
-    def weigh(self, q_tot: Tensor, targets: Tensor, greedy_values: Tensor, took_greedy: Tensor) -> Tensor:
+    def profile_env(self, q_tot: Tensor, targets: Tensor, greedy_values: Tensor, took_greedy: Tensor) -> Tensor:
         return optimistic_weights(q_tot, targets, self.settings.alpha)
 
 
 class CwQmix(WeightedQmix):
-    def weigh(self, q_tot: Tensor, targets: Tensor, greedy_values: Tensor, took_greedy: Tensor) -> Tensor:
+    def profile_env(self, q_tot: Tensor, targets: Tensor, greedy_values: Tensor, took_greedy: Tensor) -> Tensor:
         return central_weights(took_greedy, greedy_values, targets, self.settings.alpha)

@@ -1,14 +1,17 @@
 """Algorithms by name. Each is imported only when it is used."""
 
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
-from marl_ray.support.errors import InputError
+from marl_ray.config.schema import Config
+from marl_ray.support.errors import InputError, suggest
+from marl_ray.support.settings import UnknownSettingError
 from marl_ray.support.user_code import blaming, find_member
 
 if TYPE_CHECKING:
     from marl_ray.algorithms.base import Algorithm
 
-FeedName = Literal["queue", "replay", "gradients"]
+SourceName = Literal["batches", "replay", "gradients"]
 
 ALGORITHMS = {
     "mappo": "marl_ray.algorithms.ppo:Mappo",
@@ -30,10 +33,26 @@ ALGORITHMS = {
 }
 
 
+def check_name(name: str) -> None:
+    if ":" not in name and name not in ALGORITHMS:
+        raise InputError(f"algo cannot be {name!r}: there is no such algorithm. {suggest(name, ALGORITHMS)}")
+
+
+def parse_config(values: Mapping[str, Any]) -> Config:
+    """`Config.parse`, whose errors also know the built-in algorithms and their settings."""
+    check_name(algo := Config.parse({"algo": values.get("algo", "mappo")}).algo)
+    try:
+        return Config.parse(values)
+    except UnknownSettingError as error:  # it may be one of the algorithm's, typed without its section
+        own = find_algorithm(algo).settings_type.paths() if algo in ALGORITHMS else ()
+        raise UnknownSettingError(error.path, error.known + [f"algorithm.{it}" for it in own]) from None
+
+
 def find_algorithm(name: str) -> "type[Algorithm]":
     """A built-in one, or a user's `file.py:Class` or `module:Class`."""
     from marl_ray.algorithms.base import Algorithm
 
+    check_name(name)
     with blaming(f"could not load the algorithm {name}"):
         found = find_member(ALGORITHMS.get(name, name))
     if not isinstance(found, type) or not issubclass(found, Algorithm) or Algorithm in found.__bases__:

@@ -20,15 +20,16 @@ from marl_ray.algorithms.action_critics import ActionCritics, ActionCriticSettin
 from marl_ray.algorithms.defaults import Sections, sac_defaults
 from marl_ray.algorithms.off_policy import Sample
 from marl_ray.algorithms.refusals import check_combinations
+from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
+from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import Step, Trajectory, map_arrays, rows
 from marl_ray.maths.losses import masked_mean
 from marl_ray.maths.returns import n_step_returns
-from marl_ray.nets.acceleration import capturable, compilable
-from marl_ray.nets.actor import Inputs, Unrolled
-from marl_ray.nets.optimiser import Optimiser, Scalar
-from marl_ray.nets.settings import ModelSettings, Rnn
+from marl_ray.models.actor import Inputs, Unrolled
+from marl_ray.optim.acceleration import capturable, compilable
+from marl_ray.optim.optimiser import Optimiser, Scalar
 from marl_ray.support.settings import Positive, Share
 
 LOG_ALPHA_BOUNDS = (-16.0, 2.0)  # a target that cannot be met must not carry it off for ever
@@ -65,8 +66,8 @@ class Sac(ActionCritics):
         self.temperature_optimiser = Optimiser(self.log_alpha, "adam", max_grad_norm=10.0)
 
     @classmethod
-    def defaults(cls, spec: Spec, remembers: bool) -> Sections:
-        return sac_defaults(spec, remembers)
+    def defaults(cls, task: Task, remembers: bool) -> Sections:
+        return sac_defaults(task, remembers)
 
     @classmethod
     def check(cls, name: str, spec: Spec, settings: SacSettings, batch_envs: int) -> None:

@@ -19,11 +19,11 @@ from marl_ray.data.seeds import seed_globals
 from marl_ray.data.spaces import is_set, parts
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import alive
-from marl_ray.data.trajectory import VECTOR, Step, blank_step, leaves
+from marl_ray.data.trajectory import VECTOR, Step, leaves
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.observations import lossy_cast, split_mask
-from marl_ray.envs.random_play import RandomPlayer
 from marl_ray.envs.stepper import Stepper
+from marl_ray.rollout.runner import random_runner
 from marl_ray.support.errors import EnvBreachError, InputError
 from marl_ray.support.user_code import blaming
 
@@ -108,54 +108,46 @@ def _beside(recipe: EnvRecipe, spec: Spec, copies: int) -> list[Step]:
         states[copy] = random.getstate(), np.random.get_state(), torch.get_rng_state()
 
     with ExitStack() as stack:
-        steppers, rows = [], [[blank_step(spec, 1)] for _ in range(copies)]
-        players = [[RandomPlayer(group, copy) for group in spec.groups] for copy in range(copies)]
+        runners = []
         for copy in range(copies):
             with own_generators(copy):
-                steppers.append(stack.enter_context(closing(Stepper(replace(recipe, first_copy=copy), 1))))
-        for copy, stepper in enumerate(steppers):
+                runner = random_runner(replace(recipe, first_copy=copy), spec, 1, copy)
+                runners.append(stack.enter_context(closing(runner)))
+        for copy, runner in enumerate(runners):
             with own_generators(copy):
-                stepper.reset([copy], rows[copy][0])
-        began = time.monotonic()
-        while len(rows[0]) <= COMPARED_STEPS and time.monotonic() - began < MAX_SECONDS / 2:
-            for copy, stepper in enumerate(steppers):
-                actions = _random_actions(players[copy], rows[copy][-1])
-                rows[copy].append(blank_step(spec, 1))
+                runner.reset([copy])
+        began, rows = time.monotonic(), [runners[0].row]
+        while len(rows) <= COMPARED_STEPS and time.monotonic() - began < MAX_SECONDS / 2:
+            for copy, runner in enumerate(runners):
                 with own_generators(copy):
-                    stepper.step(actions, rows[copy][-1])
-    return rows[0]
-
-
-def _random_actions(players: list[RandomPlayer], row: Step) -> list[Any]:
-    return [who.act(step, np.zeros(0), None).env_actions for who, step in zip(players, row.groups, strict=True)]
+                    runner.step(runner.act())
+            rows.append(runners[0].row)
+    return rows
 
 
 def _episode(
     recipe: EnvRecipe, spec: Spec, seed: int, findings: Findings, limit: int = MAX_STEPS, acting_seed: int | None = None
 ) -> list[Step]:
     """Play one episode in a new env. Returns its first rows."""
-    players = [RandomPlayer(group, seed if acting_seed is None else acting_seed) for group in spec.groups]
     record, began = list[Step](), time.monotonic()
     try:
         with blaming("making the env again, after closing the first, raised"):
-            stepper = Stepper(recipe, 1)
+            runner = random_runner(recipe, spec, 1, seed if acting_seed is None else acting_seed)
     except InputError as error:
         findings.breach(True, f"{error}. {ISOLATE}")
         return record
-    with closing(stepper):
-        row = blank_step(spec, 1)
+    with closing(stepper := runner.stepper):
         try:
             with blaming("reset() raised"):
-                stepper.reset([seed], row)
+                runner.reset([seed])
             while True:
-                record += [row] * (len(record) <= COMPARED_STEPS)
-                _inspect(stepper, row, findings)
+                record += [runner.row] * (len(record) <= COMPARED_STEPS)
+                _inspect(stepper, runner.row, findings)
                 if stepper.ended[0] or stepper.ages[0] >= limit or time.monotonic() - began > MAX_SECONDS:
                     break
-                actions = _random_actions(players, row)
-                row, stepping = blank_step(spec, 1), time.perf_counter()
+                choices, stepping = runner.act(), time.perf_counter()
                 with blaming(f"step {stepper.ages[0] + 1} raised"):
-                    stepper.step(actions, row)
+                    runner.step(choices)
                 (findings.later_steps if stepper.ages[0] > 1 else findings.first_steps).append(
                     time.perf_counter() - stepping
                 )

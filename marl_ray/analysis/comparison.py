@@ -11,6 +11,7 @@ import numpy as np
 from marl_ray.config.layers import flatten, merge, read_config
 from marl_ray.runs.folder import (
     CONFIG,
+    METRICS,
     PROVENANCE,
     SAVED_EVALUATIONS,
     SUMMARY,
@@ -18,7 +19,6 @@ from marl_ray.runs.folder import (
     code_hashes,
     read_record,
 )
-from marl_ray.runs.metrics import METRICS
 from marl_ray.support.errors import InputError
 
 FEW_SEEDS = 5

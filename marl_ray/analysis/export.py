@@ -14,8 +14,8 @@ from marl_ray.data.spaces import parts
 from marl_ray.data.spec import Group, Spec
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR, GroupStep, blank_step
-from marl_ray.nets.actor import Actor
-from marl_ray.nets.policy import Policy
+from marl_ray.models.actor import Actor
+from marl_ray.models.policy import Policy
 from marl_ray.runs.checkpoints import write_file
 from marl_ray.support.errors import InputError, install_hint
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from marl_ray.analysis.comparison import KEYS, Comparison, Run
 from marl_ray.analysis.curves import draw_curves
-from marl_ray.analysis.pages import html_table, html_text, write_page
 from marl_ray.analysis.statistics import Estimate, interquartile_mean, probability_of_improvement
+from marl_ray.support.pages import html_table, html_text, write_page
 from marl_ray.support.terminal import printable
 
 MOST_PAIRED = 8  # with more methods than this, each is compared with the best alone

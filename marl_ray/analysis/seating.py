@@ -7,20 +7,21 @@ import numpy as np
 
 from marl_ray.analysis.person import HUMAN, Person
 from marl_ray.config.self_play import RANDOM
+from marl_ray.data.checkpoint import Checkpoint
 from marl_ray.data.seeds import Stream, draw_seed
 from marl_ray.data.spec import Spec
-from marl_ray.engine.controllers import Controllers
-from marl_ray.engine.lineup import Acting, Guest
-from marl_ray.engine.players import check_entrant, find_entrant
-from marl_ray.envs.sides import find_sides
-from marl_ray.policy import restore_policy
-from marl_ray.runs.checkpoints import Checkpoint
+from marl_ray.models.restoring import restore_policy
+from marl_ray.rollout.controllers import Controllers
+from marl_ray.rollout.mapping import Acting, Player
+from marl_ray.rollout.players import check_entrant
+from marl_ray.runs.folder import find_entrant
+from marl_ray.selfplay.sides import find_sides
 from marl_ray.support.errors import InputError, suggest
 
 
-class Seating(NamedTuple):
+class Cast(NamedTuple):
     policy: Acting  # the run's
-    guests: list[tuple[Guest, np.ndarray]]
+    players: list[tuple[Player, np.ndarray]]
     names: dict[str, str]  # of who plays each agent
     person: Person | None
 
@@ -34,7 +35,7 @@ def seat_players(
     best: bool,
     model: str | None,
     sample: bool | None,
-) -> Seating:
+) -> Cast:
     names = {str(agent): run for agent in spec.agents}
     named = {side.name: list(map(str, side.agents)) for side in find_sides(spec)}
     named |= {agent: [agent] for agent in names} | {it.name: list(map(str, it.agents)) for it in spec.groups}
@@ -46,14 +47,14 @@ def seat_players(
             raise InputError(f"--play names {seat!r}, which is no group or agent of this env. {suggest(seat, named)}")
         names |= dict.fromkeys(named[seat], who.lower() if who.lower() in (RANDOM, HUMAN) else who)
 
-    guests, person = [], None
+    players, person = [], None
     for index, who in enumerate(it for it in dict.fromkeys(names.values()) if it != run):
         agents = [agent for agent in spec.agents if names[str(agent)] == who]
         if who == HUMAN:
             person = Person(spec, agents)
-            guest = Guest(Controllers(spec, person.as_function(), "you"))
+            player = Player(Controllers(spec, person.as_function(), "you"))
         else:
             check_entrant(entrant := find_entrant(who, best), spec, repr(agents[0]))
-            guest = entrant.guest(spec, draw_seed(seed, Stream.PLAYER, index), model, sample)
-        guests.append((guest, np.array([agent in agents for agent in spec.agents])))
-    return Seating(restore_policy(checkpoint, model), guests, names, person)
+            player = entrant.player(spec, draw_seed(seed, Stream.PLAYER, index), model, sample)
+        players.append((player, np.array([agent in agents for agent in spec.agents])))
+    return Cast(restore_policy(checkpoint, model), players, names, person)

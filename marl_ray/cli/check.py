@@ -2,9 +2,10 @@
 
 import argparse
 import os
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
+from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm, parse_config
 from marl_ray.cli.flags import add_set_flag, add_setting_flags, read_count, read_layers
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import EnvBreachError, InputError, RunError
@@ -13,6 +14,7 @@ from marl_ray.support.terminal import number, printable, some
 if TYPE_CHECKING:
     from marl_ray.analysis.checking import Findings
     from marl_ray.data.spec import Spec
+    from marl_ray.launch.probe import Probe
 
 FLAGS = {"env_kwargs": "JSON", "max_episode_steps": "N"}
 SHOWN = ("gamma", "epochs", "replay_ratio", "sample_size")  # of each algorithm's defaults, beside its learning rates
@@ -27,22 +29,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     episodes = read_count("--episodes", arguments.episodes, 5, 10_000)
-    config = Config.parse(read_layers(arguments, FLAGS) | {"env": arguments.env})
+    config = parse_config(read_layers(arguments, FLAGS) | {"env": arguments.env})
 
     from marl_ray.analysis.checking import check_env
-    from marl_ray.config.plan import env_recipe
-    from marl_ray.envs.weighing import weigh
+    from marl_ray.envs.from_config import env_recipe
+    from marl_ray.launch.probe import probe
 
-    recipe = env_recipe(config)
     try:
-        spec, why_heavy = weigh(recipe)
+        # One algorithm's settings would not suit the others.
+        probed = probe(config.changed(algo="mappo", algorithm={}), measured=False)
     except EnvBreachError as error:
         raise RunError(f"{config.env} breaks its contract: {error}") from None
-    findings = check_env(recipe, spec, episodes)
-    fitting = _fitting(spec)
-    rows = [("env", config.env), *_describe(spec, findings), ("algorithms", ", ".join(fitting))]
-    sound = not any(harmful for harmful, _ in findings.breaches.values())
-    rows += _defaults(_with_costs(config, spec, findings, bool(why_heavy)), spec, fitting, sound)
+    spec, why_heavy = probed.spec, probed.why_heavy
+    findings = check_env(env_recipe(config), spec, episodes)
+    probed.surveyed = not any(harmful for harmful, _ in findings.breaches.values())
+    probed.step_seconds = findings.step_seconds
+    rows = [("env", config.env), *_describe(spec, findings), *_defaults(probed)]
     rows += [("copies", f"heavy, because {why_heavy}, so a run starts few")] * bool(why_heavy)
     rows += _advice(spec, findings) + [("note", note) for note in _notes(spec, findings)]
     rows += [("HARMFUL" if harmful else "harmless", f"{text}.") for harmful, text in findings.breaches.values()]
@@ -80,46 +82,33 @@ def _describe(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
     return rows
 
 
-def _with_costs(config: Config, spec: "Spec", findings: "Findings", heavy: bool) -> Config:
-    """With what a run would measure at its start."""
-    from marl_ray.config.planning import with_step_cost
+def _defaults(probed: "Probe") -> list[tuple[str, str]]:
+    """The algorithms that fit, a line for each recipe with those that get it, and what random play found."""
+    from marl_ray.launch.recipe import Hardware
+    from marl_ray.launch.resolve import resolve
 
-    config = config.model_copy(update={"copy_cost": config.copy_cost or ("heavy" if heavy else "light")})
-    return with_step_cost(config, spec, config.workers or 1, lambda: findings.step_seconds)[0]
-
-
-def _defaults(config: Config, spec: "Spec", names: list[str], surveyed: bool) -> list[tuple[str, str]]:
-    """What a run would find by random play, and a line for each recipe, with the algorithms that get it."""
-    from marl_ray.algorithms.defaults import widths
-    from marl_ray.config.findings import for_defaults, with_findings
-    from marl_ray.config.plan import Plan
-    from marl_ray.config.recipe import Hardware, with_model_defaults, with_time_limit, work_out
-    from marl_ray.data.traits import Traits
-    from marl_ray.engine.survey.traits import survey
-
-    config = config.model_copy(update={"algorithm": {}})  # one algorithm's settings would not suit the others
-    spec = with_time_limit(spec, config)
-    traits = survey(Plan(config, spec, 1, 1, "queue")) if surveyed else Traits()
-    found, said = with_findings(config, spec, find_algorithm("mappo"), traits)
-    spec = for_defaults(spec, config, traits)
-    networks = " x ".join(map(str, with_model_defaults(config, {"hidden": widths(spec)}).model.hidden))
-    episodes = f"episodes of at most {spec.horizon:,} steps" if spec.horizon else "episodes of no declared length"
-    getting: dict[str, list[str]] = {}
-    for name in names:
-        algorithm = find_algorithm(name)
-        sections, _ = work_out(config, algorithm, spec, found.rnn != "none", Hardware(config.workers or 1))
-        batch, settings = sections["batch"], sections["algorithm"]
-        values = [f"{it} {settings[it]:g}" for it in (*SHOWN, *algorithm.learning_rates) if it in settings]
-        getting.setdefault(", ".join([f"{batch['envs']} envs x {batch['length']} steps", *values]), []).append(name)
-    lines = [
-        f"for {episodes} and a long run; hidden layers of {networks}",
-        *(f"{', '.join(it)}: {text}" for text, it in getting.items()),
-    ]
-    return [("  defaults", line) for line in lines] + [("found", line) for line in said]
+    given, runs, getting = probed.config, [], dict[str, list[str]]()
+    for name in ALGORITHMS:
+        probed.config = given.changed(algo=name, self_play=given.self_play if find_algorithm(name).self_play else None)
+        with suppress(InputError):
+            runs.append(resolve(probed, Hardware(given.workers or 1)))
+    for config in (it.config for it in runs):
+        names = [it for it in (*SHOWN, *find_algorithm(config.algo).learning_rates) if it in config.algorithm]
+        values = [f"{it} {config.algorithm[it]:g}" for it in names]
+        recipe = ", ".join([f"{config.batch.envs} envs x {config.batch.length} steps", *values])
+        getting.setdefault(recipe, []).append(config.algo)
+    rows = [("algorithms", ", ".join(it.config.algo for it in runs) or "none, with these settings")]
+    for first in runs[:1]:
+        horizon, networks = first.spec.horizon or probed.traits.length, " x ".join(map(str, first.config.model.hidden))
+        episodes = f"episodes of at most {horizon:,} steps" if horizon else "episodes of no declared length"
+        rows.append(("  defaults", f"for {episodes} and a long run; hidden layers of {networks}"))
+        rows += [("  defaults", f"{', '.join(names)}: {text}") for text, names in getting.items()]
+        rows += [("found", line) for line in first.findings]
+    return rows
 
 
 def _advice(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
-    from marl_ray.config.recipe import advise_batch
+    from marl_ray.launch.recipe import advise_batch
 
     cpus = os.cpu_count() or 1
     if spec.native or not findings.step_seconds:
@@ -147,17 +136,3 @@ def _notes(spec: "Spec", findings: "Findings") -> list[str]:
     if zero_sum(join_episodes(spec, findings.episodes)):
         notes.append(zero_sum_remark(spec))
     return notes
-
-
-def _fitting(spec: "Spec") -> list[str]:
-    from dataclasses import replace
-
-    names = []
-    for name in ALGORITHMS:
-        algorithm = find_algorithm(name)
-        try:
-            algorithm.check(name, replace(spec, teams=algorithm.teams(spec)), algorithm.settings_type(), 64)
-        except InputError:
-            continue
-        names.append(name)
-    return names

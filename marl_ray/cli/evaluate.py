@@ -18,10 +18,10 @@ from marl_ray.support.terminal import number, printable, some
 from marl_ray.support.user_code import blaming
 
 if TYPE_CHECKING:
-    from marl_ray.analysis.seating import Seating
+    from marl_ray.analysis.seating import Cast
+    from marl_ray.data.checkpoint import Checkpoint
     from marl_ray.data.episodes import Episodes
     from marl_ray.data.spec import Spec
-    from marl_ray.runs.checkpoints import Checkpoint
 
 FLAGS = {"env": "ENV", "env_kwargs": "JSON", "max_episode_steps": "N", "seed": "N", "score": "SCORE"}
 MAX_EPISODES, WATCHED_EPISODES = 1_000_000, 3
@@ -63,13 +63,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     import torch
 
-    from marl_ray.analysis.evaluation import task_of
-    from marl_ray.analysis.interval import mean_interval, say_interval
     from marl_ray.analysis.seating import seat_players
     from marl_ray.analysis.video import check_video
     from marl_ray.data.episodes import episode_metrics, join_episodes, scores
-    from marl_ray.envs.sides import find_sides, say_rates, with_rates
+    from marl_ray.envs.from_config import task_of
+    from marl_ray.maths.interval import mean_interval, say_interval
     from marl_ray.runs.folder import find_checkpoint, locate, save_evaluation
+    from marl_ray.selfplay.sides import find_sides, say_rates, with_rates
 
     if arguments.video:
         check_video(Path(arguments.video))
@@ -161,8 +161,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _fitted(run: str, checkpoint: "Checkpoint", config: Config) -> "tuple[Checkpoint, Spec]":
     """The checkpoint for as many agents as the env has, and the env's spec."""
-    from marl_ray.config.plan import env_recipe
-    from marl_ray.policy import resized, why_one_size
+    from marl_ray.envs.from_config import env_recipe
+    from marl_ray.models.restoring import resized, why_one_size
 
     spec = env_recipe(config).probe()
     checkpoint = resized(checkpoint, spec)
@@ -191,55 +191,55 @@ def _check_saving(arguments: argparse.Namespace, given: Mapping[str, object]) ->
 
 
 def _exploitability(arguments: argparse.Namespace, checkpoint: "Checkpoint", config: Config, explore: bool) -> float:
-    from marl_ray.policy import restore_policy
+    from marl_ray.models.restoring import restore_policy
 
     prefix, _, name = config.env.partition(":")
     if prefix.lower() != "spiel":
         raise InputError(
             f"--exploitability needs one of OpenSpiel's games, as spiel:GAME, and {config.env} is not one."
         )
-    from marl_ray.analysis.exploitability import exploitability
     from marl_ray.envs.adapters.spiel import load_game
+    from marl_ray.selfplay.exploitability import exploitability
 
     policy = restore_policy(checkpoint, arguments.model)
     return exploitability(load_game(name, config.env_kwargs), policy, checkpoint.spec, greedy=not explore)
 
 
 def _play(
-    arguments: argparse.Namespace, config: Config, spec: "Spec", seating: "Seating", count: int, explore: bool
+    arguments: argparse.Namespace, config: Config, spec: "Spec", seating: "Cast", count: int, explore: bool
 ) -> "tuple[Episodes, list[str]]":
     """The episodes, and what else the user should hear."""
     from marl_ray.analysis import video
-    from marl_ray.analysis.evaluation import Evaluation, most_copies
-    from marl_ray.config.plan import env_recipe
     from marl_ray.data.seeds import Stream
+    from marl_ray.envs.from_config import env_recipe
     from marl_ray.envs.scales import repeated_reward, repeated_reward_remark
+    from marl_ray.rollout.evaluation import Evaluation, most_copies
     from marl_ray.support.turns import to_the_end
 
     watching = bool(arguments.video or arguments.show)
     with ExitStack() as stack:
         with blaming(f"could not make the env {config.env}"):
             recipe = replace(env_recipe(config), pictures=watching)
-            copies = 1 if watching or seating.person else most_copies(recipe, spec, [it for it, _ in seating.guests])
+            copies = 1 if watching or seating.person else most_copies(recipe, spec, [it for it, _ in seating.players])
             evaluation = Evaluation(recipe, spec, count, config.seed, Stream.EVALUATION, copies)
             stack.callback(evaluation.close)
         viewers = [stack.enter_context(video.recorder(Path(arguments.video).expanduser()))] if arguments.video else []
         viewers += [stack.enter_context(video.window(config.env))] if arguments.show else []
         if seating.person:
-            seating.person.env = evaluation.stepper.env
+            seating.person.env = evaluation.runner.stepper.env
 
         def watch() -> None:
-            if seating.person and evaluation.stepper.ended[0]:
-                seating.person.see_end(evaluation.row)
+            if seating.person and evaluation.runner.stepper.ended[0]:
+                seating.person.see_end(evaluation.runner.row)
             if viewers:
                 with blaming(f"could not draw {config.env}"):
-                    picture = evaluation.stepper.env.render(0)
+                    picture = evaluation.runner.stepper.env.render(0)
                 if picture is None:
                     raise InputError(f"{config.env} draws no picture: its render() must return an RGB array.")
                 for view in viewers:
                     view(picture)
 
-        episodes = to_the_end(evaluation.play(seating.policy, explore, seating.guests), watch)
-        env = evaluation.stepper.env
+        episodes = to_the_end(evaluation.play(seating.policy, explore, seating.players), watch)
+        env = evaluation.runner.stepper.env
         repeated = config.score == "sum" and repeated_reward(episodes) and not env.divides_reward
         return episodes, [*env.notices, *([repeated_reward_remark(spec)] if repeated else [])]

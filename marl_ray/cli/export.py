@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from marl_ray.analysis.export import export_onnx
-    from marl_ray.policy import restore_policy
+    from marl_ray.models.restoring import restore_policy
     from marl_ray.runs.folder import find_checkpoint
 
     checkpoint = find_checkpoint(arguments.run, arguments.best)

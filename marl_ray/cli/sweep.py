@@ -110,7 +110,7 @@ def _definition(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _check_one_can_run(trials: list[dict[str, Any]]) -> None:
     """What is wrong with every trial is bad input. What is wrong with some is reported as those fail."""
-    from marl_ray.config.planning import make_plan
+    from marl_ray.launch.plan import make_plan
 
     errors = []
     for values in trials:

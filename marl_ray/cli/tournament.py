@@ -14,7 +14,7 @@ from marl_ray.support.errors import InputError
 from marl_ray.support.terminal import printable
 
 if TYPE_CHECKING:
-    from marl_ray.engine.players import Entrant
+    from marl_ray.rollout.players import Entrant
 
 FLAGS = {"env": "ENV", "env_kwargs": "JSON", "max_episode_steps": "N", "seed": "N"}
 MOST_PLAYERS, MOST_GAMES = 64, 1_000_000
@@ -42,13 +42,14 @@ def run(arguments: argparse.Namespace) -> None:
 
     import torch
 
-    from marl_ray.analysis.evaluation import Evaluation, most_copies, task_of
-    from marl_ray.analysis.tournament import METHOD, play_tournament, standings, write_tournament
-    from marl_ray.config.plan import env_recipe
     from marl_ray.config.self_play import RANDOM
     from marl_ray.data.seeds import Stream, draw_seed
-    from marl_ray.engine.players import check_entrant, find_entrant
-    from marl_ray.envs.sides import need_sides
+    from marl_ray.envs.from_config import env_recipe, task_of
+    from marl_ray.rollout.evaluation import Evaluation, most_copies
+    from marl_ray.rollout.players import check_entrant
+    from marl_ray.runs.folder import find_entrant
+    from marl_ray.selfplay.sides import need_sides
+    from marl_ray.selfplay.tournament import METHOD, play_tournament, standings, write_tournament
 
     torch.set_num_threads(1)
     named = [find_entrant(name, arguments.best) for name in (RANDOM, *arguments.runs)]
@@ -62,13 +63,13 @@ def run(arguments: argparse.Namespace) -> None:
         for entrant in entrants.values():
             check_entrant(entrant, spec, config.env)
         sides = need_sides(spec, "a tournament")
-        guests = {
-            name: entrant.guest(spec, draw_seed(config.seed, Stream.PLAYER, index), arguments.model, arguments.explore)
+        players = {
+            name: entrant.player(spec, draw_seed(config.seed, Stream.PLAYER, index), arguments.model, arguments.explore)
             for index, (name, entrant) in enumerate(entrants.items())
         }
-        copies = most_copies(recipe := env_recipe(config), spec, list(guests.values()))
+        copies = most_copies(recipe := env_recipe(config), spec, list(players.values()))
         with closing(Evaluation(recipe, spec, games, config.seed, Stream.EVALUATION, copies)) as evaluation:
-            result = {"env": config.env} | play_tournament(evaluation, spec, sides, guests, config.seed, _progress)
+            result = {"env": config.env} | play_tournament(evaluation, spec, sides, players, config.seed, _progress)
     _progress(0, 0)
     if arguments.out:
         try:
@@ -96,7 +97,8 @@ def _check_count(players: int) -> None:
 
 def _past(entrant: "Entrant", count: int) -> "list[Entrant]":
     """The snapshots that lie nearest to 1, 2, ... `count` parts in `count` + 1 of a run's updates."""
-    from marl_ray.runs.past import LEAGUE, unpack_policies
+    from marl_ray.rollout.seating import LEAGUE
+    from marl_ray.selfplay.past import unpack_policies
 
     if (checkpoint := entrant.checkpoint) is None or not (pool := unpack_policies(checkpoint.snapshot.learner, LEAGUE)):
         return []

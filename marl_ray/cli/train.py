@@ -2,8 +2,8 @@
 
 import argparse
 
+from marl_ray.algorithms.registry import parse_config
 from marl_ray.cli.flags import add_set_flag, add_setting_flags, read_layers
-from marl_ray.config.schema import Config
 
 FLAGS = {
     "algo": "NAME",
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config = Config.parse(read_layers(arguments, FLAGS))
+    config = parse_config(read_layers(arguments, FLAGS))
     from marl_ray.runtime.trainer import Trainer
 
     Trainer(config).run()

@@ -1,27 +1,23 @@
 """Every setting of a run."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
-from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
+from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.config.self_play import SelfPlaySettings, is_function, switch_as_section
-from marl_ray.nets.settings import ModelSettings, Rnn
-from marl_ray.support.errors import suggest
 from marl_ray.support.limits import MAX_AGENTS
-from marl_ray.support.settings import Count, Lowered, Named, Positive, Settings, UnknownSettingError, Whole
+from marl_ray.support.settings import Count, Lowered, Named, Positive, Settings, Whole
+from marl_ray.support.user_code import portable
 
+EVALUATIONS, EVALUATION_SECONDS = 20, 10.0
 RUN_NAME = r"\w[\w.=+-]{0,199}"
 
 
-def _known_algorithm(name: str) -> str:
-    if ":" in name:
-        return name
-    if (name := name.strip().lower().replace("_", "-")) not in ALGORITHMS:
-        raise ValueError(f"there is no such algorithm. {suggest(name, ALGORITHMS)}")
-    return name
+def _plain_algorithm(name: str) -> str:
+    return name if ":" in name else name.strip().lower().replace("_", "-")
 
 
 def _path_as_text(value: Any) -> Any:
@@ -113,7 +109,7 @@ class Config(Settings):
 
     model_config = ConfigDict(protected_namespaces=())
 
-    algo: Annotated[str, Named, AfterValidator(_known_algorithm)] = "mappo"
+    algo: Annotated[str, Named, AfterValidator(_plain_algorithm)] = "mappo"
     """The algorithm: a built-in name, or your own as file.py:Class or module:Class."""
     env: Annotated[Location, Named, AfterValidator(_without_vmas)] = "simple_spread"
     """A built-in name, a module, a registry id, file.py:factory, or a name after gym: vmas: jaxmarl: smax: spiel:"""
@@ -196,7 +192,7 @@ class Config(Settings):
     """Continue the run in the run folder, or start it if there is none."""
     init_from: Location | None = None
     """A run or a checkpoint whose weights this run starts from. Groups are matched by name."""
-    track: Annotated[Literal["wandb", "mlflow"], Lowered] | None = None
+    track: Annotated[str, Lowered] | None = None
     """Also send the settings, metrics, summary and a video to Weights & Biases (wandb) or MLflow (mlflow)."""
     track_group: str | None = None
     """The run's group there. A sweep gives its trials the name of its folder."""
@@ -216,25 +212,36 @@ class Config(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     """When to save."""
 
-    @classmethod
-    def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
-        try:
-            return super().parse(values, prefix)
-        except UnknownSettingError as error:  # it may be one of the algorithm's, typed without its section
-            algo = super().parse({"algo": values.get("algo", "mappo")}).algo
-            inner = (
-                [f"algorithm.{it}" for it in find_algorithm(algo).settings_type.paths()] if algo in ALGORITHMS else []
-            )
-            raise UnknownSettingError(error.path, error.known + inner) from None
-
     def with_code(self, rename: Callable[[str], str]) -> Self:
         """With `rename` applied to the names of the env, the algorithm, the model and opponents that are functions."""
-        model = self.model.model_copy(update={"custom": self.model.custom and rename(self.model.custom)})
+        model = self.model.changed(custom=self.model.custom and rename(self.model.custom))
         changes = {"env": rename(self.env), "algo": rename(self.algo), "model": model}
         if self.self_play:
             opponents = tuple(rename(it) if is_function(it) else it for it in self.self_play.opponents)
-            changes["self_play"] = self.self_play.model_copy(update={"opponents": opponents})
+            changes["self_play"] = self.self_play.changed(opponents=opponents)
         return self.model_copy(update=changes)
+
+    def stored(self) -> dict[str, Any]:
+        """The settings that rerun this run."""
+        return self.with_code(portable).model_dump(mode="json", exclude={"run_dir", "name", "resume", "address"})
+
+    @property
+    def has_workers(self) -> bool:
+        return self.rollouts != "learner"
+
+    @property
+    def evaluation_steps(self) -> int | None:
+        """Between the evaluations that are scheduled by steps, if there are any."""
+        if not self.evaluation.episodes:
+            return None
+        if self.evaluation.steps or self.evaluation.seconds or not self.steps:
+            return self.evaluation.steps
+        return max(1, self.steps // EVALUATIONS)
+
+    @property
+    def evaluation_seconds(self) -> float | None:
+        """Between the evaluations that the clock calls for, if there are any."""
+        return self.evaluation.seconds or (None if self.evaluation_steps else EVALUATION_SECONDS)
 
     @property
     def memory(self) -> Rnn:

@@ -1,4 +1,4 @@
-"""The settings of self-play, and what it asks of the rest of a config."""
+"""The settings of self-play, and the names of players."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +8,6 @@ from pydantic import BeforeValidator, Field
 from marl_ray.support.settings import Count, Settings, Share
 from marl_ray.support.user_code import SCRIPT, name_of, split_name
 
-RUNGS = 4  # earlier weights that a rating is measured against
 RANDOM = "random"
 
 

@@ -1,25 +1,25 @@
 """The stages of a curriculum: their arguments, and whether one policy can play them all."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from marl_ray.config.layers import merge
-from marl_ray.config.schema import Config
+from marl_ray.config.schema import StageSettings
 from marl_ray.data.spec import Spec
 from marl_ray.data.stage import Stage
 from marl_ray.support.errors import InputError
 
 
-def stage_at(config: Config, before: Stage | None, position: int, changes: Mapping[str, Any]) -> Stage:
+def stage_at(stages: Sequence[StageSettings], before: Stage | None, position: int, changes: Mapping[str, Any]) -> Stage:
     """The stage that follows `before`. It has a new number only if it differs."""
-    position = max(0, min(position, len(config.curriculum) - 1))  # a resumed run's curriculum may be shorter
-    kwargs = merge(config.curriculum[position].env_kwargs if config.curriculum else {}, changes)
+    position = max(0, min(position, len(stages) - 1))  # a resumed run's curriculum may be shorter
+    kwargs = merge(stages[position].env_kwargs if stages else {}, changes)
     number = before.number + ((position, kwargs) != (before.position, before.env_kwargs)) if before else 1
     return Stage(number, position, dict(changes), kwargs)
 
 
-def is_last(config: Config, stage: Stage) -> bool:
-    return stage.position >= len(config.curriculum) - 1
+def is_last(stages: Sequence[StageSettings], stage: Stage) -> bool:
+    return stage.position >= len(stages) - 1
 
 
 def check_fits(spec: Spec, other: Spec, what: str) -> None:

@@ -9,7 +9,6 @@ from gymnasium import spaces
 
 from marl_ray.data.sets import DEFAULT_MAX_ENTITIES, Sets, SetShape
 from marl_ray.data.spaces import grid_shape, image_shape, is_set, parts, space_from_json, space_to_json, whole_ranges
-from marl_ray.data.traits import Traits
 
 AgentId = str | int
 Teams = tuple[tuple[AgentId, ...], ...]
@@ -90,8 +89,6 @@ class Spec:
     perfect_information: bool = field(default=False, compare=False, kw_only=True)
     # Where it can be stepped on tensors, if it can. That decides only where a run's rollouts are made.
     tensors: Literal["", "cpu", "gpu"] = field(default="", compare=False, kw_only=True)
-    budget: int | None = field(default=None, compare=False, kw_only=True)  # the run's steps, for choosing defaults
-    traits: Traits = field(default=Traits(), compare=False, kw_only=True)  # for the same
     notes: tuple[str, ...] = field(default=(), compare=False)  # how the env was read, where that may surprise
 
     @cached_property

@@ -1,6 +1,9 @@
 """What random play has shown of a task. It decides only defaults, and a run saves what it decided."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
+from typing import Self
+
+from marl_ray.data.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -15,3 +18,17 @@ class Traits:
     doubles: bool = False  # whether float32 would lose the changes in an observed number
     mean_length: float | None = field(default=None, kw_only=True)  # of the episodes that ended
     image_bounds: dict[str, tuple[float, float]] = field(default_factory=dict)  # where the space's are far off
+
+
+@dataclass(frozen=True)
+class Task(Spec):
+    """An env, with all else that an algorithm's defaults may follow."""
+
+    budget: int | None = field(default=None, kw_only=True)  # the run's steps
+    traits: Traits = field(default=Traits(), kw_only=True)
+
+    @classmethod
+    def of(cls, spec: Spec, budget: int | None, traits: Traits) -> Self:
+        """Where agents take turns, steps are moves, and what random play shows of them tells little."""
+        task = cls(**{it.name: getattr(spec, it.name) for it in fields(Spec)}, budget=budget)
+        return task if spec.takes_turns else replace(task, horizon=spec.horizon or traits.length, traits=traits)

@@ -5,7 +5,8 @@ with it, and the action taken from it. An episode's last observation has a row o
 a new episode.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +14,8 @@ import numpy as np
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status
 
-Array = Any
+Array = Any  # of NumPy or of torch
+Arrays = Mapping[str, np.ndarray]  # by name, as weights are sent and saved
 Tree = TypeVar("Tree")
 
 VECTOR = "vector"  # the leaf of an observation that holds its flattened numbers
@@ -50,10 +52,10 @@ class Decisions(NamedTuple):
 class Choice(NamedTuple):
     """What one group's policy does in one row."""
 
-    env_actions: Any  # [B, N, ...] in the env's action space, and nested as it is
-    actions: np.ndarray  # [B, N, ...] as stored
-    log_probs: np.ndarray  # [B, N]
-    memory: np.ndarray  # [B, N, memory_size] entering the next row
+    env_actions: Array  # [B, N, ...] in the env's action space, and nested as it is
+    actions: Array  # [B, N, ...] as stored
+    log_probs: Array  # [B, N]
+    memory: Array  # [B, N, memory_size] entering the next row
     predictions: Mapping[str, Array]  # a user's model's, each [1, B, N, ...]
 
 
@@ -124,17 +126,29 @@ class Layout(NamedTuple):
     memory_size: int
 
 
-def blank_trajectory(
-    spec: Spec, length: int, envs: int, layouts: Sequence[Layout], memories: int, ages: bool = False
-) -> Trajectory:
-    decisions = []
-    for group, (action_shape, size) in zip(spec.groups, layouts, strict=True):
-        shape = (length, envs, len(group.agents))
-        actions = np.zeros((*shape, *action_shape), np.float32 if action_shape else np.int64)
-        memory = np.zeros((memories, *shape[1:], size), np.float32)
-        decisions.append(Decisions(actions, np.zeros(shape, np.float32), memory))
-    steps = blank_step(spec, length + 1, envs)._replace(age=np.zeros((length + 1, envs), np.float32) if ages else None)
-    return Trajectory(steps, tuple(decisions), np.zeros((1, envs), np.int64))
+@dataclass(frozen=True)
+class TrajectoryShape:
+    """What a run's trajectories hold."""
+
+    spec: Spec
+    length: int
+    layouts: tuple[Layout, ...]
+    burn_in: int = 0  # rows at the end, before which a second memory is kept
+    episodic: bool = False  # whether a time limit ends the return, and rows have their age
+    keeps_turns: bool = False  # whether a row at a time limit says whose turn it was
+    shared_seats: bool = False  # whether it has `own`
+
+    def blank(self, envs: int) -> Trajectory:
+        spec, length, decisions = self.spec, self.length, []
+        for group, (action_shape, size) in zip(spec.groups, self.layouts, strict=True):
+            shape = (length, envs, len(group.agents))
+            actions = np.zeros((*shape, *action_shape), np.float32 if action_shape else np.int64)
+            memory = np.zeros((2 if self.burn_in else 1, *shape[1:], size), np.float32)
+            decisions.append(Decisions(actions, np.zeros(shape, np.float32), memory))
+        age = np.zeros((length + 1, envs), np.float32) if self.episodic else None
+        own = np.ones((length + 1, envs, len(spec.agents)), bool) if self.shared_seats else None
+        steps = blank_step(spec, length + 1, envs)._replace(age=age)
+        return Trajectory(steps, tuple(decisions), np.zeros((1, envs), np.int64), own)
 
 
 def leaves(tree: Any) -> list[Array]:

@@ -26,7 +26,7 @@ from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import pack_names
 from marl_ray.support import heartbeat
 from marl_ray.support.errors import InputError, RunError, describe, install_hint
-from marl_ray.support.user_code import Parcel
+from marl_ray.support.user_code import PackedCode
 
 MOST_CRASHES = 3  # of one copy, with no whole episode between them
 CLOSING_SECONDS, ORPHAN_SECONDS = 5.0, 1.0
@@ -65,11 +65,11 @@ class _Guest(gymnasium.Env):
         if env is not None:
             env.close()
 
-    def _make(self, recipe: EnvRecipe, parcel: Parcel, seed: int) -> Spec:
+    def _make(self, recipe: EnvRecipe, packed: PackedCode, seed: int) -> Spec:
         for number in (signal.SIGINT, *([signal.SIGHUP] if hasattr(signal, "SIGHUP") else [])):
             signal.signal(number, signal.SIG_IGN)  # a terminal sends these to the run as well, which closes us
         threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
-        parcel.open()
+        packed.open()
         seed_globals(seed)
         self._env = recipe.make(1)
         return self._env.spec
@@ -123,10 +123,10 @@ def _kill(pid: int) -> None:
 class _Copy:
     """One process, as its owner sees it."""
 
-    def __init__(self, recipe: EnvRecipe, parcel: Parcel) -> None:
+    def __init__(self, recipe: EnvRecipe, packed: PackedCode) -> None:
         self._vector = AsyncVectorEnv([_Guest], shared_memory=False, context="loky", daemon=False)
         self._busy = False
-        self.ask("make", recipe, parcel, int(np.random.randint(2**31)))
+        self.ask("make", recipe, packed, int(np.random.randint(2**31)))
 
     def ask(self, method: str, *args: Any) -> None:
         with suppress(*_CRASHED):  # `answer` finds that out
@@ -169,7 +169,7 @@ class Isolated(BatchedEnv):
 
     def __init__(self, recipe: EnvRecipe, count: int) -> None:
         self._recipes = [replace(recipe, isolated=False, first_copy=recipe.first_copy + copy) for copy in range(count)]
-        self._parcel, self._copies = pack_names(recipe.name), list[_Copy]()
+        self._packed, self._copies = pack_names(recipe.name), list[_Copy]()
         self._rows: list[_Row] = []
         self._crashes = np.zeros(count, int)
         self.spoiled: np.ndarray = np.zeros(count, bool)
@@ -177,7 +177,7 @@ class Isolated(BatchedEnv):
         with ExitStack() as stack:
             stack.callback(self.close)
             for own in self._recipes:  # one by one, so that they take their numbers in order
-                self._copies.append(copy := _Copy(own, self._parcel))
+                self._copies.append(copy := _Copy(own, self._packed))
                 try:
                     self.spec = copy.answer()
                 except _CRASHED:
@@ -265,7 +265,7 @@ class Isolated(BatchedEnv):
                 raise IsolatedEnvError(f"the env's process ended {MOST_CRASHES} times in a row, lastly with {fate}")
             self._notice(f"an env's process ended with {fate}, and was replaced. Such episodes are left out of scores.")
             self._seeds[index] = draw_seeds(self._seeds[index], Stream.WORKER)[0]
-            self._copies[index] = _Copy(self._recipes[index], self._parcel)
+            self._copies[index] = _Copy(self._recipes[index], self._packed)
             with suppress(*_CRASHED):
                 self._copies[index].answer()
                 return

@@ -6,20 +6,22 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
+from marl_ray.config.layers import merge
 from marl_ray.data.sets import DEFAULT_MAX_ENTITIES
 from marl_ray.data.spaces import parts
 from marl_ray.data.spec import AgentId, Spec
+from marl_ray.data.stage import Stage
 from marl_ray.data.status import alive, waits
 from marl_ray.data.trajectory import VECTOR, Step, blank_step, leaves
 from marl_ray.envs.adapters.regrouped import Regrouped
 from marl_ray.envs.base import BatchedEnv, TensorEnv
 from marl_ray.envs.naming import BATCHED, find_factory
 from marl_ray.envs.numbering import PARAMETER, EnvConfig, Owner, claim_index
-from marl_ray.envs.random_play import RandomPlayer
+from marl_ray.envs.random_play import RandomPolicy
 from marl_ray.envs.switches import with_switches
 from marl_ray.support import heartbeat
 from marl_ray.support.errors import InputError, suggest
@@ -52,6 +54,9 @@ class EnvRecipe:
     owner: Owner = field(default_factory=Owner)
     first_copy: int = 0  # among its owner's
     device: Any = None  # if given, the env takes tensors there instead of NumPy arrays
+
+    def at(self, stage: Stage, owner: Owner) -> Self:
+        return replace(self, kwargs=merge(self.kwargs, stage.env_kwargs), owner=owner)
 
     def make(self, count: int) -> BatchedEnv:
         if self.isolated:
@@ -174,11 +179,11 @@ def inspect_env(env: BatchedEnv) -> Spec:
 
 def _anyone_waits(env: BatchedEnv, row: Step) -> bool:
     """RLlib's API allows turns, but in most of its envs all agents move at once."""
-    players = [RandomPlayer(group, 0) for group in env.spec.groups]
+    policy = RandomPolicy(env.spec, 0)
     for _ in range(TELLING_STEPS):
         if any(waits(step.status[alive(row.status)]).any() for step in row.groups):
             return True
-        choices = [who.act(step, step.rewards, None) for who, step in zip(players, row.groups, strict=True)]
+        choices = policy.act(row)
         restart, row = ~alive(row.status), blank_step(env.spec, 1)
         env.step([it.env_actions for it in choices], restart, row)
     return False

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from marl_ray.support.errors import InputError, suggest
-from marl_ray.support.user_code import SCRIPT, Parcel, find_member, find_module, held, make_parcel, split_name
+from marl_ray.support.user_code import SCRIPT, PackedCode, find_member, find_module, held, pack_code, split_name
 
 _PARTICLES = ("adversary", "crypto", "push", "reference", "speaker_listener", "spread", "tag", "world_comm")
 BUILT_IN = {
@@ -51,10 +51,10 @@ def find_factory(name: str) -> Callable[..., Any]:
     raise InputError(f"{source} has no parallel_env or env. Name the function that makes the env: {source}:NAME.")
 
 
-def pack_names(env: str, others: Iterable[str] = ()) -> Parcel:
+def pack_names(env: str, others: Iterable[str] = ()) -> PackedCode:
     """What this process's script has defined or registered, of an env and of a model or an algorithm."""
     objects = {name: find_member(name) for name in others if name.startswith(SCRIPT)}
-    factory = find_factory(env)  # first, because a factory that has come in a parcel registers its ids now
+    factory = find_factory(env)  # first, because a factory that has come in a packed registers its ids now
     registry = getattr(sys.modules.get("gymnasium"), "registry", {})
     if env.startswith(SCRIPT):  # it may make any id. Those that would need an import to arrive are left out.
         specs = [it for it in registry.values() if isinstance(it.entry_point, str) or _of_script(it.entry_point)]
@@ -62,7 +62,7 @@ def pack_names(env: str, others: Iterable[str] = ()) -> Parcel:
         specs = [registry[name] for name in [env[4:] if env.lower().startswith("gym:") else env] if name in registry]
     if specs or env.startswith(SCRIPT) or held(env) is not None or _from_rllib(env):
         objects[env] = _Registering(list(map(_with_entry_point, specs)), factory)
-    return make_parcel(objects)
+    return pack_code(objects)
 
 
 class _Registering:

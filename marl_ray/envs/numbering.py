@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 PARAMETER = "env_index"
+MOST_EVALUATORS = 8
 
 
 class Owner(NamedTuple):
@@ -16,6 +17,22 @@ class Owner(NamedTuple):
 
     number: int = 0
     among: int = 1
+
+
+class Owners(NamedTuple):
+    """Workers count from 1, as in RLlib. The first evaluator is 0, and the others and the driver come last."""
+
+    workers: int = 1
+
+    def worker(self, slot: int) -> Owner:
+        return Owner(1 + slot, self.workers + MOST_EVALUATORS + 1)
+
+    def evaluator(self, index: int) -> Owner:
+        return self.worker(self.workers + index - 1 if index else -1)
+
+    @property
+    def driver(self) -> Owner:
+        return self.evaluator(MOST_EVALUATORS)
 
 
 class EnvConfig(dict):

@@ -7,7 +7,7 @@ import numpy as np
 
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.status import TRUNCATED_WAITING, Status, acts, alive, cut_short
-from marl_ray.data.trajectory import Step
+from marl_ray.data.trajectory import Array, Step
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.support import heartbeat
 from marl_ray.support.errors import EnvBreachError
@@ -39,21 +39,33 @@ class Stepper:
         self.env.step(actions, self.ended, out)
         heartbeat.beat()
         self.ages = (self.ages + 1) * ~self.ended
-        if self._limit is not None:
-            late = (self.ages >= self._limit) & alive(out.status)
-            out.status[late] = Status.TRUNCATED
-            for step in out.groups if late.any() else ():
-                step.status[:] = cut_short(step.status, late[:, None], self._keeps_turns)
-        if self.spec.turn_based and not self._keeps_turns:
-            for step in out.groups:
-                step.status[step.status == TRUNCATED_WAITING] = Status.TRUNCATED
+        self._cut_short(out, self.ages)
         self._check(out)
         self._keep_score(out, self.env.metrics())
-        if self._final_limits:
-            whole = self.scored | ~self.ended  # an episode that a crash cut short still had a future
-            out.status[self.scored] = Status.TERMINATED
+        self._end_at_limits(out)
+
+    @property
+    def ages_now(self) -> Array:
+        """Beside the rows that it fills, on their device."""
+        return self.ages
+
+    def _cut_short(self, out: Step, ages: Array) -> None:
+        """Apply the time limit, to arrays or to tensors."""
+        if self._limit is not None:
+            late = (ages >= self._limit) & alive(out.status)
+            out.status[:] = cut_short(out.status, late, keep_turn=False)
             for step in out.groups:
-                step.status[(step.status == Status.TRUNCATED.value) & whole[:, None]] = Status.TERMINATED
+                step.status[:] = cut_short(step.status, late[:, None], self._keeps_turns)
+        for step in out.groups if self.spec.turn_based and not self._keeps_turns else ():
+            step.status[:] -= (step.status == TRUNCATED_WAITING) * (TRUNCATED_WAITING - Status.TRUNCATED.value)
+
+    def _end_at_limits(self, out: Step) -> None:
+        """An episode that a crash cut short still had a future."""
+        for status in (out.status, *(step.status for step in out.groups)) if self._final_limits else ():
+            limited = status == Status.TRUNCATED.value
+            if self.env.spoiled is not None:
+                limited[self.env.spoiled] = False
+            status += limited  # TERMINATED is the next
 
     def _keep_score(self, out: Step, metrics: Mapping[str, np.ndarray]) -> None:
         for step, where in zip(out.groups, self.spec.slices, strict=True):

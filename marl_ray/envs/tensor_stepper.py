@@ -1,13 +1,12 @@
 """Drives an env on tensors. A step reads nothing on the host: checks and scores wait for the rollout's end."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from marl_ray.data.status import Status, acts, alive, cut_short
-from marl_ray.data.trajectory import Step, map_arrays, row_of
+from marl_ray.data.status import acts, alive
+from marl_ray.data.trajectory import Array, Step, map_arrays, row_of
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.stepper import Stepper
 from marl_ray.support import heartbeat
@@ -18,24 +17,31 @@ class TensorStepper(Stepper):
 
     def __init__(self, recipe: EnvRecipe, count: int) -> None:
         super().__init__(recipe, count)
-        self._restart: Any = torch.zeros(count, dtype=torch.bool, device=recipe.device)
-        self.ages_now = torch.zeros(count, dtype=torch.int64, device=recipe.device)
-        self._metrics: list[Mapping[str, Any]] = []  # of each step since the last `settle`
+        self._restart: Array = torch.zeros(count, dtype=torch.bool, device=recipe.device)
+        self._ages = torch.zeros(count, dtype=torch.int64, device=recipe.device)
+        self._metrics: list[Mapping[str, Array]] = []  # of each step since the last `settle`
 
+    @property
+    def ages_now(self) -> Tensor:
+        return self._ages
+
+    @torch.no_grad()
     def reset(self, seeds: Sequence[int], out: Step) -> None:
         self.env.reset(seeds, out)
+        self._rows = [out]  # those that have not been checked, after the one that they follow
 
-    def step(self, actions: Sequence[Any], out: Step) -> None:
-        self.env.step(actions, self._restart, out)
+    @torch.no_grad()
+    def step(self, actions: Sequence[Array], out: Step) -> None:
+        try:
+            self.env.step(actions, self._restart, out)
+        except Exception:  # a NaN that it gave may be the cause
+            self.settle(map_arrays(lambda *rows: torch.stack(rows), *self._rows))
+            raise
         heartbeat.beat()
-        self.ages_now = (self.ages_now + 1) * ~self._restart
-        if self._limit is not None:
-            late = (self.ages_now >= self._limit) & alive(out.status)
-            out.status.masked_fill_(late, Status.TRUNCATED)
-            for step in out.groups:
-                step.status.copy_(cut_short(step.status, late[:, None], self._keeps_turns))
-        for status in (out.status, *(step.status for step in out.groups)) if self._final_limits else ():
-            status.masked_fill_(status == Status.TRUNCATED.value, Status.TERMINATED)
+        self._ages = (self._ages + 1) * ~self._restart
+        self._cut_short(out, self._ages)
+        self._end_at_limits(out)
+        self._rows.append(out)
         self._metrics.append(map_arrays(torch.clone, dict(self.env.metrics())))
         self._restart = ~alive(out.status)
 
@@ -49,7 +55,7 @@ class TensorStepper(Stepper):
             bare = tuple(group._replace(observations={}, masks=None, labels={}) for group in steps.groups)
             steps = Step(bare, None, steps.status)
         on_host, metrics = map_arrays(lambda tensor: tensor.cpu().numpy(), (steps, tuple(self._metrics)))
-        self._metrics = []
+        self._metrics, self._rows = [], self._rows[-1:]
         if not sound:
             self._check(row_of(on_host, 0))
         for t, measured in enumerate(metrics, 1):

@@ -1,1 +1,1 @@
-"""What a run reports: rates and the bottleneck, the terminal, the record in its folder, and Prometheus."""
+"""Output only: the terminal, metrics files, TensorBoard, Prometheus and trackers. It decides nothing."""

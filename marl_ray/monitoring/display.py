@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -15,23 +15,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from marl_ray.analysis.best_play import SAMPLED
-from marl_ray.analysis.interval import say_interval
-from marl_ray.config.plan import Plan
-from marl_ray.data.spec import Group as AgentGroup
-from marl_ray.envs.sides import RESULTS, find_sides, say_rates
-from marl_ray.monitoring.meter import bottleneck
-from marl_ray.support.terminal import greedy, number, printable, some
-from marl_ray.support.user_code import SCRIPT, portable
+from marl_ray.launch.plan import Plan
+from marl_ray.monitoring.bottleneck import bottleneck
+from marl_ray.monitoring.introduction import Placement, introduction
+from marl_ray.support.terminal import greedy, number, printable
+from marl_ray.support.user_code import SCRIPT
 
 PLAIN_SECONDS = 5.0
-
-
-class Placement(NamedTuple):
-    where: str
-    workers: int  # that have room now; if 0, one runs without reserving anything
-    why: str
-    dashboard: str | None
 
 
 class _Console(Console):
@@ -104,31 +94,10 @@ class Display:
             self.say(text)
 
     def introduce(self, plan: Plan, location: str, placement: Placement) -> None:
-        config, spec = plan.config, plan.spec
-        self._plan, self._config, self._dashboard = plan, config, placement.dashboard
-        budget = [f"{config.steps:,} steps"] if config.steps else []
-        budget += [f"{config.seconds:g} s"] if config.seconds else []
-        budget += [f"{config.episodes:,} episodes"] if config.episodes else []
-        rows = [("run", f"{_plain(config.algo)} on {_plain(config.env)} for {' or '.join(budget)}, {placement.where}")]
-        rows += [("folder", location)] + [("note", config.note)] * bool(config.note)
-        for group in spec.groups:
-            sharing = f", {'shared' if config.model.share_weights else 'separate'} weights" * (len(group.agents) > 1)
-            frozen = ", frozen" * (group.name in config.model.frozen)
-            rows.append(("group", f"{group.name} ({some(group.agents)}): {_shape(group)}{sharing}{frozen}"))
-        teams = [f"{some(team)} learn from their summed reward" for team in spec.teams if len(team) > 1]
-        if alone := len(spec.agents) - sum(len(team) for team in spec.teams if len(team) > 1):
-            teams.append(f"each {'other ' * (alone < len(spec.agents))}agent learns from its own reward")
-        running = max(placement.workers, config.learners)
-        count = f"{running} of {config.workers}" if running < (config.workers or 0) else f"{running}"
-        count += " (unreserved)" * (placement.workers < running)
-        rows += [
-            ("teams", "; ".join(teams)),
-            ("workers", f"{count if plan.has_workers else 'none'}: {placement.why}"),
-            *plan.describe(running),
-        ]
-        for name, text in rows + [("dashboard", placement.dashboard or "")] * bool(placement.dashboard):
+        self._plan, self._config, self._dashboard = plan, plan.config, placement.dashboard
+        for name, text in introduction(plan, location, placement):
             self.say(f"{name:<10} {text}")
-        for note in spec.notes:
+        for note in plan.spec.notes:
             self.say(f"note: {note}")
         if self._notebook and not self._console.quiet:
             self._live = _Cell(Text("starting..."))
@@ -148,7 +117,7 @@ class Display:
             **({} if "policy_lag_max" in line or not elapsed else {"collected": f"{line['collected_steps']:,}"}),
             **({"stage": str(line["stage"])} if "stage" in line else {}),
             "steps/s": f"{line['steps_per_second']:,.0f}",
-            **self._scores(line, evaluation),
+            **self._plan.scoring.cells(line, evaluation),
             "lag": number(line.get("policy_lag")),
             "workers": str(line["workers"]),
         }
@@ -159,7 +128,7 @@ class Display:
             table.add_row(*cells.values(), style="bold")
             spent = {"steps": line["env_steps"], "seconds": elapsed, "episodes": line["episodes"]}
             done = max(value / (getattr(self._config, name) or 1e30) for name, value in spent.items())
-            collectors = "workers" if self._plan.has_workers else "envs"
+            collectors = "workers" if self._config.has_workers else "envs"
             busy = f"busy: learner {line['learner_busy']:.0%}, {collectors} {line['worker_busy']:.0%}"
             notes = [busy, f"{verdict}: {advice}"] if elapsed else ["starting the learner and the workers..."]
             notes += [f"dashboard: {self._dashboard}"] * bool(self._dashboard)
@@ -169,38 +138,16 @@ class Display:
             self._printed_at = elapsed
             self.say("  ".join(f"{name} {value}" for name, value in cells.items()) + f"  {verdict}")
 
-    def _scores(self, line: Mapping[str, Any], evaluation: Mapping[str, float]) -> dict[str, str]:
-        if not self._config.self_play:
-            score = f"{number(line['running_score'])} so far" if "running_score" in line else number(line.get("score"))
-            return {"score": score, "sampled" if SAMPLED in evaluation else "greedy": number(evaluation.get("score"))}
-        cells = {"rating": _rating(evaluation.get("score"))}
-        for side in find_sides(self._plan.spec):
-            rates = [evaluation.get(f"versus_random/{word}_rate/{side.name}") for word in RESULTS]
-            shown = "/".join(f"{100 * rate:.0f}" for rate in rates if rate is not None)
-            cells[printable(f"{side.name} v random W/D/L")] = shown or "-"
-        return cells
-
-    def _say_rates(self, summary: Mapping[str, Any]) -> None:
-        for prefix in dict.fromkeys(name.partition("/")[0] for name in summary if name.startswith("versus_")):
-            for side in find_sides(self._plan.spec):
-                who = prefix.removeprefix("versus_").replace("past", "earlier weights", prefix == "versus_past")
-                self.say(f"as {side.name} against {who}: {say_rates(summary, side, f'{prefix}/')}")
-
     def conclude(self, summary: Mapping[str, Any]) -> None:
         self.close()
         last = greedy(summary["evaluation_score"], summary["evaluation_env_steps"], summary["env_steps"])
-        best = number(summary["best_evaluation_score"])
-        scores = f"score {number(summary['score'])}, {summary['evaluation_play']} {last}, best {best}"
-        if self._config.self_play:
-            scores = f"rating {last}, best {best}"
+        scores, *more = self._plan.scoring.conclusion(summary, last)
         self.say(
             f"{summary['status']}: {summary['env_steps']:,} steps in {summary['seconds']:,.0f} s "
-            f"({summary['steps_per_second']:,.0f} steps/s), {scores}"
+            f"({summary['steps_per_second']:,.0f} steps/s), {scores}, best {number(summary['best_evaluation_score'])}"
         )
-        if summary["evaluation_episodes"] and not self._config.self_play:
-            interval = say_interval(summary["evaluation_interval"], summary["evaluation_episodes"])
-            self.say(f"{summary['evaluation_play']} score: {interval}")
-        self._say_rates(summary)
+        for line in more:
+            self.say(line)
         if left := summary.get("stages_left"):
             self.say(f"these are scores of stage {summary['stage']}. The curriculum has {left} more to go.")
         if summary["env_steps"]:
@@ -227,25 +174,3 @@ class Display:
         if self._live:
             self._live.stop()
             self._live = None
-
-
-def _rating(value: float | None) -> str:
-    return "-" if value is None else f"{value:z,.0f}"
-
-
-def _plain(name: str) -> str:
-    return portable(name).removeprefix(SCRIPT) if name.startswith(SCRIPT) else name
-
-
-def _shape(group: AgentGroup) -> str:
-    seen = [f"{group.observation_size} inputs"] * bool(group.observation_size)
-    seen += [f"a {'x'.join(map(str, space.shape))} image" for space in group.images.values()]
-    for features, edge_features in group.sets.shapes:
-        kind = "set" if edge_features is None else "graph"
-        seen.append(f"a {kind} of up to {group.max_entities} entities of size {features}")
-    acts = (
-        [f"{group.choices[0]} actions"]
-        if len(group.choices) == 1
-        else [f"{len(group.choices)} choices"] * bool(group.choices)
-    )
-    return ", ".join(seen + acts + [f"{group.reals} continuous components"] * bool(group.reals))

@@ -15,19 +15,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from marl_ray.config.layers import flatten
-from marl_ray.config.plan import Plan
 from marl_ray.config.schema import Config
+from marl_ray.monitoring.metrics_log import HISTOGRAM
 from marl_ray.monitoring.trackers import TRACKERS, Heading, Line, Tracker
 from marl_ray.runs.checkpoints import LATEST, newest_first, write_file
-from marl_ray.runs.folder import CHECKPOINTS, SUMMARY, RunFolder
-from marl_ray.runs.metrics import HISTOGRAM, METRICS
-from marl_ray.support.errors import InputError, describe
+from marl_ray.runs.folder import CHECKPOINTS, METRICS, SUMMARY, RunFolder
+from marl_ray.support.errors import InputError, describe, suggest
 
 TRACKING = "tracking.json"
 POLL_SECONDS, RETRY_SECONDS, VIDEO_SECONDS, CLOSING_SECONDS, HURRIED_SECONDS = 1.0, 30.0, 60.0, 90.0, 10.0
 
 
 def check_tracker(config: Config) -> None:
+    if config.track and config.track not in TRACKERS:
+        raise InputError(f"track cannot be {config.track!r}. {suggest(config.track, TRACKERS)}")
     if config.track and importlib.util.find_spec(config.track) is None:
         raise InputError(
             f"--track {config.track} needs its client. Install it with: pip install 'marl-ray[{config.track}]'"
@@ -38,9 +39,9 @@ class Tracking:
     _tracker: Tracker | None = None
     _sent_lines = _sent_bytes = 0
 
-    def __init__(self, plan: Plan, folder: RunFolder, say: Callable[[str], None]) -> None:
-        self._config, self._kind, self._folder, self._say = plan.config, str(plan.config.track), folder, say
-        self._heading = Heading(folder.name, plan.config.track_group, dict(flatten(plan.saved())))
+    def __init__(self, config: Config, folder: RunFolder, say: Callable[[str], None]) -> None:
+        self._config, self._kind, self._folder, self._say = config, str(config.track), folder, say
+        self._heading = Heading(folder.name, config.track_group, dict(flatten(config.stored())))
         self._over, self._failing = threading.Event(), False
         self._thread = threading.Thread(target=self._follow, name="tracking", daemon=True)
         self._thread.start()

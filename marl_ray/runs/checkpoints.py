@@ -5,16 +5,14 @@ import json
 import os
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from safetensors.numpy import load, save
 
+from marl_ray.data.checkpoint import FORMAT, Checkpoint, Snapshot
 from marl_ray.data.spec import Spec
-from marl_ray.data.stage import FIRST, Stage
-from marl_ray.runs.migrations import FORMAT, migrate_manifest, migrate_tensors
+from marl_ray.data.stage import Stage
+from marl_ray.runs.migrations import migrate_manifest, migrate_tensors
 from marl_ray.support.errors import InputError, describe
 
 MANIFEST, POLICY, LEARNER = "manifest.json", "policy.safetensors", "learner.safetensors"
@@ -25,40 +23,6 @@ LATEST, BEST, UNFINISHED = "step-", "best-", ".unfinished-"
 
 class DamagedCheckpointError(InputError):
     pass
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A learner's whole state between two updates."""
-
-    policy: dict[str, np.ndarray]
-    learner: dict[str, np.ndarray]  # critics, optimisers, random state: all that acting does not need
-    version: int  # updates so far
-    env_steps: int
-    replay: dict[str, np.ndarray] = field(default_factory=dict)  # empty unless the run saves its replay
-    stage: Stage = FIRST
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    snapshot: Snapshot
-    config: dict[str, Any]
-    spec: Spec
-    head: str  # the kind of policy, so that playing it needs no algorithm
-    counters: dict[str, float] = field(default_factory=dict)  # the driver's: seconds, episodes, restarts
-    evaluation_score: float | None = None
-    ladder: dict[str, np.ndarray] = field(default_factory=dict)  # in self-play, earlier weights with their ratings
-    samples: bool = False  # whether its policy plays by sampling, unless it is told otherwise
-    format: int = FORMAT  # in which it was stored
-
-    @property
-    def self_played(self) -> bool:
-        return self.config["self_play"] is not None
-
-    @property
-    def progress(self) -> float:
-        """Where its schedules stood, from 0 to 1."""
-        return self.counters["progress"]
 
 
 def write_file(file: Path, data: bytes) -> None:
@@ -75,10 +39,8 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint, kind: str, keep: int)
     """Add `checkpoint` to a run's checkpoints/ as LATEST or BEST, then drop all but `keep` of that kind."""
     snapshot = checkpoint.snapshot
     files = {POLICY: save(snapshot.policy), LEARNER: save(snapshot.learner)}
-    if snapshot.replay and kind == LATEST:
-        files[REPLAY] = save(snapshot.replay)
     if checkpoint.ladder:
-        files[LADDER] = save(checkpoint.ladder)
+        files[LADDER] = save(dict(checkpoint.ladder))
     manifest = {
         "format": FORMAT,
         "version": snapshot.version,

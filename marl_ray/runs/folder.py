@@ -17,11 +17,14 @@ from filelock import FileLock, Timeout
 
 from marl_ray.config.layers import read_config
 from marl_ray.config.schema import RUN_NAME, Config
+from marl_ray.config.self_play import RANDOM, is_function
 from marl_ray.config.yaml_text import write_yaml
+from marl_ray.data.checkpoint import FORMAT, Checkpoint
+from marl_ray.rollout.players import Entrant
 from marl_ray.runs import checkpoints
-from marl_ray.runs.checkpoints import BEST, LATEST, MANIFEST, UNFINISHED, Checkpoint, write_file
+from marl_ray.runs.checkpoints import BEST, LATEST, MANIFEST, UNFINISHED, write_file
 from marl_ray.runs.code import Sources, keep_code
-from marl_ray.runs.migrations import FORMAT, migrate_settings, with_what_was_implied
+from marl_ray.runs.migrations import migrate_settings, with_what_was_implied
 from marl_ray.runs.provenance import provenance
 from marl_ray.runs.remote import Mirror, is_remote
 from marl_ray.support.errors import InputError
@@ -29,6 +32,7 @@ from marl_ray.support.user_code import in_job_folder, portable
 
 CONFIG, SUMMARY, CHECKPOINTS, ERRORS = "config.yaml", "summary.json", "checkpoints", "errors.log"
 LOCK, SAVED_EVALUATIONS = ".lock", "evaluations.jsonl"
+METRICS, EPISODES, SET_ASIDE = "metrics.jsonl", "episodes.jsonl", "metrics.set-aside.jsonl"
 PROVENANCE = "provenance.jsonl"  # a line for each start or resume
 
 
@@ -222,7 +226,7 @@ class RunFolder(ExitStack):
         self._locked, self._lock_id = True, (self.path / LOCK).stat().st_ino
         if self._resume and ((self.path / CONFIG).exists() or self._has_checkpoint()):
             return
-        for name in (CONFIG, "metrics.jsonl", SUMMARY, CHECKPOINTS):
+        for name in (CONFIG, METRICS, SUMMARY, CHECKPOINTS):
             if (self.path / name).exists():
                 resumable = "Add --resume to continue it, or give" if name == CONFIG else "Give"
                 raise InputError(f"{self.location} already holds a run ({name}). {resumable} another --run-dir.")
@@ -289,3 +293,10 @@ def _find(path: Path, location: str, best: bool) -> Checkpoint:
         raise InputError(f"{location} is not a run folder or a checkpoint. `marl-ray list` shows your runs.")
     missing = "no best checkpoint, because no evaluation has finished" if best else "no checkpoint yet"
     raise InputError(f"the run in {location} has {missing}.")
+
+
+def find_entrant(name: str, best: bool = False) -> Entrant:
+    """`random`, a controller as file.py:name or module:name, or a run or a checkpoint."""
+    if name.lower() == RANDOM:
+        return Entrant(RANDOM)
+    return Entrant(name) if is_function(name) else Entrant(name, find_checkpoint(name, best))

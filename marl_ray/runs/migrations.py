@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from marl_ray.config.layers import merge
-
-FORMAT = 4
+from marl_ray.data.checkpoint import FORMAT
 
 # The runs of each format, and of those before it, may lack these. Each algorithm takes those that it has.
 LACKING: dict[int, dict[str, Any]] = {

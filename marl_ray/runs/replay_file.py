@@ -1,6 +1,6 @@
 """A saved replay, which is a shard from each learner. By default it is kept beside the checkpoints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import count, takewhile
 from pathlib import Path
 
@@ -8,23 +8,9 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
+from marl_ray.buffers.shards import join_shards
+from marl_ray.data.trajectory import Arrays
 from marl_ray.runs.checkpoints import write_file
-
-Arrays = Mapping[str, np.ndarray]
-
-
-def join_shards(found: Sequence[Arrays]) -> dict[str, np.ndarray]:
-    """The names of the second start with `1/`, and so on. Empty ones are left out."""
-    numbered = enumerate(filter(None, found))
-    return {f"{index}/{name}" if index else name: it for index, shard in numbered for name, it in shard.items()}
-
-
-def shards(saved: Arrays) -> list[Arrays]:
-    found: dict[str, dict[str, np.ndarray]] = {}
-    for name, array in saved.items():
-        index, _, rest = name.rpartition("/")
-        found.setdefault(index, {})[rest] = array
-    return [found[index] for index in sorted(found, key=lambda it: int(it or 0))]
 
 
 def write_replay(file: Path, found: Sequence[Arrays]) -> None:

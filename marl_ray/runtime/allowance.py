@@ -2,10 +2,8 @@
 
 import math
 
-from marl_ray.config.plan import Plan
-from marl_ray.runs.checkpoints import Checkpoint
-
-FEWEST, FEWEST_RATED = 4, 80  # episodes that make an evaluation worth having. A rating is of up to ten matches.
+from marl_ray.data.checkpoint import Checkpoint
+from marl_ray.launch.plan import Plan
 
 
 class Allowance:
@@ -13,7 +11,7 @@ class Allowance:
 
     def __init__(self, plan: Plan, first_step: int) -> None:
         self._share, self._budget = plan.config.evaluation.share, plan.config.steps
-        self._fewest = FEWEST_RATED if plan.config.self_play else FEWEST
+        self._fewest = plan.scoring.fewest
         self._first_step, self._spent, self._length = first_step, 0.0, 0.0
 
     def for_earlier(self, checkpoint: Checkpoint) -> float:

@@ -7,7 +7,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 if TYPE_CHECKING:  # actors import this file before they first answer
-    from marl_ray.config.plan import Plan
+    from marl_ray.launch.resolve import Resolved
 
 RoleName = Literal["learner", "worker", "evaluator"]
 BEATS_PER_HANG = 6  # how often a heartbeat is given and looked at, within the time that makes a hang
@@ -63,6 +63,7 @@ class Capacity:
     why: str
     learner_threads: int
     cpus: int  # in the whole cluster
+    memory: float  # of the node that has the most
     possible: int = 1  # workers that could run, if the recipe had a use for them
 
 
@@ -74,8 +75,8 @@ class Runtime(ABC):
     report_seconds = 0.0  # between two of the driver's calls for the learner's report
 
     @abstractmethod
-    def fit(self, plan: "Plan") -> None:
-        """Work out `capacity`. It is called again, before any spawn, if the plan changes."""
+    def fit(self, run: "Resolved") -> None:
+        """Work out `capacity`. It is called again, before any spawn, if the settings change."""
 
     @abstractmethod
     def spawn(self, role: RoleName, name: str, reserve: bool) -> Any:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from marl_ray.config.plan import Plan
 from marl_ray.config.schema import Config
+from marl_ray.launch.resolve import Resolved
 from marl_ray.runtime.base import Capacity
 
 WORKER_BYTES = 200 * 2**20  # a process that has imported torch
@@ -19,20 +19,19 @@ class Node(NamedTuple):
 
 
 def plan_capacity(
-    plan: Plan, nodes: Sequence[Node], free_cpus: float, can_grow: bool, autoscaled: bool = False
+    run: Resolved, nodes: Sequence[Node], free_cpus: float, can_grow: bool, autoscaled: bool = False
 ) -> Capacity:
     """`nodes` starts with the driver's. The learner and the evaluator reserve no CPU.
 
     Workers wait for room on any cluster that `can_grow`, but the recipe counts on them only if it is `autoscaled`.
     With a Python env the learner is mostly idle, and with a native one the workers are, so sharing costs little.
     """
-    config, scale = plan.config, plan.scale
-    plan.check_fits(max(node.memory for node in nodes), "the machine with the most memory for it")
+    config, scale = run.config, run.scale
 
-    cpus = int(sum(node.cpus for node in nodes))
-    if not plan.has_workers:
+    cpus, most_memory = int(sum(node.cpus for node in nodes)), max(node.memory for node in nodes)
+    if not config.has_workers:
         why = "the learner steps the envs itself, as tensors on its own device (rollouts)"
-        return Capacity(0, 0, why, _learner_threads(config, int(nodes[0].cpus)), cpus)
+        return Capacity(0, 0, why, _learner_threads(config, int(nodes[0].cpus)), cpus, most_memory)
 
     def in_cpus(cpus: float) -> int:
         return math.floor(cpus / config.worker_cpus + 1e-6)
@@ -43,7 +42,7 @@ def plan_capacity(
         wanted, why = config.workers, "as asked"
     elif config.local:
         wanted, why = 1, "all that one process can use"
-    elif scale.learner_limits and plan.spec.native:
+    elif scale.learner_limits and run.spec.native:
         wanted, why = (
             max(1, min(int(free_cpus) // 4, MOST_BATCHED_WORKERS)),
             "enough to keep the learner busy with a native env",
@@ -64,12 +63,12 @@ def plan_capacity(
             why += "; more join when the cluster has room"
 
     threads = 1
-    if scale.learner_limits and not plan.spec.native:
+    if scale.learner_limits and not run.spec.native:
         threads = int(nodes[0].cpus) - (0 if config.local else fit)  # workers may fill its node first
     elif scale.learner_limits:
         threads = int(nodes[0].cpus) - (0 if config.local else fit if len(nodes) == 1 else 0)
     wanted = wanted if can_grow else max(fit, config.learners)
-    return Capacity(wanted, fit, why, _learner_threads(config, threads), cpus, possible)
+    return Capacity(wanted, fit, why, _learner_threads(config, threads), cpus, most_memory, possible)
 
 
 def _learner_threads(config: Config, cores: int) -> int:

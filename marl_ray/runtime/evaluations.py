@@ -5,14 +5,15 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from marl_ray.analysis.evaluation import Played
-from marl_ray.config.plan import MOST_EVALUATORS, Plan
+from marl_ray.data.checkpoint import Checkpoint
 from marl_ray.data.episodes import Episodes
-from marl_ray.monitoring.record import Record
-from marl_ray.runs.checkpoints import Checkpoint
+from marl_ray.envs.numbering import MOST_EVALUATORS
+from marl_ray.launch.plan import Plan
+from marl_ray.rollout.evaluation import Played
 from marl_ray.runtime.allowance import Allowance
 from marl_ray.runtime.base import Failure, Runtime
 from marl_ray.runtime.manager import Actor, ActorManager, RestartBudget
+from marl_ray.runtime.record import Record
 from marl_ray.runtime.roles.evaluator import Evaluated, Request
 
 REST_FACTOR = 9  # between evaluations by the clock, seconds of rest for each second played
@@ -46,7 +47,7 @@ class Evaluations:
         self._waiting: deque[_Job] = deque()
         self._evaluators: dict[str, _Evaluator] = {}
         self._final: tuple[_Job, Episodes] | None = None  # it is recorded last, so that evaluations end with it
-        self._due = plan.evaluation_seconds  # by the clock of this invocation
+        self._due = plan.config.evaluation_seconds  # by the clock of this invocation
         self._grown = 0.0
         self._interim = self._on = bool(plan.config.evaluation.episodes)
         self._skipped = False
@@ -97,7 +98,7 @@ class Evaluations:
         for evaluator in self._evaluators.values():
             if evaluator.started and evaluator.job is None and (job := self._next_job()):
                 evaluator.job, evaluator.played = job, Played(0, 0)
-                self._play(evaluator, job, now, first=True)
+                self._play(evaluator, job, now, self._request(job))
         behind = self._waiting and now - max(self._waiting[-1].since, self._grown) > BACKLOG_SECONDS
         crowded = len(self._waiting) > 2 and now - max(self._waiting[0].since, self._grown) > BACKLOG_SECONDS
         if may_grow and (behind or crowded) and all(it.started for it in self._evaluators.values()):
@@ -140,7 +141,7 @@ class Evaluations:
         return None
 
     def _rest(self, played_seconds: float) -> None:
-        if (seconds := self._plan.evaluation_seconds) is not None:
+        if (seconds := self._plan.config.evaluation_seconds) is not None:
             self._due = self._record.clock.elapsed + max(seconds, REST_FACTOR * played_seconds)
 
     def _spawn(self, name: str) -> None:
@@ -148,13 +149,16 @@ class Evaluations:
         actor = self._manager.spawn("evaluator", name, partial(self._failed, name), reserve=name != "evaluator")
         self._evaluators[name] = evaluator = _Evaluator(name, actor)
         index = list(self._evaluators).index(name)
-        self._manager.call(actor, "start", self._plan, index, then=lambda _: setattr(evaluator, "started", True))
+        self._manager.call(
+            actor, "start", self._plan.evaluator, index, then=lambda _: setattr(evaluator, "started", True)
+        )
 
-    def _play(self, evaluator: _Evaluator, job: _Job, began: float, first: bool = False) -> None:
-        snapshot = replace(job.checkpoint.snapshot, learner={}, replay={})
-        request = Request(snapshot, self._record.ladder, job.checkpoint.counters, job.final, job.steps)
-        then = partial(self._played, evaluator, job, began)
-        self._manager.call(evaluator.actor, "evaluate", request if first else None, then=then)
+    def _request(self, job: _Job) -> Request:
+        lean = replace(job.checkpoint.snapshot, learner={}, replay={})
+        return Request(replace(job.checkpoint, snapshot=lean, ladder=self._record.ladder), job.final, job.steps)
+
+    def _play(self, evaluator: _Evaluator, job: _Job, began: float, request: Request | None = None) -> None:
+        self._manager.call(evaluator.actor, "evaluate", request, then=partial(self._played, evaluator, job, began))
 
     def _played(self, evaluator: _Evaluator, job: _Job, began: float, reply: Evaluated | Played | str) -> None:
         if job is not evaluator.job:
@@ -187,5 +191,5 @@ class Evaluations:
             self._waiting.appendleft(job)
         self._evaluators[name].job = None
         self._restarts.lost(failure)
-        self._record.failure(f"the {name}", failure.summary, failure.details, "worker_restarts")
+        self._record.failure(f"the {name}", failure)
         self._spawn(name)

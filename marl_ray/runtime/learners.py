@@ -1,13 +1,12 @@
 """The learners, as the supervisor sees them: one group that starts, reports, fails and stops as a whole."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from marl_ray.config.plan import Plan
-from marl_ray.engine.permits import Roster
-from marl_ray.runs.replay_file import Arrays, join_shards
+from marl_ray.buffers.permits import Roster
+from marl_ray.data.trajectory import Arrays
+from marl_ray.launch.plan import Plan
 from marl_ray.runtime.base import Cause, Failure, Runtime
 from marl_ray.runtime.manager import ActorManager
 from marl_ray.runtime.roles.learner_messages import Report, Seat, Spent, Start, Started
@@ -22,7 +21,7 @@ class Learners:
         names = [f"learner-{rank}" for rank in range(count)] if count > 1 else ["learner"]
         self._actors = [manager.spawn("learner", name, self._failed, reserve=False) for name in names]
         for actor in self._actors:
-            actor.has_envs = not plan.has_workers
+            actor.has_envs = not plan.config.has_workers
 
     @property
     def handles(self) -> list[Any]:
@@ -35,7 +34,7 @@ class Learners:
             given = (seats, self._runtime.capacity.learner_threads, start)
             self._call_all("build", lambda _: given, lambda started: then(started[0]))
 
-        self._call_all("start", lambda rank: (self._plan, rank, self._runtime.gpu), meet, preliminary=True)
+        self._call_all("start", lambda rank: (self._plan.learner, rank, self._runtime.gpu), meet, preliminary=True)
 
     def learn(self, spent: Spent, then: Callable[[], None]) -> None:
         self._call_all("learn", lambda _: (spent,), lambda _: then())
@@ -85,11 +84,9 @@ class Learners:
 
 
 def _joined(reports: Sequence[Report]) -> Report:
-    """The first learner's updates and state, with every learner's parts and its shard of the replay."""
+    """The first learner's updates and state, with every learner's fragments."""
     first = reports[0]
-    snapshot = first.snapshot and replace(first.snapshot, replay=join_shards([it.shard for it in reports]))
     return first._replace(
-        collected=[part for it in reports for part in it.collected],
-        underway=[part for it in reports for part in it.underway],
-        snapshot=snapshot,
+        collected=[fragment for it in reports for fragment in it.collected],
+        underway=[fragment for it in reports for fragment in it.underway],
     )

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from marl_ray.config.plan import Plan
-from marl_ray.engine.devices import why_no_gpu
+from marl_ray.launch.resolve import Resolved
+from marl_ray.learner.devices import why_no_gpu
 from marl_ray.runtime.base import RoleName, Runtime
 from marl_ray.runtime.capacity import Node, plan_capacity
 from marl_ray.runtime.host import UNFINISHED, Host
@@ -77,18 +77,18 @@ class _Call:
 class LocalRuntime(Runtime):
     where = "in this process"
 
-    def __init__(self, plan: Plan) -> None:
-        self.gpu = plan.config.device != "cpu" and torch.cuda.is_available()
-        if plan.config.device == "cuda" and not self.gpu:
+    def __init__(self, run: Resolved) -> None:
+        self.gpu = run.config.device != "cpu" and torch.cuda.is_available()
+        if run.config.device == "cuda" and not self.gpu:
             raise InputError(f"--device cuda was given, but there is no GPU to use: {why_no_gpu()}. Use --device cpu.")
-        self.fit(plan)
+        self.fit(run)
         self._threads, self._turns = torch.get_num_threads(), count()
         # As Ray does for its workers. NumPy's threads would spin beside torch's, and gain nothing on products so small.
-        self._blas = threadpool_limits(max(1, int(plan.config.worker_cpus)), "blas")
+        self._blas = threadpool_limits(max(1, int(run.config.worker_cpus)), "blas")
 
-    def fit(self, plan: Plan) -> None:
+    def fit(self, run: Resolved) -> None:
         cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.capacity = plan_capacity(plan, [Node(cpus, memory().total)], cpus, can_grow=False)
+        self.capacity = plan_capacity(run, [Node(cpus, memory().total)], cpus, can_grow=False)
 
     def spawn(self, role: RoleName, name: str, reserve: bool) -> _LocalHost:
         return _LocalHost(role, _DirectWire())

@@ -13,8 +13,9 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from marl_ray.config.plan import Plan
+from marl_ray.envs.from_config import packed_code
 from marl_ray.envs.naming import remember_rllib_ids
+from marl_ray.launch.resolve import Resolved
 from marl_ray.monitoring.prometheus import Gauges
 from marl_ray.runtime.actors import ACTORS, ASIDE, PUSHES
 from marl_ray.runtime.base import BEATS_PER_HANG, Cause, Failure, RoleName, Runtime
@@ -57,25 +58,25 @@ def connect(address: str | None, echo: bool = True, actors: int = 0) -> tuple[st
 class RayRuntime(Runtime):
     report_seconds = 0.25
 
-    def __init__(self, plan: Plan, run_name: str) -> None:
-        self._config, self._run_name = plan.config, run_name
-        self._parcel = plan.parcel()  # first, so that what cannot be sent is refused before Ray starts
+    def __init__(self, run: Resolved, run_name: str) -> None:
+        self._config, self._run_name = run.config, run_name
+        self._packed = packed_code(run.config)  # first, so that what cannot be sent is refused before Ray starts
         self._connected_here = not ray.is_initialized()
         self._gauges: Gauges | None = None
         self.dashboard, started, before = None, False, set(psutil.Process().children())
         if self._connected_here:
             self.dashboard, started = connect(
-                plan.config.address, actors=(plan.config.workers or 0) + plan.config.learners + 1
+                run.config.address, actors=(run.config.workers or 0) + run.config.learners + 1
             )
         self._daemons = set(psutil.Process().children()) - before if started else set()
         self._group = ray.util.get_current_placement_group()  # a sweep's trial has its room reserved
         try:
-            self._survey(plan, started)
+            self._survey(run, started)
         except BaseException:
             self.close()
             raise
 
-    def _survey(self, plan: Plan, started: bool) -> None:
+    def _survey(self, run: Resolved, started: bool) -> None:
         self._node = ray.get_runtime_context().get_node_id()
         self._health, self._lost = Health(self._node), False
         alive = sorted((node for node in ray.nodes() if node["Alive"]), key=lambda node: node["NodeID"] != self._node)
@@ -97,16 +98,16 @@ class RayRuntime(Runtime):
             )
         can_grow = not started and not self._group
         self._room = (nodes, free.get("CPU", 0), can_grow, can_grow and _has_autoscaler())
-        self.fit(plan)
+        self.fit(run)
         self.where = (
             f"on {'a new local' if started else 'a running'} Ray with {len(nodes)} node{'s' * (len(nodes) > 1)}, "
             f"{total.get('CPU', 0):g} CPUs and {total.get('GPU', 0):g} GPUs"
         )
-        self._code = gather_code(self._config, self._parcel, other_nodes=not started)
+        self._code = gather_code(self._config, self._packed, other_nodes=not started)
         self._gauges = Gauges(self._run_name)
 
-    def fit(self, plan: Plan) -> None:
-        self.capacity = plan_capacity(plan, *self._room)
+    def fit(self, run: Resolved) -> None:
+        self.capacity = plan_capacity(run, *self._room)
         # A push holds one of the learner's threads while its worker waits for a permit.
         groups = {"learner": {"concurrency_groups": {ASIDE: 1, PUSHES: self.capacity.wanted + SPARE_THREADS}}}
         self._classes = {

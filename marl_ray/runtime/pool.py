@@ -7,16 +7,16 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from marl_ray.config.plan import Plan
-from marl_ray.engine.parts import Place
-from marl_ray.engine.permits import Roster
-from marl_ray.monitoring.meter import Collected
+from marl_ray.buffers.permits import Roster
+from marl_ray.launch.plan import Plan
+from marl_ray.rollout.messages import Place
 from marl_ray.runtime.base import Capacity, Failure
 from marl_ray.runtime.manager import Actor, ActorManager, RestartBudget
+from marl_ray.runtime.roles.learner_messages import Collected
 
 HOMELESS_SECONDS = 10.0  # with no worker placed for this long, one runs without reserving anything
 ARRIVAL_SECONDS = 20.0  # training begins without the rest of the workers once none has arrived for this long
-PROVING_PARTS = 50  # this many, or one whole episode, show that a worker's env does not fail every time
+PROVING_FRAGMENTS = 50  # this many, or one whole episode, show that a worker's env does not fail every time
 
 
 class State(Enum):
@@ -33,7 +33,7 @@ class _Slot:
     actor: Actor
     life: int = 0
     state: State = State.WAITING
-    parts: int = 0
+    fragments: int = 0
     failed_at: float | None = None
 
 
@@ -104,7 +104,8 @@ class Pool:
         waiting = [slot for slot in placed if slot.state is State.WAITING]
         for slot in waiting[: max(0, self._capacity.cpus + 1 + running // 3 - starting)]:
             slot.state = State.STARTING
-            given = (self._plan, self._place(slot), self._plan.part_envs(self._peak_of(slot.index % self._learners)))
+            envs = self._plan.buffer.fragment_envs(self._peak_of(slot.index % self._learners))
+            given = (self._plan.worker, self._place(slot), envs, self._peak)
             self._manager.call(slot.actor, "start", *given, then=partial(self._started, slot))
         for rank, first in enumerate(self._slots[: self._learners]):
             if any(slot.index % self._learners == rank for slot in placed):
@@ -122,11 +123,11 @@ class Pool:
                 slot.state, learner = State.COLLECTING, learners[slot.index % self._learners]
                 self._manager.call(slot.actor, "collect", learner, then=partial(self._lost_learner, slot))
 
-    def collected(self, part: Collected) -> None:
-        if self._slots and part.place == self._place(slot := self._slots[part.place[1]]):
+    def collected(self, fragment: Collected) -> None:
+        if self._slots and fragment.place == self._place(slot := self._slots[fragment.place[1]]):
             self._manager.vouch(slot.actor)
-            slot.parts += 1
-            if part.episodes or slot.parts >= PROVING_PARTS:
+            slot.fragments += 1
+            if fragment.episodes or slot.fragments >= PROVING_FRAGMENTS:
                 slot.restarts.proved()
 
     def stop(self) -> None:

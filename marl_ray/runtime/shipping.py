@@ -19,7 +19,7 @@ import ray
 
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import InputError
-from marl_ray.support.user_code import SCRIPT, Parcel, file_of, is_installed, relocate, split_name
+from marl_ray.support.user_code import SCRIPT, PackedCode, file_of, is_installed, relocate, split_name
 
 MAX_DATA_FILE_BYTES = 10 * 2**20
 MAX_BYTES = 100 * 2**20
@@ -32,11 +32,11 @@ class UserCode:
     cwd: str
     import_path: tuple[str, ...]
     archives: tuple[tuple[Path, Any], ...]  # each folder that is sent, with a reference to its zip in a list
-    parcel: Parcel
+    packed: PackedCode
 
     def install(self, node: str) -> None:
         """Let this process find the user's code as the driver does."""
-        self.parcel.open()
+        self.packed.open()
         if node == self.node:
             os.chdir(self.cwd)
             sys.path.extend(entry for entry in self.import_path if entry not in sys.path)
@@ -56,11 +56,11 @@ class UserCode:
                 os.chdir(copy)
 
 
-def gather_code(config: Config, parcel: Parcel, other_nodes: bool) -> UserCode:
+def gather_code(config: Config, packed: PackedCode, other_nodes: bool) -> UserCode:
     """Call it once the user's code has been imported. With `other_nodes`, its folders are packed too."""
     names = [config.env, *config.other_code] if other_nodes else []
     archives = tuple((root, [ray.put(pack(root))]) for root in dict.fromkeys(map(source_root, names)) if root)
-    return UserCode(ray.get_runtime_context().get_node_id(), str(Path.cwd()), tuple(sys.path), archives, parcel)
+    return UserCode(ray.get_runtime_context().get_node_id(), str(Path.cwd()), tuple(sys.path), archives, packed)
 
 
 def source_root(name: str) -> Path | None:

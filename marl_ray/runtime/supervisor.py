@@ -1,23 +1,21 @@
 """The driver's loop. It makes no call for a batch: it starts actors, reads the learner's reports, saves, and mends."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from marl_ray.config.plan import Plan
-from marl_ray.monitoring.meter import why_nothing_was_learned
-from marl_ray.monitoring.record import Record
-from marl_ray.runs.checkpoints import Snapshot
-from marl_ray.runs.replay_file import Arrays
+from marl_ray.data.checkpoint import Snapshot
+from marl_ray.data.trajectory import Arrays
+from marl_ray.launch.plan import Plan
 from marl_ray.runtime.base import Cause, Failure, Runtime
 from marl_ray.runtime.evaluations import Evaluations
 from marl_ray.runtime.learners import Learners
 from marl_ray.runtime.manager import ActorManager, RestartBudget, failed_for_good
+from marl_ray.runtime.meter import why_nothing_was_learned
 from marl_ray.runtime.pool import Pool
+from marl_ray.runtime.record import Record
 from marl_ray.runtime.roles.learner_messages import Report, Spent, Start, Started
 from marl_ray.support.errors import RunError
 
@@ -40,7 +38,7 @@ class Supervisor:
         runtime: Runtime,
         record: Record,
         interrupted: Callable[[], bool],
-        inherited: Mapping[str, np.ndarray],
+        inherited: Arrays,
         changes: Callable[[], dict[str, Any]],
     ) -> None:
         """`changes` gives those that have been made to the envs' arguments from Python."""
@@ -66,7 +64,7 @@ class Supervisor:
             status = self._wind_up(status)
         except Exception as error:
             self._status = "failed"
-            record.log_error(str(error))
+            record.journal.error(str(error))
             self._evaluations.close()
             with suppress(RunError):
                 self._save_last()
@@ -95,9 +93,9 @@ class Supervisor:
         if clock.elapsed:
             record.progress(updated=False)
         elif wanted := min(self._runtime.capacity.wanted, max(self._plan.config.learners, self._runtime.capacity.fit)):
-            record.starting(f"starting: {record.meter.workers} of {wanted} workers are ready")
+            record.journal.starting(f"starting: {record.meter.workers} of {wanted} workers are ready")
         else:
-            record.starting("starting: the learner is making the envs")
+            record.journal.starting("starting: the learner is making the envs")
         self._manager.poll(POLL_SECONDS)
 
     def _ending(self) -> str | None:
@@ -117,8 +115,8 @@ class Supervisor:
         self._learners = Learners(self._plan, self._runtime, self._manager, self._learner_failed)
         record = self._record
         snapshot = record.latest.snapshot if record.latest else None
-        if snapshot and snapshot.version and not snapshot.replay and self._plan.replay:
-            snapshot = replace(snapshot, replay=record.saved_replay())
+        if snapshot and snapshot.version and not snapshot.replay and self._plan.buffer.is_saved:
+            snapshot = replace(snapshot, replay=record.saver.saved_replay())
         start = Start(snapshot, record.meter.progress, self._inherited)
         self._learners.start(start, then=self._learner_started)
 
@@ -151,7 +149,7 @@ class Supervisor:
 
     def _failed(self, name: str, failure: Failure, counter: str = "worker_restarts") -> None:
         self._last_failure = (name, failure)
-        self._record.failure(name, failure.summary, failure.details, counter)
+        self._record.failure(name, failure, counter)
 
     def _ask_report(self, with_snapshot: bool) -> None:
         self._reporting, self._next_report = True, time.monotonic() + self._runtime.report_seconds
@@ -159,11 +157,11 @@ class Supervisor:
 
     def _reported(self, report: Report) -> None:
         record, self._reporting = self._record, False
-        for part in report.collected:
-            self._pool.collected(part)
-            record.meter.collected(part)
-            for remark in part.remarks:
-                record.remark(remark)
+        for fragment in report.collected:
+            self._pool.collected(fragment)
+            record.meter.collected(fragment)
+            for notice in fragment.notices:
+                record.journal.note(notice)
         for place, env_steps, running_score in report.underway:
             record.meter.underway(place, env_steps, running_score)
         for updated in report.updated:
@@ -188,7 +186,7 @@ class Supervisor:
                 self._restarts.proved()
                 self._unproved = None
             checkpoint = self._record.checkpoint(snapshot)
-            if self._status is None and not self._fetching_replay and self._record.replay_due():
+            if self._status is None and not self._fetching_replay and self._record.saver.replay_is_due():
                 self._save_replay()
         if self._status is None and self._evaluations.wants_checkpoint():
             self._evaluations.add(checkpoint)
@@ -198,9 +196,9 @@ class Supervisor:
 
         def fetched(shards: list[Arrays]) -> None:
             self._fetching_replay = False
-            self._record.save_replay(shards, time.monotonic() - began)
+            self._record.saver.keep_replay(shards, time.monotonic() - began)
 
-        if self._plan.replay:
+        if self._plan.buffer.is_saved:
             self._fetching_replay, self._replay_version = True, self._record.meter.version
             self._learners.fetch_replay(then=fetched)
 
@@ -217,7 +215,7 @@ class Supervisor:
             self._evaluations.add_final(record.latest, steps if steps and record.meter.env_steps >= steps else None)
             while self._evaluations.left and not self._interrupted():
                 self._evaluations.tend(may_grow=True)
-                record.waiting(self._evaluations.progress())
+                record.journal.waiting(self._evaluations.progress())
                 self._manager.poll(POLL_SECONDS)
             if self._evaluations.owes_final:
                 status = "interrupted"

@@ -2,29 +2,29 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from typing import Any
 
 from marl_ray.config.layers import merge
-from marl_ray.config.plan import Plan, env_recipe
-from marl_ray.config.planning import draft_plan, fit_plan, with_time_to_grow
-from marl_ray.config.recipe import Hardware
-from marl_ray.config.resuming import resume_config
 from marl_ray.config.schema import Config
-from marl_ray.config.stages import check_fits, stage_at
-from marl_ray.data.stage import Stage
-from marl_ray.engine.players import fixed_opponents
-from marl_ray.engine.survey.traits import survey
-from marl_ray.engine.trial_runs import time_step, watch_images
-from marl_ray.monitoring.display import Display, Placement
-from marl_ray.monitoring.record import Listener, Record
+from marl_ray.config.stages import stage_at
+from marl_ray.data.checkpoint import Checkpoint
+from marl_ray.data.spec import Spec
+from marl_ray.launch.check import check
+from marl_ray.launch.inheritance import inherit, with_widths_of
+from marl_ray.launch.plan import Plan, hand_out
+from marl_ray.launch.probe import Probe, check_changes, probe
+from marl_ray.launch.recipe import Hardware
+from marl_ray.launch.resolve import Resolved, resolve
+from marl_ray.launch.resuming import resume_config
+from marl_ray.monitoring.display import Display
+from marl_ray.monitoring.introduction import Placement
+from marl_ray.monitoring.journal import Journal, Listener
 from marl_ray.monitoring.tracking import Tracking, check_tracker
-from marl_ray.runs.checkpoints import Checkpoint
 from marl_ray.runs.code import sources_of
 from marl_ray.runs.folder import RunFolder, find_checkpoint, impermanence, new_location
-from marl_ray.runs.inheritance import inherit, with_widths_of
 from marl_ray.runs.migrations import lacking
 from marl_ray.runtime.base import Runtime
+from marl_ray.runtime.record import Record
 from marl_ray.runtime.signals import catching_signals
 from marl_ray.runtime.supervisor import Supervisor
 from marl_ray.support.errors import InputError
@@ -65,7 +65,8 @@ class Trainer:
         changes = merge(self._changes, Config.parse({"env_kwargs": env_kwargs}).env_kwargs)
         if self._running and changes != self._changes:
             plan, record = self._running
-            _check_changes(plan, stage_at(plan.config, None, record.meter.stage.position, changes))
+            stage = stage_at(plan.config.curriculum, None, record.meter.stage.position, changes)
+            check_changes(plan.config, plan.spec, stage, plan.worker.owners.driver)
         self._changes = changes
 
     def run(self) -> dict[str, Any]:
@@ -84,31 +85,22 @@ class Trainer:
             resumed = folder.latest_checkpoint(display.say)
             if source := find_checkpoint(config.init_from) if config.init_from and not resumed else None:
                 config = with_widths_of(source, config)
-            draft = draft_plan(config, None if resumed else survey, watch_images)
-            plan = fit_plan(draft, Hardware(workers=1))  # so that what is wrong with it shows before Ray starts
-            _check_same_env(plan, resumed)
             before = resumed.snapshot.stage if resumed else None
             self._changes = merge(before.changes if before else {}, self._changes)
-            plan = replace(plan, stage=stage_at(plan.config, before, before.position if before else 0, self._changes))
-            if self._changes:
-                _check_changes(plan, plan.stage)
-            inherited, inheriting = inherit(plan, source) if source else ({}, "")
-            names = plan.config.self_play.opponents if plan.config.self_play else ()
-            opponents = fixed_opponents(names, plan.spec, plan.config.model.custom)
-            runtime = stack.enter_context(closing(_start_runtime(plan, folder.name)))
+            stage = stage_at(config.curriculum, before, before.position if before else 0, self._changes)
+
+            probed = probe(config, stage, surveyed=resumed is None)
+            draft = check(resolve(probed, Hardware(workers=1))).resolved  # what is wrong shows before Ray starts
+            _check_same_env(draft.spec, resumed)
+            inherited, inheriting = inherit(draft, source) if source else ({}, "")
+            runtime = stack.enter_context(closing(_start_runtime(draft, folder.name)))
             interrupted = stack.enter_context(catching_signals())  # after Ray, which sets a handler of its own
-            plan = replace(
-                fit_plan(draft, Hardware(runtime.capacity.possible, runtime.gpu), time_step), stage=plan.stage
-            )
-            runtime.fit(plan)
-            capacity = runtime.capacity
-            plan = replace(
-                plan, worker_slots=max(capacity.wanted, config.learners), gpu=runtime.gpu, opponents=opponents
-            )
-            if capacity.wanted > max(capacity.fit, config.learners):
-                plan = with_time_to_grow(plan)
+            plan, capacity = _plan_for(runtime, probed), runtime.capacity
+
             named = {"env": plan.config.env, "algo": plan.config.algo, "model": plan.config.model.custom or ""}
-            folder.begin(plan.saved(), {setting: sources_of(name) for setting, name in named.items()}, display.say)
+            folder.begin(
+                plan.config.stored(), {setting: sources_of(name) for setting, name in named.items()}, display.say
+            )
             display.introduce(
                 plan, self.run_dir, Placement(runtime.where, capacity.fit, capacity.why, runtime.dashboard)
             )
@@ -119,9 +111,10 @@ class Trainer:
                 display.say(f"resuming from step {resumed.snapshot.env_steps:,}{changed}.")
             if inheriting:
                 display.say(inheriting)
-            record = Record(plan, folder, display, resumed, [runtime.publish, *self._on_metrics], self._on_evaluation)
+            journal = Journal(folder, display, [runtime.publish, *self._on_metrics], self._on_evaluation)
+            record = Record(plan, folder, journal, resumed)
             if plan.config.track:
-                stack.enter_context(closing(Tracking(plan, folder, display.say)))
+                stack.enter_context(closing(Tracking(plan.config, folder, display.say)))
             self._running = plan, record
             try:
                 summary = Supervisor(
@@ -133,21 +126,29 @@ class Trainer:
             return summary
 
 
-def _check_changes(plan: Plan, stage: Stage) -> None:
-    check_fits(plan.spec, env_recipe(plan.config, stage, plan.driver_owner).probe(), f"the env with {stage.changes}")
+def _plan_for(runtime: Runtime, probed: Probe) -> Plan:
+    """Now that it is known how many workers have room."""
+    resolved = resolve(probed, Hardware(runtime.capacity.possible, runtime.gpu))
+    runtime.fit(resolved)
+    capacity, learners = runtime.capacity, resolved.config.learners
+    if capacity.wanted > max(capacity.fit, learners):
+        resolved = resolved.with_time_to_grow()
+    plan = hand_out(check(resolved), max(capacity.wanted, learners), runtime.gpu)
+    plan.buffer.check_fits(capacity.memory, "the machine with the most memory for it")
+    return plan
 
 
-def _check_same_env(plan: Plan, resumed: Checkpoint | None) -> None:
-    if resumed and not resumed.spec.same_task(plan.spec):
-        how = resumed.spec.misfit(plan.spec) or "its observation spaces, global state or teams differ"
+def _check_same_env(spec: Spec, resumed: Checkpoint | None) -> None:
+    if resumed and not resumed.spec.same_task(spec):
+        how = resumed.spec.misfit(spec) or "its observation spaces, global state or teams differ"
         raise InputError(f"cannot resume, because the env has changed since the checkpoint: {how}.")
 
 
-def _start_runtime(plan: Plan, run_name: str) -> Runtime:
-    if plan.config.local:
+def _start_runtime(run: Resolved, run_name: str) -> Runtime:
+    if run.config.local:
         from marl_ray.runtime.local import LocalRuntime
 
-        return LocalRuntime(plan)
+        return LocalRuntime(run)
     from marl_ray.runtime.on_ray import RayRuntime
 
-    return RayRuntime(plan, run_name)
+    return RayRuntime(run, run_name)

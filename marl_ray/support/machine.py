@@ -38,3 +38,10 @@ def _limits(root: Path) -> Iterator[Memory]:
                 limit, used = (int((folder / name).read_text()) for name in (limit_file, use_file))
                 counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 yield Memory(limit, limit - used + int(counts.get(cache, 0)))
+
+
+def available_bytes() -> float:
+    """What this process can still take: the free memory, or less under a limit such as `ulimit -v`."""
+    free, process = memory().available, psutil.Process()
+    limit = process.rlimit(psutil.RLIMIT_AS)[0] if hasattr(process, "rlimit") else -1
+    return free if limit < 0 else min(free, limit - process.memory_info().vms)

@@ -73,6 +73,10 @@ class Settings(BaseModel):
         end = "" if reason.endswith("?") else "."
         raise InputError(f"{path} cannot be {reprlib.repr(problem['input'])}: {reason}{end}")
 
+    def changed(self, **values: object) -> Self:
+        """A copy with these values, which are not checked."""
+        return self.model_copy(update=values)
+
     @classmethod
     def paths(cls) -> Iterator[str]:
         """The dotted path of every section and setting."""

@@ -26,7 +26,7 @@ _copies: dict[Path, Path] = {}
 _held: dict[str, Any] = {}  # by name, what no other process could import. From another process it comes as bytes.
 
 
-class Parcel(NamedTuple):
+class PackedCode(NamedTuple):
     """What another process needs in order to find the user's code. It is never stored."""
 
     pickles: dict[str, bytes]
@@ -37,12 +37,12 @@ class Parcel(NamedTuple):
         _copies.update(self.copies)
 
 
-def make_parcel(objects: Mapping[str, Any]) -> Parcel:
+def pack_code(objects: Mapping[str, Any]) -> PackedCode:
     pickles = {}
     for name, value in objects.items():
         with blaming(f"{portable(name)} cannot be sent to other processes, so put it in a file"):
             pickles[name] = cloudpickle.dumps(value)
-    return Parcel(pickles, dict(_copies))
+    return PackedCode(pickles, dict(_copies))
 
 
 def name_of(value: Any) -> str:
@@ -58,7 +58,7 @@ def name_of(value: Any) -> str:
 
 
 def held(name: str) -> Any:
-    """The object that `name_of` or a parcel left under this name, or None."""
+    """The object that `name_of` or a packed left under this name, or None."""
     if isinstance(_held.get(name), bytes):
         _held[name] = pickle.loads(_held[name])
     return _held.get(name)

@@ -12,12 +12,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from marl_ray.config.layers import flatten, read_config
-from marl_ray.config.plan import env_recipe
-from marl_ray.config.planning import make_plan
-from marl_ray.config.recipe import follows_step_cost
 from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import read_yaml, write_yaml
-from marl_ray.engine.trial_runs import time_step
+from marl_ray.envs.from_config import env_recipe
+from marl_ray.launch.probe import probe
+from marl_ray.launch.recipe import Hardware, follows_step_cost
+from marl_ray.launch.resolve import resolve
 from marl_ray.runs.checkpoints import write_file
 from marl_ray.runs.folder import CONFIG, SUMMARY, DamagedFileError, last_name, read_record
 from marl_ray.runs.remote import Mirror, is_remote
@@ -98,7 +98,7 @@ class SweepFolder(ExitStack):
         known = costs.setdefault(repr(env_recipe(config)), {})
         if missing := [name for name in wanted if name not in known]:
             try:
-                planned = make_plan(config, time_step).config
+                planned = resolve(probe(config, surveyed=False), Hardware(config.workers or 1)).config
             except (InputError, RunError):  # the trial will report it
                 return values
             known |= {name: getattr(planned, name) for name in missing}

@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, JsonValue
 
-from marl_ray.algorithms.registry import find_algorithm
+from marl_ray.algorithms.registry import find_algorithm, parse_config
 from marl_ray.config.layers import BUDGET, nested, overlay
-from marl_ray.config.resuming import is_fixed
 from marl_ray.config.schema import Config
+from marl_ray.launch.resuming import is_fixed
 from marl_ray.support.errors import InputError
 from marl_ray.support.settings import Count, Settings
 
@@ -67,7 +67,7 @@ class Sweep(Settings):
             values: Mapping[str, Any] = self.settings | {"seed": seed}
             for path, value in point.items():
                 values = overlay(values, nested(path, value))
-            seed = Config.parse(values).seed
+            seed = parse_config(values).seed
             words = "".join(
                 f"-{path.rpartition('.')[2]}={_short(value)}" for path, value in point.items() if path != "seed"
             )

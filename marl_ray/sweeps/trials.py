@@ -26,7 +26,7 @@ from marl_ray.runtime.on_ray import connect
 from marl_ray.runtime.shipping import gather_code
 from marl_ray.runtime.signals import catching_signals, holding_sigterm
 from marl_ray.support.errors import InputError
-from marl_ray.support.user_code import make_parcel
+from marl_ray.support.user_code import pack_code
 from marl_ray.sweeps.folder import SweepFolder
 from marl_ray.sweeps.halting import Halt
 from marl_ray.sweeps.search import Sweep, draw
@@ -114,7 +114,7 @@ def run_trials(
             for name, values in trials.items()
         }
         configs = {name: config.model_dump(exclude_unset=True) for name, (config, _) in placed.items()}
-        code = gather_code(Config(), make_parcel({}), other_nodes=False)
+        code = gather_code(Config(), pack_code({}), other_nodes=False)
         trainable = tune.with_parameters(
             run_trial, root=folder.location, configs=configs, code=code, evolving=sweep.pbt, halt=halt
         )

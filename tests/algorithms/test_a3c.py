@@ -10,14 +10,24 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from marl_ray.buffers.gradients import Gradient, GradientBuffer
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR
-from marl_ray.engine.feeds.gradients import Gradient, GradientFeed
-from marl_ray.engine.parts import Part, Permit
-from marl_ray.engine.worker import Worker
+from marl_ray.rollout.messages import Fragment, Permit
+from marl_ray.rollout.worker import Worker
 from marl_ray.runs.folder import find_checkpoint
 from tests.algorithms.test_ddpg import network
-from tests.making import collect, learn, lines, pair, plan, shake, tensors, train
+from tests.making import (
+    collect,
+    learn,
+    lines,
+    pair,
+    plan,
+    rolled_out,
+    shake,
+    tensors,
+    train,
+)
 from tests.toys import toy
 
 GAMMA, LAMBDA, ENTROPY, LR = 0.9, 0.7, 0.1, 0.01
@@ -63,11 +73,11 @@ def test_the_learner_applies_the_gradient_of_the_slow_loss_clipped(optimiser, av
     learner._commit()
     slow, parts = deepcopy(learner.algorithm), []
     for place in range(average):
-        worker, twin = Worker(plan(**settings), (place,)), Worker(plan(**settings), (place,))
+        worker, twin = Worker(plan(**settings).worker, (place,)), Worker(plan(**settings).worker, (place,))
         for each in (worker, twin):
             each.load(0, learner.weights())
         parts.append(collect(worker))
-        (slow_loss(slow, tensors(twin.roll_out(twin.prepare(8)))) / average).backward()
+        (slow_loss(slow, tensors(rolled_out(twin, 8))) / average).backward()
     norm = torch.nn.utils.clip_grad_norm_(slow.parameters(), limit).item()
     assert (norm > limit) == (limit < 1)
     {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop}[optimiser](slow.parameters(), lr=LR, eps=1e-5).step()
@@ -83,7 +93,7 @@ def test_an_lstms_state_crosses_rollouts_and_the_loss_sees_what_acted():
     learner._commit()
     worker.load(0, learner.weights())
     collect(worker)
-    batch = tensors(worker.roll_out(worker.prepare(8)))
+    batch = tensors(rolled_out(worker, 8))
     (did,), (run,) = batch.decisions, learner.algorithm.policy.unroll(batch)
     assert did.memory.abs().sum(-1).min() > 0
     torch.testing.assert_close(run.distribution.log_prob(torch.cat([did.actions, did.actions[:1]]))[:-1], did.log_probs)
@@ -96,7 +106,7 @@ def test_the_learners_normalisers_take_in_what_workers_saw():
 
 
 def part(permit, serial, value=1.0):
-    return Part(permit, Gradient(np.array([value]), {}, {}), 0, 0, None, (0, serial))
+    return Fragment(permit, Gradient(np.array([value]), {}, {}), 0, 0, None, (0, serial))
 
 
 @cache
@@ -105,7 +115,7 @@ def averaging(average, max_lag):
 
 
 def test_repeated_stale_and_non_finite_gradients_are_dropped_and_named():
-    feed, fresh = GradientFeed(averaging(1, 1), torch.device("cpu"), 5, {}), Permit(6, 0, 1)
+    feed, fresh = GradientBuffer(averaging(1, 1), torch.device("cpu"), 5, {}), Permit(6, 0, 1)
     given = [part(fresh, 1), part(fresh, 1), part(fresh, 2, np.nan), part(fresh, 3), part(fresh, 4)]
     expected = [None, "repeated_gradients", "non_finite_gradients", None, "stale_gradients"]
     assert [feed.put(it, 0.0) for it in given] == expected
@@ -114,12 +124,12 @@ def test_repeated_stale_and_non_finite_gradients_are_dropped_and_named():
 
 @given(st.integers(0, 4), st.integers(1, 3), st.randoms(use_true_random=True))
 def test_in_any_order_of_events_no_gradient_is_applied_twice_or_too_late(max_lag, average, random):
-    feed = GradientFeed(averaging(average, max_lag), torch.device("cpu"), 0, {})
+    feed = GradientBuffer(averaging(average, max_lag), torch.device("cpu"), 0, {})
     collecting, applied, published = [], [], 0
     for _ in range(20_000):
         match random.choice(["grant", "grant", "deliver", "deliver", "lose", "update"]):
             case "grant" if permit := feed.grant(published, 4, 0.0):
-                collecting.append(part(permit, 0)._replace(version=published, origin=(permit.part, 0)))
+                collecting.append(part(permit, 0)._replace(version=published, origin=(permit.fragment, 0)))
             case "deliver" if collecting:
                 sent = collecting.pop(random.randrange(len(collecting)))
                 for _ in range(random.randint(1, 2)):
@@ -131,7 +141,7 @@ def test_in_any_order_of_events_no_gradient_is_applied_twice_or_too_late(max_lag
             case "update" if feed.depth:
                 parts = feed.take()
                 assert all(published - it.version <= max_lag for it in parts)
-                applied += [it.permit.part for it in parts]
+                applied += [it.permit.fragment for it in parts]
                 published += 1
         if published == 10:
             break
@@ -139,7 +149,7 @@ def test_in_any_order_of_events_no_gradient_is_applied_twice_or_too_late(max_lag
 
 
 def test_the_age_bound_is_twice_the_workers_and_each_workers_losses_are_logged(tmp_path):
-    assert plan(algo="a3c").max_lag(5) == 10
+    assert plan(algo="a3c").buffer.max_lag(5) == 10
     summary = train(tmp_path, algo="a3c", workers=2, worker_cpus=0.1, steps=3000)
     assert (summary["stale_gradients"], summary["non_finite_gradients"]) == (0, 0)
     assert 0 < max(line.get("policy_lag_max", 0) for line in lines(tmp_path)) <= 4

@@ -59,7 +59,11 @@ class Slow:
         state = list(views.values())
         if normaliser := self.it.critic_input.normaliser:  # the env has a state of its own
             state = [torch.ones(len(views)), (self.steps.state[t, b] - normaliser.shift) / normaliser.scale]
-        return [views[me], *state, *(actions | {me: actions[me] * self.it.settings.whole_joint_action}).values()]
+        return [
+            views[me],
+            *state,
+            *(actions | {me: actions[me] * self.it.algorithm.settings.whole_joint_action}).values(),
+        ]
 
     def q(self, critic, t, b, me, actions):
         x = torch.cat([*self.context(t, b, me, actions), actions[me]])

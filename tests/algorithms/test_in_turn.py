@@ -9,7 +9,7 @@ import torch
 from marl_ray import InputError
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import rows
-from marl_ray.nets.attention import attend
+from marl_ray.models.attention import attend
 from tests.algorithms.test_ppo import fresh, update
 from tests.making import plan, shake, train
 from tests.toys import toy

@@ -46,4 +46,4 @@ def test_a_replay_holds_no_bonus(env):
     part = collect(worker)
     earned = part.payload.steps.groups[0].rewards.sum()
     assert learn(learner, part).learned
-    assert learner.feed.replay._store.rows.steps.groups[0].rewards.sum() == earned
+    assert learner.buffer.replay._store.rows.steps.groups[0].rewards.sum() == earned

@@ -7,7 +7,7 @@ import torch
 from marl_ray.algorithms.objective import Objective
 from marl_ray.algorithms.registry import ALGORITHMS
 from marl_ray.data.status import Status
-from marl_ray.engine.parts import Permit
+from marl_ray.rollout.messages import Permit
 from tests.making import collect, learn, pair, plan, tensors
 from tests.toys import toy
 
@@ -18,12 +18,12 @@ REPLAY = {"target_tau": 0.2, "replay_ratio": 4, "replay_warmup": 100}
 @pytest.mark.parametrize("algo", ALGORITHMS)
 @pytest.mark.parametrize("limit", [10, 1000])
 def test_no_algorithm_discounts_in_the_end(algo, limit):
-    settings = plan(algo=algo, max_episode_steps=limit).settings
+    settings = plan(algo=algo, max_episode_steps=limit).algorithm.settings
     assert (settings.gamma, settings.episodic) == (1, True)
 
 
 def test_a_discount_that_is_set_holds_from_the_start_and_looks_past_a_time_limit():
-    settings = plan(algorithm={"gamma": 0.9}).settings
+    settings = plan(algorithm={"gamma": 0.9}).algorithm.settings
     assert (settings.gamma_start, settings.episodic) == (None, False)
 
 
@@ -39,7 +39,7 @@ def test_the_discount_rises_to_1_and_a_larger_budget_does_not_lower_it():
 @pytest.mark.parametrize(("limit", "expected"), [(1000, [0.99, 0.995, 0.999]), (3, [1, 1, 1])])
 def test_in_long_episodes_ppos_last_hundredth_follows_the_steps_that_were_seen(limit, expected):
     made = plan(algorithm={"gamma_start": 0.99}, max_episode_steps=limit)
-    objective, found = made.make_algorithm().estimator.objective, []
+    objective, found = made.algorithm.make().estimator.objective, []
     objective.reach(1.0)
     for steps in (0, 500_000, 4_500_000):
         objective.expected.sums[1, 0] = steps

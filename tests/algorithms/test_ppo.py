@@ -9,7 +9,7 @@ import torch
 
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import VECTOR
-from marl_ray.nets.distributions import Gaussian
+from marl_ray.models.distributions import Gaussian
 from tests.making import collect, pair, shake, tensors
 from tests.maths.test_returns import slow_advantages
 from tests.toys import toy

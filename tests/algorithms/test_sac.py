@@ -10,7 +10,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import rows
-from marl_ray.nets import distributions
+from marl_ray.models import distributions
 from tests.algorithms.test_ddpg import GAMMA, LR, RIVALS, SMALL, TAU, Slow, network
 from tests.making import clip_by_group, replayed
 from tests.toys import toy

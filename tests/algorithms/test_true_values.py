@@ -2,7 +2,7 @@
 
 import pytest
 
-from marl_ray.engine.parts import Permit
+from marl_ray.rollout.messages import Permit
 from tests.making import learn, pair
 from tests.toys import toy
 

@@ -10,11 +10,11 @@ from gymnasium.spaces import Box
 
 from marl_ray import Config, load_policy
 from marl_ray.cli.main import main
-from marl_ray.config.planning import make_plan
 from marl_ray.data.status import acts
 from marl_ray.data.trajectory import VECTOR, leaves, rows
-from marl_ray.engine.worker import Worker
 from marl_ray.envs.observations import as_observed
+from marl_ray.launch.plan import make_plan
+from marl_ray.rollout.worker import Worker
 from marl_ray.runs.folder import find_checkpoint
 from tests.making import train
 from tests.toys import toy
@@ -45,10 +45,11 @@ def test_onnx_load_policy_and_the_worker_take_the_same_actions(tmp_path, setting
     model = settings.get("model", {}).get("custom")
     assert main(["export", str(tmp_path), "--onnx", str(tmp_path / "it.onnx"), *["--model", model] * bool(model)]) == 0
     checkpoint = find_checkpoint(tmp_path)
-    worker = Worker(replace(make_plan(Config.parse(checkpoint.config)), blueprints=()), (0,))  # through torch
+    made = make_plan(Config.parse(checkpoint.config))
+    worker = Worker(replace(made.worker, make_policy=made.algorithm.make_policy), (0,))  # through torch
     worker._policy.load_weights(checkpoint.snapshot.policy)
     stepper = worker.prepare(5)
-    worker._lineup._generator = None  # greedy
+    worker._mapping._generator = None  # greedy
     batch, groups = worker.roll_out(stepper), checkpoint.spec.groups
     loaded, session = load_policy(tmp_path, model=model), onnxruntime.InferenceSession(tmp_path / "it.onnx")
     memory = {f"{group.name}.memory": did.memory[0] for group, did in zip(groups, batch.decisions, strict=True)}

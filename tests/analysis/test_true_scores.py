@@ -6,12 +6,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from marl_ray.analysis.evaluation import Evaluation
-from marl_ray.analysis.interval import mean_interval
 from marl_ray.cli.main import main
 from marl_ray.data.seeds import Stream
-from marl_ray.engine.players import random_players
 from marl_ray.envs.loading import EnvRecipe
+from marl_ray.envs.random_play import RandomPolicy
+from marl_ray.maths.interval import mean_interval
+from marl_ray.rollout.evaluation import Evaluation
 from marl_ray.support.turns import to_the_end
 from tests.making import train
 from tests.toys import toy
@@ -22,7 +22,7 @@ DAYS = toy("scored:Days")
 def scores_of(env, episodes, seed=0, copies=None, player=0, **kwargs):
     spec = (recipe := EnvRecipe(env, kwargs)).probe()
     with closing(Evaluation(recipe, spec, episodes, seed, Stream.EVALUATION, copies)) as evaluation:
-        return to_the_end(evaluation.play(random_players(spec, player))).returns.sum(1)
+        return to_the_end(evaluation.play(RandomPolicy(spec, player))).returns.sum(1)
 
 
 @pytest.mark.parametrize("seeding", ["usual", "sticky", "numpy", "python"])
@@ -38,9 +38,9 @@ def test_so_do_those_of_batched_envs(env):
     def starts(copies):
         spec = (recipe := EnvRecipe(env)).probe()
         evaluation, found = Evaluation(recipe, spec, 12, 0, Stream.EVALUATION, copies), []
-        for _ in evaluation.play(random_players(spec, copies)):
-            if not evaluation.stepper.ages.any() and evaluation.played.episodes == len(found):
-                found += [it.tobytes() for it in evaluation.row.groups[0].observations["vector"]]
+        for _ in evaluation.play(RandomPolicy(spec, copies)):
+            if not evaluation.runner.stepper.ages.any() and evaluation.played.episodes == len(found):
+                found += [it.tobytes() for it in evaluation.runner.row.groups[0].observations["vector"]]
         return found
 
     assert starts(1) == starts(12)

@@ -5,8 +5,8 @@ import pytest
 from marl_ray import Config
 from marl_ray.algorithms.registry import ALGORITHMS
 from marl_ray.cli.main import main
-from marl_ray.config.planning import make_plan
-from marl_ray.engine.survey.traits import survey
+from marl_ray.launch.probe import probe
+from tests.making import launched
 from tests.toys import toy
 
 
@@ -37,10 +37,11 @@ def test_it_prints_the_defaults_that_each_algorithm_would_get(capsys, settings):
     rows = re.findall(r"defaults +(.*): (.*)", capsys.readouterr().out)
     shown = {name: text.split(", ") for names, text in rows for name in names.split(", ")}
     assert shown.keys() == ALGORITHMS.keys()
-    traits = survey(make_plan(Config(env=env, **settings)))
+    traits = probe(Config(env=env, **settings)).traits
     for name, (batch, *values) in shown.items():
-        plan = make_plan(Config(env=env, algo=name, **settings), survey=lambda _: traits)
-        assert batch == f"{plan.batch_envs} envs x {plan.batch_length} steps"
+        (probed := probe(Config(env=env, algo=name, **settings), measured=False)).traits = traits
+        plan = launched(probed)
+        assert batch == f"{plan.config.batch.envs} envs x {plan.config.batch.length} steps"
         values = {key: float(value) for key, value in map(str.split, values)}
         assert "gamma" in values
         assert values == {key: plan.config.algorithm[key] for key in values}

@@ -110,7 +110,7 @@ def test_trials_with_workers_take_turns_and_those_that_fall_behind_are_stopped(t
 
 def test_a_step_is_timed_once_for_a_whole_sweep_and_its_resumes(tmp_path, monkeypatch):
     timings = iter([0.001, 0.02])
-    monkeypatch.setattr("marl_ray.sweeps.folder.time_step", lambda _: next(timings))
+    monkeypatch.setattr("marl_ray.launch.probe.apart", lambda *_: next(timings))
     trials = [{"env": toy("tasks:Echo"), "workers": 8, "algo": algo} for algo in ("mappo", "qmix")]
     assert [SweepFolder(tmp_path, print).with_costs(it)["step_cost"] for it in trials] == ["quick", "quick"]
 

@@ -8,8 +8,8 @@ import torch
 
 from marl_ray.data.seeds import episode_seeds, seed_globals
 from marl_ray.data.trajectory import blank_step
-from marl_ray.engine.players import random_players
 from marl_ray.envs.loading import EnvRecipe
+from marl_ray.envs.random_play import RandomPolicy
 from tests.toys import toy
 
 
@@ -33,6 +33,6 @@ def test_an_action_space_does_not_draw_what_the_env_does():
 
 def test_groups_that_play_at_random_draw_apart():
     spec = EnvRecipe(toy("tasks:Sacrifice")).probe()
-    players = random_players(spec, 0)
+    players = RandomPolicy(spec, 0)
     scout, runner = players.act(blank_step(spec, 400), players.blank_memory(400), None)
     assert 0.4 < np.mean(scout.env_actions == runner.env_actions) < 0.6

@@ -9,9 +9,9 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status, alive
 from marl_ray.data.trajectory import blank_step, map_arrays
 from marl_ray.data.trajectory import rows as at
-from marl_ray.engine.players import RandomPlayer
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import BUILT_IN
+from marl_ray.envs.random_play import RandomPlayer
 from marl_ray.envs.stepper import Stepper
 from tests.toys import toy
 

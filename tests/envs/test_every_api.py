@@ -6,16 +6,14 @@ import numpy as np
 import pytest
 
 from marl_ray import Config, InputError, Status
-from marl_ray.config.planning import make_plan
 from marl_ray.data.status import has_future, waits
 from marl_ray.data.trajectory import blank_step
-from marl_ray.engine.survey.playing import play_at_random
-from marl_ray.engine.survey.traits import survey
 from marl_ray.envs.grouping import stems_of
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.random_play import RandomPlayer
 from marl_ray.envs.stepper import Stepper
-from tests.making import collect, pair, plan, played_at_random
+from marl_ray.launch.plan import make_plan
+from tests.making import collect, pair, plan, played_at_random, without_processes
 from tests.toys import toy
 
 APIS = ["Rllib", "Tuples", "Dicts", "BlackDeath"]
@@ -26,7 +24,7 @@ def first_episode(recipe):
     players, found = [RandomPlayer(group, 0) for group in stepper.spec.groups], [blank_step(stepper.spec, 1)]
     stepper.reset([0], found[0])
     while not stepper.ended[0]:
-        actions = [who.act(it, it.rewards, None).env_actions for who, it in zip(players, found[-1].groups, strict=True)]
+        actions = [who.act(it).env_actions for who, it in zip(players, found[-1].groups, strict=True)]
         found.append(blank_step(stepper.spec, 1))
         stepper.step(actions, found[-1])
     return found
@@ -34,10 +32,12 @@ def first_episode(recipe):
 
 @pytest.mark.parametrize("api", APIS)
 def test_it_gets_the_same_settings(api, monkeypatch):
-    monkeypatch.setattr("marl_ray.engine.survey.traits.apart", lambda _, made, seconds: play_at_random(made))
+    without_processes(monkeypatch)
     for algo, steps in [("mappo", 8000), ("qmix", 1000)]:
         ours, theirs = (
-            make_plan(Config(env=toy(f"alike:{it}"), algo=algo, steps=steps, copy_cost="light"), survey=survey).saved()
+            make_plan(
+                Config(env=toy(f"alike:{it}"), algo=algo, steps=steps, copy_cost="light"), surveyed=True
+            ).config.stored()
             for it in ("Zoo", api)
         )
         assert ours | {"env": ""} == theirs | {"env": ""}

@@ -10,7 +10,13 @@ from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import find_factory
 from marl_ray.support.errors import EnvBreachError
 from tests.envs.test_conformance import play
-from tests.making import EXAMPLES, plan, played_at_random, said_in_training, train
+from tests.making import (
+    EXAMPLES,
+    plan,
+    played_at_random,
+    said_in_training,
+    train,
+)
 from tests.toys import toy
 
 ACTIVE, TERMINATED, TRUNCATED, ABSENT = Status.ACTIVE, Status.TERMINATED, Status.TRUNCATED, Status.ABSENT

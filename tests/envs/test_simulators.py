@@ -9,14 +9,14 @@ import pytest
 
 from marl_ray import Config, InputError, RunError
 from marl_ray.cli.main import main
-from marl_ray.config.planning import make_plan
-from marl_ray.config.recipe import advise_batch
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import blank_step, leaves
 from marl_ray.envs.isolation import IsolatedEnvError
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import find_factory
 from marl_ray.envs.stepper import Stepper
+from marl_ray.launch.plan import make_plan
+from marl_ray.launch.recipe import advise_batch
 from tests.envs.test_conformance import play
 from tests.live import free_ports
 from tests.making import plan, train
@@ -139,5 +139,5 @@ def test_a_batched_env_cannot_be_isolated():
 )
 def test_an_env_that_starts_a_program_gets_few_copies(settings, batch):
     made = make_plan(Config(env=toy("as_written:Launcher"), **settings))
-    assert (made.batch_envs, made.batch_length) == batch
-    assert made.saved()["copy_cost"] == settings.get("copy_cost", "heavy")
+    assert (made.config.batch.envs, made.config.batch.length) == batch
+    assert made.config.stored()["copy_cost"] == settings.get("copy_cost", "heavy")

@@ -5,15 +5,15 @@ import pytest
 import torch
 
 from marl_ray import InputError
-from marl_ray.analysis.exploitability import exploitability
 from marl_ray.envs.adapters.spiel import load_game
 from marl_ray.envs.loading import EnvRecipe
+from marl_ray.selfplay.exploitability import exploitability
 from tests.making import collect, pair, plan, played_at_random, shake
 
 
 def uniform(game, **settings):
     made = plan(env=f"spiel:{game}", **settings)
-    policy = made.make_policy()
+    policy = made.algorithm.make_policy()
     policy.actors[0].head.linear.weight.data.zero_()
     return load_game(game, {}), policy, made.spec
 
@@ -33,7 +33,7 @@ def test_a_simultaneous_games_equilibrium_cannot_be_exploited_but_its_likeliest_
 def test_the_tabulated_policy_is_the_one_that_plays_with_its_memory():
     from open_spiel.python.algorithms.expected_game_score import policy_value
 
-    from marl_ray.analysis.exploitability import _Tabular, _tabulate
+    from marl_ray.selfplay.exploitability import _Tabular, _tabulate
 
     learner, worker = pair(env="spiel:kuhn_poker", rnn="gru", batch={"envs": 8, "length": 200})
     shake(policy := learner.algorithm.policy, 0.4)
@@ -76,5 +76,5 @@ def test_parameters_can_be_part_of_the_name():
     [("connect_four", False), ("pig", False), ("kuhn_poker", True), ("matrix_rps", True), ("oshi_zumo", True)],
 )
 def test_self_play_has_a_magnet_where_cards_or_simultaneous_moves_are_hidden(game, mixes):
-    settings = plan(env=f"spiel:{game}", self_play=True).settings
+    settings = plan(env=f"spiel:{game}", self_play=True).algorithm.settings
     assert (settings.magnet > 0, settings.anneal_entropy) == (mixes, not mixes)

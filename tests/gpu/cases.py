@@ -1,7 +1,7 @@
 """One learner of each kind, for the tests that look at devices."""
 
-from marl_ray.engine.learner import Learner
-from marl_ray.engine.worker import Worker
+from marl_ray.learner.learner import Learner
+from marl_ray.rollout.worker import Worker
 from tests.making import collect, plan
 from tests.toys import toy
 
@@ -33,10 +33,10 @@ def named(settings):
 def fed(settings, device):
     """A learner, and some batches from its first weights."""
     made = plan(**settings)
-    learner, worker = Learner(made, device, None), Worker(made, (0,))
+    learner, worker = Learner(made.learner, device, None), Worker(made.worker, (0,))
     worker.load(0, learner.weights())
     return learner, [collect(worker) for _ in range(5)]
 
 
 def update(learner, part, progress=0.0):
-    return learner.update([learner.feed.stage(part)], progress)
+    return learner.update([learner.buffer.stage(part)], progress)

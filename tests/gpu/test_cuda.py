@@ -6,16 +6,16 @@ import torch
 
 from marl_ray import InputError
 from marl_ray.data.status import Status
-from marl_ray.engine.learner import Learner
-from marl_ray.engine.peers import LOOPBACK, Group, open_store
-from marl_ray.engine.tensor_worker import TensorWorker
+from marl_ray.learner.learner import Learner
+from marl_ray.learner.peers import LOOPBACK, Group, open_store
 from marl_ray.maths import across
-from marl_ray.nets.memory import Recurrent
+from marl_ray.models.memory import Recurrent
+from marl_ray.rollout.on_device import DeviceWorker
 from marl_ray.runs.folder import find_checkpoint
 from tests.algorithms import test_learning
 from tests.gpu.cases import AT_ONCE, CASES, fed, named, update
 from tests.live import LiveRun
-from tests.making import collect, plan, shake, train
+from tests.making import collect, plan, rolled_out, shake, train
 from tests.toys import toy
 
 pytestmark = pytest.mark.gpu
@@ -65,10 +65,10 @@ def test_the_host_never_waits_inside_an_update(settings, launch):
     learner, parts = fed(settings | {"compile": launch}, CUDA)
     for part in parts[:4]:
         update(learner, part)
-    staged = learner.feed.stage(parts[4])
+    staged = learner.buffer.stage(parts[4])
     torch.cuda.set_sync_debug_mode("error")
     try:
-        assert learner.feed.learn(learner.algorithm, [staged], 500, 0.5, torch.Generator()).stepped
+        assert learner.buffer.learn(learner.algorithm, [staged], 500, 0.5, torch.Generator()).stepped
         with pytest.raises(RuntimeError, match="synchroniz"):
             torch.ones((), device=CUDA).item()
     finally:
@@ -133,8 +133,8 @@ def test_a_checkpoint_moves_between_gpu_and_cpu_unchanged():
     settings = CASES[4] | {"algorithm": CASES[4]["algorithm"] | {"save_replay": True}}
     learner, parts = fed(settings, CUDA)
     update(learner, parts[0])
-    on_cpu = Learner(plan(**settings), CPU, learner.snapshot())
-    back = Learner(plan(**settings), CUDA, on_cpu.snapshot())
+    on_cpu = Learner(plan(**settings).learner, CPU, learner.snapshot())
+    back = Learner(plan(**settings).learner, CUDA, on_cpu.snapshot())
     np.testing.assert_equal(vars(back.snapshot()), vars(learner.snapshot()))
 
 
@@ -142,7 +142,7 @@ def test_a_replay_that_would_crowd_the_gpu_stays_on_the_host_and_teaches_the_sam
     roomy, _ = history(CASES[6])
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, 1000))
     crowded, learner = history(CASES[6])
-    assert (learner.feed.replay.device, "crowd" in learner.feed.notice) == (CPU, True)
+    assert (learner.buffer.replay.device, "crowd" in learner.buffer.notice) == (CPU, True)
     assert crowded == [pytest.approx(it, rel=0.02, abs=0.02) for it in roomy]
 
 
@@ -169,11 +169,11 @@ def test_an_env_on_tensors_is_learned_with_no_worker(tmp_path, settings):
 
 def test_the_host_never_waits_inside_a_rollout():
     made = plan(env=toy("on_tensors:Echo"), rnn="gru", max_episode_steps=5)
-    worker = TensorWorker(made, (0,), made.make_policy().to(CUDA), CUDA, graphed=True)
+    worker = DeviceWorker(made.worker, (0,), made.algorithm.make_policy().to(CUDA), CUDA, graphed=True)
     first = collect(worker).payload
     torch.cuda.set_sync_debug_mode("error")
     try:
-        second = worker.roll_out(worker.prepare(8))
+        second = rolled_out(worker, 8)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len({row.cpu().numpy().tobytes() for it in (first, second) for row in it.decisions[0].actions}) == 24
@@ -193,7 +193,7 @@ def test_an_update_through_nccl_equals_one_without():
     wanted = update(alone, parts[0]).metrics
     group = Group(open_store(LOOPBACK, 0, 60), 0, 1, LOOPBACK, "cpu:gloo,cuda:nccl", 60)
     try:
-        learner = Learner(plan(**settings), CUDA, None, peers=group)
+        learner = Learner(plan(**settings).learner, CUDA, None, peers=group)
         group.connect()
         assert update(learner, parts[0]).metrics == pytest.approx(wanted, rel=1e-3, abs=1e-4)
     finally:

@@ -6,10 +6,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from marl_ray.data.trajectory import leaves
-from marl_ray.engine.feeds.registry import make_feed
-from marl_ray.engine.parts import Part, Permit
-from marl_ray.engine.tensor_worker import TensorWorker
-from marl_ray.nets import optimiser
+from marl_ray.optim import optimiser
+from marl_ray.rollout.messages import Fragment, Permit
+from marl_ray.rollout.on_device import DeviceWorker
 from tests.gpu.cases import AT_ONCE, CASES, named
 from tests.making import EXAMPLES, collect, pair, plan
 from tests.toys import toy
@@ -38,10 +37,10 @@ def unfused_adam(monkeypatch):
 
 
 def on_meta(made):
-    algorithm = made.make_algorithm()
+    algorithm = made.algorithm.make()
     torch.__future__.set_swap_module_params_on_conversion(True)  # a move to CUDA keeps each parameter's identity too
     try:
-        return algorithm.to(META), make_feed(made, META, 0, {}, 0)
+        return algorithm.to(META), made.buffer.open(META, 0, {}, 0)
     finally:
         torch.__future__.set_swap_module_params_on_conversion(False)
 
@@ -81,11 +80,11 @@ def test_an_update_has_no_stray_cpu_tensor_and_never_waits_for_the_device(settin
 def test_a_rollout_on_the_device_and_its_update_never_wait_for_it(settings):
     made = plan(**settings, rollouts="learner")
     algorithm, feed = on_meta(made)
-    worker = TensorWorker(made, (0,), algorithm.policy, META)
+    worker = DeviceWorker(made.worker, (0,), algorithm.policy, META)
     stepper = worker.prepare(8)
     with OneDevice():
         batch = worker.roll_out(stepper)
-        part = feed.stage(Part(Permit(0, 0, 8), batch, 0, 96, stepper.take_episodes()))
+        part = feed.stage(Fragment(Permit(0, 0, 8), batch, 0, 96, stepper.take_episodes()))
         learned = feed.learn(algorithm, [part], 96, 0.0, torch.Generator())
     assert learned.stepped
     assert {it.device for it in leaves((batch, learned.logged))} == {META}

@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from marl_ray.data.trajectory import leaves, map_arrays
-from marl_ray.engine.packing import Packing
-from marl_ray.engine.tensor_worker import TensorWorker
-from marl_ray.nets import acceleration
-from marl_ray.nets.memory import Recurrent
+from marl_ray.models.memory import Recurrent
+from marl_ray.models.packing import Packing
+from marl_ray.optim import acceleration
+from marl_ray.rollout.on_device import DeviceWorker
 from tests.gpu.cases import AT_ONCE, CASES, fed, named, update
 from tests.making import collect, pair, plan, tensors
 from tests.toys import toy
@@ -82,8 +82,8 @@ def test_replayed_updates_learn_what_eager_ones_do(settings, monkeypatch):
 
 def test_replayed_acting_makes_the_trajectories_of_eager_acting():
     made = plan(env=toy("on_tensors:Echo"), rnn="gru", model={"last_action": True})
-    policy = made.make_policy()
-    workers = [TensorWorker(made, (0,), policy, CPU, graphed) for graphed in (False, True)]
+    policy = made.algorithm.make_policy()
+    workers = [DeviceWorker(made.worker, (0,), policy, CPU, graphed) for graphed in (False, True)]
     np.testing.assert_equal(*([map_arrays(np.asarray, collect(it).payload) for _ in range(2)] for it in workers))
     assert Recording.replays
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from marl_ray.engine.devices import why_no_gpu
+from marl_ray.learner.devices import why_no_gpu
 
 OLD = "The NVIDIA driver on your system is too old (found version 12040).\nPlease update your GPU driver."
 

@@ -13,18 +13,17 @@ import pytest
 import torch
 
 from marl_ray import InputError, RunError, load_policy
-from marl_ray.analysis.evaluation import task_of
 from marl_ray.cli.main import main
-from marl_ray.config.plan import env_recipe
 from marl_ray.data.episodes import episode_metrics, join_episodes
 from marl_ray.data.seeds import Stream, draw_seeds
 from marl_ray.data.trajectory import blank_step, rows
-from marl_ray.engine.lineup import Lineup
-from marl_ray.envs.sides import find_sides, with_rates
+from marl_ray.envs.from_config import env_recipe, task_of
 from marl_ray.envs.stepper import Stepper
-from marl_ray.policy import restore_policy
+from marl_ray.models.restoring import restore_policy
+from marl_ray.rollout.mapping import PolicyMapping
 from marl_ray.runs import checkpoints
 from marl_ray.runs.folder import find_checkpoint
+from marl_ray.selfplay.sides import find_sides, with_rates
 from tests.live import only_rises
 from tests.making import lines, train
 
@@ -53,11 +52,11 @@ def on_the_episodes_of_earlier_releases(folder):
     seeds, left = draw_seeds(config.seed, Stream.EVALUATION, count=count), np.bincount(np.arange(20) % count)
     stepper, played = Stepper(env_recipe(config), count), []
     generator = torch.Generator().manual_seed(seeds[0]) if checkpoint.samples else None
-    lineup = Lineup(spec, count, restore_policy(checkpoint), generator)
+    mapping = PolicyMapping(spec, count, restore_policy(checkpoint), generator)
     stepper.reset(seeds, row := blank_step(spec, count))
     stepper.env._seeds = [repeat(None)] * count
     while left.any():
-        stepper.step([it.env_actions for it in lineup.act(row)], row := blank_step(spec, count))
+        stepper.step([it.env_actions for it in mapping.act(row)], row := blank_step(spec, count))
         played.append(rows(stepper.take_episodes(), left[stepper.scored] > 0))
         left -= stepper.scored & (left > 0)
     episodes = join_episodes(spec, played)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from marl_ray import Config, InputError, RunError
-from marl_ray.config.planning import make_plan
+from marl_ray.launch.inheritance import inherit, with_widths_of
+from marl_ray.launch.plan import make_plan
 from marl_ray.runs.folder import find_checkpoint
-from marl_ray.runs.inheritance import inherit, with_widths_of
 from tests.making import train
 from tests.runs.test_checkpoints import FORMATS
 

@@ -8,9 +8,10 @@ import pytest
 from marl_ray import Config
 from marl_ray.algorithms.registry import find_algorithm
 from marl_ray.config.layers import flatten, read_config
-from marl_ray.config.resuming import PLACE
+from marl_ray.data.checkpoint import FORMAT
+from marl_ray.launch.resuming import PLACE
 from marl_ray.runs.folder import find_checkpoint
-from marl_ray.runs.migrations import FORMAT, lacking
+from marl_ray.runs.migrations import lacking
 from tests.runs.test_checkpoints import FORMATS, STORED, resume
 
 OLDER = [name for name in STORED if int(name[0]) < FORMAT]

@@ -9,7 +9,7 @@ import torch
 from marl_ray import Config, Trainer
 from marl_ray.cli.main import main
 from marl_ray.config.layers import read_config
-from marl_ray.engine.learner import Learner
+from marl_ray.learner.learner import Learner
 from marl_ray.runs.folder import find_checkpoint
 from tests.making import SMALL, collect, learn, lines, pair, plan, train
 from tests.toys import toy
@@ -81,7 +81,9 @@ def test_a_larger_budget_moves_schedules_back_little_by_little():
     for version in range(10):
         worker.load(version, learner.weights())
         ended = learn(learner, collect(worker, version)).progress
-    longer = Learner(plan(env=toy("faulty:Endless"), steps=9600), torch.device("cpu"), learner.snapshot(), ended)
+    longer = Learner(
+        plan.learner(env=toy("faulty:Endless"), steps=9600), torch.device("cpu"), learner.snapshot(), ended
+    )
     found = []
     for version in range(10, 35):
         worker.load(version, longer.weights())
@@ -95,7 +97,7 @@ def test_a_larger_budget_moves_schedules_back_little_by_little():
 def test_a_larger_budget_raises_a_replay_methods_rates_to_a_quarter_at_most(ended, held):
     settings = {"env": toy("faulty:Endless"), "algo": "iql", "algorithm": {"replay_warmup": 1, "replay_ratio": 1}}
     learner, worker = pair(**settings, steps=3840)
-    longer = Learner(plan(**settings, steps=3840), torch.device("cpu"), learner.snapshot(), ended)
+    longer = Learner(plan(**settings, steps=3840).learner, torch.device("cpu"), learner.snapshot(), ended)
     found = []
     for version in range(40):
         worker.load(version, longer.weights())
@@ -117,7 +119,7 @@ def test_matd3s_delay_goes_on_counting():
     settings["algorithm"] |= {"replay_ratio": 1, "save_replay": True}  # one critic step for each batch
     learner, worker = pair(**settings)
     assert "actor_grad_norm" not in learn(learner, collect(worker)).metrics
-    restored = Learner(plan(**settings), torch.device("cpu"), learner.snapshot())
+    restored = Learner(plan(**settings).learner, torch.device("cpu"), learner.snapshot())
     assert "actor_grad_norm" in learn(restored, collect(worker, 1)).metrics
 
 
@@ -135,7 +137,7 @@ def test_after_a_learners_restart_no_score_is_of_weights_that_the_run_has_not_re
             assert line["env_steps"] >= found[0]["env_steps"]
 
     monkeypatch.setattr(Learner, "update", failing_once)
-    monkeypatch.setattr("marl_ray.monitoring.record.Record.checkpoint_due", lambda _: False)
+    monkeypatch.setattr("marl_ray.runtime.record.Record.checkpoint_due", lambda _: False)
     config = Config(**SMALL, local=True, run_dir=tmp_path, steps=8000, evaluation={"episodes": 2, "steps": 1000})
     summary = Trainer(config, True, see, found.append).run()
     assert (summary["learner_restarts"], summary["evaluation_env_steps"]) == (1, summary["env_steps"])

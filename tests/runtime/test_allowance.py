@@ -51,4 +51,4 @@ def test_a_size_that_is_set_is_played_in_full_on_resume_too(tmp_path):
 
 def test_a_heavy_env_on_a_small_budget_gets_twenty_updates():
     made = plan(batch={}, copy_cost="heavy", steps=10_000, max_episode_steps=720)
-    assert made.batch_envs * made.batch_length * 20 <= 10_000
+    assert made.config.batch.envs * made.config.batch.length * 20 <= 10_000

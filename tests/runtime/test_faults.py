@@ -5,8 +5,9 @@ import signal
 
 import pytest
 
+from marl_ray.rollout.seating import LEAGUE
 from marl_ray.runs.folder import find_checkpoint
-from marl_ray.runs.past import LEAGUE, unpack_policies
+from marl_ray.selfplay.past import unpack_policies
 from tests.live import LiveRun, only_rises, until
 from tests.making import lines
 from tests.toys import toy

@@ -3,12 +3,9 @@
 import json
 
 import pytest
-import torch
 
 from marl_ray import InputError, RunError
 from marl_ray.cli.main import main
-from marl_ray.engine.learner import Learner
-from marl_ray.engine.memory import check_memory
 from tests.making import lines, plan, train
 from tests.toys import toy
 
@@ -68,21 +65,6 @@ def test_an_env_that_calls_sys_exit_is_no_success(tmp_path, capsys, when, code, 
 def test_networks_that_cannot_fit_are_refused_before_they_are_made():
     with pytest.raises(InputError, match=r"needs about [\d,.]+ GiB"):
         plan(env_kwargs={"agents": 1000}, model={"hidden": [8192] * 8, "share_weights": False})
-
-
-@pytest.mark.parametrize(
-    ("settings", "setting"),
-    [
-        ({"algo": "matd3", "env_kwargs": {"agents": 200}, "algorithm": {"replay_size": 100}}, "algorithm.sample_size"),
-        ({"batch": {"envs": 20_000, "length": 64}, "model": {"hidden": [512]}}, "batch.envs"),
-    ],
-)
-def test_a_gradient_step_that_cannot_fit_is_refused_with_its_estimate(settings, setting):
-    made = plan(**settings)
-    algorithm = Learner(made, torch.device("cpu"), None).algorithm
-    with pytest.raises(InputError, match=rf"about [\d.]+ GiB more .*for a gradient step.* Lower {setting}"):
-        check_memory(made, algorithm, 2**29)
-    check_memory(made, algorithm, 2**33)
 
 
 def test_tiny_rewards_are_not_shown_as_zero(tmp_path, capsys):

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from marl_ray import Config, InputError, RunError, Trainer
 from marl_ray.cli.main import main
 from marl_ray.config.layers import read_config
-from marl_ray.monitoring.meter import bottleneck
+from marl_ray.monitoring.bottleneck import bottleneck
 from marl_ray.runs.folder import RunFolder, find_checkpoint
 from marl_ray.runtime.capacity import Node, plan_capacity
 from tests.live import only_rises

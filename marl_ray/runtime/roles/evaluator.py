@@ -2,20 +2,16 @@
 
 import math
 import time
-from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
-from marl_ray.analysis.best_play import best_play
-from marl_ray.analysis.evaluation import EndlessEpisodeError, Evaluation, Played, most_copies
-from marl_ray.analysis.ladder import rate
-from marl_ray.config.plan import Plan, env_recipe
+from marl_ray.data.checkpoint import Checkpoint
 from marl_ray.data.episodes import Episodes
 from marl_ray.data.seeds import Stream
 from marl_ray.data.stage import Stage
-from marl_ray.runs.checkpoints import Snapshot
+from marl_ray.rollout.evaluation import EndlessEpisodeError, Evaluation, Played, most_copies
+from marl_ray.rollout.plan import EvaluatorPlan
 from marl_ray.runtime.base import Role
 
 # For each call. In one process, training goes on between them.
@@ -24,9 +20,7 @@ UNEVENNESS = 2  # the longest episode of a wave, over the mean
 
 
 class Request(NamedTuple):
-    snapshot: Snapshot
-    ladder: Mapping[str, np.ndarray]
-    counters: Mapping[str, float]  # its checkpoint's
+    checkpoint: Checkpoint
     final: bool  # those weights play fresh envs, and the very episodes that `marl-ray evaluate` plays
     steps: float  # that it may take
 
@@ -41,9 +35,9 @@ class EvaluatorRole(Role):
     _opened: object = None
     _copies = 0
 
-    def start(self, plan: Plan, index: int) -> None:
-        self._plan, self._policy, self._owner = plan, plan.make_policy(), plan.evaluator_owner(index)
-        if not (plan.spec.native and plan.config.evaluation.share):  # or how many copies it needs is not yet known
+    def start(self, plan: EvaluatorPlan, index: int) -> None:
+        self._plan, self._policy, self._owner = plan, plan.algorithm.make_policy(), plan.owners.evaluator(index)
+        if not (plan.algorithm.spec.native and plan.rationed):  # or how many copies it needs is not yet known
             self._open(Stream.EVALUATOR, plan.stage)
 
     def evaluate(self, request: Request | None) -> Evaluated | Played | str:
@@ -71,36 +65,31 @@ class EvaluatorRole(Role):
             self._evaluation = None
 
     def _begin(self, request: Request) -> None:
-        plan, snapshot = self._plan, request.snapshot
+        plan, snapshot = self._plan, request.checkpoint.snapshot
         self._policy.load_weights(snapshot.policy)
         stream = Stream.EVALUATION if request.final else Stream.EVALUATOR
         evaluation = self._open(stream, snapshot.stage, self._affordable_copies(request))
         self._steps_before = evaluation.played.steps
-        if plan.config.self_play:
-            self._playing = rate(evaluation, plan, self._policy, snapshot.version, request.ladder, request.steps)
-        else:
-            score = request.counters.get("training_score")
-            self._playing = best_play(evaluation, plan, self._policy, score, request.steps)
+        self._playing = plan.scoring.evaluate(evaluation, self._policy, request.checkpoint, request.steps)
 
     def _affordable_copies(self, request: Request) -> float:
         """A batched env steps all its copies, whether or not they are needed."""
         plan = self._plan
-        if not plan.spec.native or request.steps == math.inf:
+        if not plan.algorithm.spec.native or request.steps == math.inf:
             return math.inf
-        plays = max(2, plan.matches)  # greedy play may be followed by sampling
-        length = plan.spec.horizon or UNEVENNESS * request.counters.get("episode_length", math.inf)
+        plays = max(2, plan.scoring.matches)  # greedy play may be followed by sampling
+        length = plan.algorithm.spec.horizon or UNEVENNESS * request.checkpoint.counters.get("episode_length", math.inf)
         return 2 ** int(math.log2(max(1, request.steps / plays / length)))
 
     def _open(self, stream: Stream, stage: Stage, affordable: float = math.inf) -> Evaluation:
-        plan, episodes = self._plan, self._plan.config.evaluation.episodes
-        assert episodes
-        recipe = env_recipe(plan.config, stage, self._owner)
-        copies = int(min(most_copies(recipe, plan.spec), episodes, affordable))
+        plan, episodes = self._plan, self._plan.scoring.episodes
+        recipe = plan.envs.at(stage, self._owner)
+        copies = int(min(most_copies(recipe, plan.algorithm.spec), episodes, affordable))
         # Another number of copies may have to be compiled for, so a few more are not worth it.
         fits = self._evaluation is not None and self._copies <= copies < 4 * self._copies
         if not fits or (stream, stage.env_kwargs) != self._opened:
             self.close()
             self._opened, self._copies = (stream, stage.env_kwargs), copies
-            self._evaluation = Evaluation(recipe, plan.spec, episodes, plan.config.seed, stream, copies)
+            self._evaluation = Evaluation(recipe, plan.algorithm.spec, episodes, plan.seed, stream, copies)
         assert self._evaluation is not None
         return self._evaluation

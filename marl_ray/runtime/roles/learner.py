@@ -5,27 +5,27 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from marl_ray.config.plan import Plan
+from marl_ray.buffers.permits import Permits, Roster
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
-from marl_ray.engine.devices import launching, why_no_gpu
-from marl_ray.engine.learner import Committed, Learner
-from marl_ray.engine.memory import available_bytes, check_memory
-from marl_ray.engine.parts import Opponent, Part, Permit, Place, Weights
-from marl_ray.engine.peers import LOOPBACK, Group, Peers, open_store
-from marl_ray.engine.permits import Permits, Roster
-from marl_ray.engine.tensor_worker import TensorWorker
-from marl_ray.monitoring.meter import Collected, Updated
+from marl_ray.data.trajectory import Arrays
+from marl_ray.learner.devices import launching, why_no_gpu
+from marl_ray.learner.learner import Committed, Learner
+from marl_ray.learner.peers import LOOPBACK, Group, Peers, open_store
+from marl_ray.learner.plan import LearnerPlan
+from marl_ray.rollout.messages import Fragment, Permit, Place, Weights
+from marl_ray.rollout.on_device import DeviceWorker
 from marl_ray.runtime.base import Role
-from marl_ray.runtime.roles.learner_messages import Report, Seat, Spent, Start, Started
+from marl_ray.runtime.roles.learner_messages import Collected, Report, Seat, Spent, Start, Started, Updated
 from marl_ray.runtime.roles.messages import Push, Reply, Underway
 from marl_ray.runtime.roles.process import reuse_freed_memory
 from marl_ray.support import heartbeat, stopwatch
 from marl_ray.support.errors import InputError
+from marl_ray.support.machine import available_bytes
 from marl_ray.support.user_code import blaming
 
 PERMIT_WAIT_SECONDS = 10.0  # then the worker asks again, so that a dead one does not hold a thread for ever
@@ -44,74 +44,73 @@ class _Standing(NamedTuple):
 
 class LearnerRole(Role):
     _over = False
-    _rollouts: TensorWorker | None = None
+    _rollouts: DeviceWorker | None = None
 
-    def start(self, plan: Plan, rank: int, holds_gpu: bool) -> Seat:
-        self._plan, self._config, self._rank, self._changes = plan, plan.config, rank, plan.stage.changes
+    def start(self, plan: LearnerPlan, rank: int, holds_gpu: bool) -> Seat:
+        self._plan, self._rank, self._changes = plan, rank, plan.curriculum.first.changes
         problem = why_no_gpu() if holds_gpu else ""
-        if problem and plan.config.device == "cuda":
+        if problem and plan.device == "cuda":
             raise InputError(f"--device cuda was given, but the GPU cannot be used: {problem}. Use --device cpu.")
         notice = problem and f"the run holds a GPU that it cannot use: {problem}. To leave it free, use --device cpu."
-        self._patience = max(PEER_SECONDS, 2 * plan.config.hang_seconds)
-        self._store = open_store(LOOPBACK, 0, self._patience) if plan.config.learners > 1 and not rank else None
+        self._patience = max(PEER_SECONDS, 2 * plan.hang_seconds)
+        self._store = open_store(LOOPBACK, 0, self._patience) if plan.buffer.learners > 1 and not rank else None
         return Seat(self._wire.address, self._store.port if self._store else 0, holds_gpu and not problem, notice)
 
     def build(self, seats: Sequence[Seat], threads: int, start: Start) -> Started:
-        plan, config, cuda = self._plan, self._config, all(seat.cuda for seat in seats)
+        plan, name, cuda = self._plan, self._plan.algorithm.name, all(seat.cuda for seat in seats)
         self._threads, device = threads, torch.device("cuda" if cuda else "cpu")
-        plan.check_fits(available_bytes(), "the learner's machine")
+        plan.buffer.check_fits(available_bytes(), "the learner's machine")
         reuse_freed_memory()
         torch.set_num_threads(1)  # so that the first weights do not depend on the machine
-        stopwatch.settle[:] = [torch.cuda.synchronize] * (cuda and config.profile)
+        stopwatch.settle[:] = [torch.cuda.synchronize] * (cuda and plan.profile)
         self._peers = self._meet(seats, cuda) if len(seats) > 1 else Peers()
         snapshot = start.snapshot
         version = snapshot.version if snapshot else 0
-        seed_globals(draw_seeds(config.seed, Stream.LEARNER, version, count=len(seats))[self._rank])
-        with blaming(f"could not make the algorithm {config.algo}") if ":" in config.algo else nullcontext():
+        seed_globals(draw_seeds(plan.seed, Stream.LEARNER, version, count=len(seats))[self._rank])
+        with blaming(f"could not make the algorithm {name}") if ":" in name else nullcontext():
             self._learner = learner = Learner(plan, device, snapshot, start.progress, self._peers)
-        if not cuda:
-            check_memory(plan, learner.algorithm, available_bytes())
         self._peers.connect()
         if start.inherited and snapshot is None:
             learner.inherit(start.inherited)
-        launch = launching(config, device)
-        if not plan.has_workers:
+        launch = launching(plan.compile, device)
+        if plan.rollouts:
             self._place = (version, self._rank, 0)
-            self._rollouts = TensorWorker(plan, self._place, learner.algorithm.policy, device, cuda and launch != "off")
+            self._rollouts = DeviceWorker(
+                plan.rollouts, self._place, learner.algorithm.policy, device, cuda and launch != "off"
+            )
             self._rollouts.enter(learner.committed.stage)
-            self._rollouts.prepare(plan.learner_envs)
-        self._tickets: dict[int, Any] = {}  # of the pool's snapshots
-        self._permits = Permits(learner.feed, config.max_lag == 0, self._share_weights())
+            self._rollouts.prepare(plan.buffer.envs)
+        self._permits = Permits(learner.buffer, plan.max_lag == 0, self._share_weights())
         self._lock = threading.Lock()  # over what the next report will hold
         self._collected, self._updated, self._committed = list[Collected](), list[Updated](), learner.committed
         self._underway, self._scheduled = dict[Place, Underway](), list[tuple[int, Committed]]()
         where = torch.cuda.get_device_name() if cuda else f"CPU, {threads} thread{'s' * (threads > 1)}"
         where += {"off": "", "graphs": ", with CUDA graphs", "torch": ", with torch.compile"}[launch]
-        notices = (*dict.fromkeys(seat.notice for seat in seats), learner.feed.notice)
-        return Started(learner.snapshot(with_feed=False), where, notices, learner.feed.counters)
+        notices = (*dict.fromkeys(seat.notice for seat in seats), learner.buffer.notice)
+        return Started(learner.snapshot(), where, notices, learner.buffer.counters)
 
     def learn(self, spent: Spent) -> Iterator[None]:
         """Goes on until a budget is spent. Learners wait for each other in short turns, so that none seems to hang."""
-        config, episodes, parts = self._config, spent.episodes, None
+        plan, episodes, fragments = self._plan, spent.episodes, None
         self._zero = time.monotonic() - spent.seconds
 
         def progress() -> float:
             """Through the budgets of time and of episodes."""
-            in_time = self._seconds / (spent.earlier_seconds + config.seconds) if config.seconds else 0.0
-            return max(in_time, episodes / config.episodes if config.episodes else 0.0)
+            in_time = self._seconds / (spent.earlier_seconds + plan.seconds) if plan.seconds else 0.0
+            return max(in_time, episodes / plan.episodes if plan.episodes else 0.0)
 
         while True:
             heartbeat.beat()
-            done = progress() >= 1 or self._over or self._learner.env_steps >= (config.steps or math.inf)
-            if not (done or parts):
+            done = progress() >= 1 or self._over or self._learner.env_steps >= (plan.steps or math.inf)
+            if not (done or fragments):
                 waiting = BATCH_WAIT_SECONDS * self._wire.blocking
-                parts = self._roll_out() if self._rollouts else self._permits.take(waiting)
-            everyone = self._peers.gather(_Standing(done, bool(parts), progress(), self._changes))
+                fragments = self._roll_out() if self._rollouts else self._permits.take(waiting)
+            everyone = self._peers.gather(_Standing(done, bool(fragments), progress(), self._changes))
             if any(it.done for it in everyone):
                 return
-            if parts and all(it.ready for it in everyone):
+            if fragments and all(it.ready for it in everyone):
                 self._learner.curriculum.changes = everyone[0].changes
-                episodes, parts = episodes + self._update(parts, everyone[0].progress), None
+                episodes, fragments = episodes + self._update(fragments, everyone[0].progress), None
             if not self._permits.depth:
                 yield
 
@@ -120,18 +119,18 @@ class LearnerRole(Role):
             with self._lock:
                 self._underway[push.place] = push
             return Reply(None, 0.0, self._over)
-        if (part := push.part) is not None:
-            dropped = self._permits.put(push.place, part)
+        if (fragment := push.fragment) is not None:
+            dropped = self._permits.put(push.place, fragment)
             collected = Collected(
                 push.place,
-                part.env_steps,
-                len(part.episodes.lengths),
+                fragment.env_steps,
+                len(fragment.episodes.lengths),
                 dropped,
                 push.collect_seconds,
                 push.transfer_seconds,
                 push.sections or {},
                 push.running_score,
-                push.remarks,
+                push.notices,
             )
             with self._lock:
                 self._collected.append(collected)
@@ -149,14 +148,13 @@ class LearnerRole(Role):
             collected, updated, committed = self._collected, self._updated, self._committed
             underway, due = list(self._underway.values()), self._scheduled
             self._collected, self._updated, self._underway, self._scheduled = [], [], {}, []
-        scheduled = {it.version: (step, self._learner.snapshot(it, with_feed=False)) for step, it in due}
-        snapshot = self._learner.snapshot(committed, with_feed=False) if with_snapshot and not self._rank else None
-        shard = self._learner.feed.saved() if with_snapshot else {}
-        return Report(collected, underway, updated, scheduled, self._permits.depth, snapshot, shard)
+        scheduled = {it.version: (step, self._learner.snapshot(it)) for step, it in due}
+        snapshot = self._learner.snapshot(committed) if with_snapshot and not self._rank else None
+        return Report(collected, underway, updated, scheduled, self._permits.depth, snapshot)
 
-    def replay_shard(self) -> dict[str, np.ndarray]:
-        """What the feed keeps beside the checkpoints."""
-        return self._learner.feed.saved(beside=True)
+    def replay_shard(self) -> Arrays:
+        """What the buffer keeps beside the checkpoints."""
+        return self._learner.buffer.saved()
 
     def close(self) -> None:
         if self._rollouts:
@@ -168,32 +166,34 @@ class LearnerRole(Role):
         store = self._store or open_store(first, seats[0].port, self._patience)
         return Group(store, self._rank, len(seats), own, "cpu:gloo,cuda:nccl" if cuda else "gloo", self._patience)
 
-    def _roll_out(self) -> list[Part]:
+    def _roll_out(self) -> list[Fragment]:
         assert self._rollouts is not None
         worker, learner, began = self._rollouts, self._learner, time.perf_counter()
         torch.set_num_threads(self._threads)
         worker.version = learner.version
         worker.enter(learner.committed.stage)
-        part = learner.feed.stage(worker.collect(Permit(learner.version, 0, self._plan.learner_envs)))
-        seconds, ended = (time.perf_counter() - began) / self._peers.size, len(part.episodes.lengths)
-        running, remarks = None if ended else worker.running_score(), worker.remarks.take()
-        collected = Collected(self._place, part.env_steps, ended, None, seconds, 0, stopwatch.take(), running, remarks)
+        fragment = learner.buffer.stage(worker.collect(Permit(learner.version, 0, self._plan.buffer.envs)))
+        seconds, ended = (time.perf_counter() - began) / self._peers.size, len(fragment.episodes.lengths)
+        running, notices = None if ended else worker.running_score(), worker.notices.take()
+        collected = Collected(
+            self._place, fragment.env_steps, ended, None, seconds, 0, stopwatch.take(), running, notices
+        )
         with self._lock:
             self._collected.append(collected)
-        return [part]
+        return [fragment]
 
     @property
     def _seconds(self) -> float:
         """The run's training time."""
         return time.monotonic() - self._zero
 
-    def _update(self, parts: list[Part], progress: float) -> int:
-        """Returns how many episodes ended in the parts."""
+    def _update(self, fragments: list[Fragment], progress: float) -> int:
+        """Returns how many episodes ended in the fragments."""
         began = time.perf_counter()
         torch.set_num_threads(self._threads)
         before, every = self._learner.env_steps, self._plan.evaluation_steps
-        update = self._learner.update(parts, progress)
-        if update.version % self._config.sync_interval == 0 and self._plan.has_workers:
+        update = self._learner.update(fragments, progress)
+        if update.version % self._plan.sync_interval == 0 and not self._rollouts:
             with stopwatch.timed("transfer"):
                 self._permits.publish(self._share_weights())
         if self._rank:  # the first reports for all
@@ -206,11 +206,6 @@ class LearnerRole(Role):
         return len(update.episodes.lengths)
 
     def _share_weights(self) -> Weights:
-        learner, opponents = self._learner, []
-        if league := learner.league:
-            self._tickets = {who: ticket for who, ticket in self._tickets.items() if who in league.snapshots}
-            for who in league.draw(learner.version):
-                if who in league.snapshots and who not in self._tickets:
-                    self._tickets[who] = self._wire.share(league.snapshots[who], lasting=True)
-                opponents.append(Opponent(who, self._tickets.get(who)))
-        return Weights(learner.version, self._wire.share(learner.weights()), learner.committed.stage, tuple(opponents))
+        learner = self._learner
+        opponents = learner.pool.opponents(learner.version, partial(self._wire.share, lasting=True))
+        return Weights(learner.version, self._wire.share(learner.weights()), learner.committed.stage, opponents)

@@ -1,12 +1,11 @@
 """What the driver and a learner say to each other."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
-from marl_ray.monitoring.meter import Collected, Updated
-from marl_ray.runs.checkpoints import Snapshot
+from marl_ray.data.checkpoint import Snapshot
+from marl_ray.data.trajectory import Arrays
+from marl_ray.learner.learner import Update
+from marl_ray.rollout.messages import Place
 from marl_ray.runtime.roles.messages import Underway
 
 
@@ -23,7 +22,7 @@ class Started(NamedTuple):
     snapshot: Snapshot
     device: str
     notices: tuple[str, ...]
-    counters: tuple[str, ...]  # the feed's
+    counters: tuple[str, ...]  # the buffer's
 
 
 class Start(NamedTuple):
@@ -31,7 +30,7 @@ class Start(NamedTuple):
 
     snapshot: Snapshot | None = None
     progress: float = 0.0  # where the snapshot's schedules stood
-    inherited: Mapping[str, np.ndarray] | None = None
+    inherited: Arrays | None = None
 
 
 class Spent(NamedTuple):
@@ -40,6 +39,27 @@ class Spent(NamedTuple):
     seconds: float
     earlier_seconds: float  # of those, in earlier invocations
     episodes: int
+
+
+class Collected(NamedTuple):
+    """One fragment that reached the learner."""
+
+    place: Place
+    env_steps: int
+    episodes: int
+    dropped: str | None  # why it was not used
+    collect_seconds: float
+    transfer_seconds: float
+    sections: dict[str, float]  # seconds within collecting
+    running_score: float | None  # of its worker's unfinished episodes
+    notices: tuple[str, ...] = ()
+
+
+class Updated(NamedTuple):
+    update: Update
+    at: float  # the run's training time when it ended
+    seconds: float
+    sections: dict[str, float]  # seconds within it
 
 
 class Report(NamedTuple):
@@ -51,4 +71,3 @@ class Report(NamedTuple):
     scheduled: dict[int, tuple[int, Snapshot]]  # by version: the step that its evaluation stands for, and its state
     queue_depth: int
     snapshot: Snapshot | None  # as of the last update that has been reported
-    shard: dict[str, np.ndarray]  # with a snapshot: what a checkpoint keeps of this learner's feed

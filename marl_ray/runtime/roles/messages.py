@@ -2,24 +2,24 @@
 
 from typing import NamedTuple
 
-from marl_ray.engine.parts import Grant, Part, Place
+from marl_ray.rollout.messages import Fragment, Grant, Place
 
 
 class Push(NamedTuple):
-    """From a worker: a part if it has one, and with it the request for its next permit."""
+    """From a worker: a fragment if it has one, and with it the request for its next permit."""
 
     place: Place
     version: int  # of the weights that it has from this learner, or -1
-    part: Part | None = None
+    fragment: Fragment | None = None
     collect_seconds: float = 0.0
     transfer_seconds: float = 0.0  # in its push before this one, and fetching weights
     sections: dict[str, float] | None = None
     running_score: float | None = None  # of its unfinished episodes, until it has finished one
-    remarks: tuple[str, ...] = ()  # for the user
+    notices: tuple[str, ...] = ()  # for the user
 
 
 class Underway(NamedTuple):
-    """From a worker whose part takes long, so that the user sees it move."""
+    """From a worker whose fragment takes long, so that the user sees it move."""
 
     place: Place
     env_steps: int

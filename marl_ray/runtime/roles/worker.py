@@ -1,4 +1,4 @@
-"""A rollout worker's loop: collect a part, push it to the learner, and take the next permit from the reply."""
+"""A rollout worker's loop: collect a fragment, push it to the learner, and take the next permit from the reply."""
 
 import sys
 import time
@@ -7,11 +7,11 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
-from marl_ray.config.plan import Plan
-from marl_ray.engine.parts import Place
-from marl_ray.engine.worker import Worker
+from marl_ray.rollout.messages import Place
+from marl_ray.rollout.plan import WorkerPlan
+from marl_ray.rollout.worker import Worker
 from marl_ray.runtime.base import Failure, Role
-from marl_ray.runtime.roles.messages import Push, Underway
+from marl_ray.runtime.roles.messages import Push, Reply, Underway
 from marl_ray.runtime.roles.process import reuse_freed_memory
 from marl_ray.support import stopwatch
 from marl_ray.support.errors import RunError
@@ -23,10 +23,10 @@ class WorkerRole(Role):
     _worker: Worker | None = None
     _has_score = False
 
-    def start(self, plan: Plan, place: Place, envs: int) -> None:
+    def start(self, plan: WorkerPlan, place: Place, envs: int, workers: int) -> None:
         reuse_freed_memory()
         self._worker, self._place = Worker(plan, place), place
-        self._turn_seconds = TURN_SECONDS * max(1, (plan.config.workers or 1) / WORKERS_PER_TURN)
+        self._turn_seconds = TURN_SECONDS * max(1, workers / WORKERS_PER_TURN)
         self._worker.prepare(envs)
 
     def collect(self, learner: Any) -> Iterator[None]:
@@ -34,8 +34,7 @@ class WorkerRole(Role):
         assert self._worker is not None
         worker, version = self._worker, -1  # a restored learner uses versions again
         push = Push(self._place, version)
-        if worker.matchmaker:
-            worker.matchmaker.forget()
+        worker.seating.forget()
         while True:
             began = time.perf_counter()
             reply = self._push(learner, push)
@@ -46,43 +45,44 @@ class WorkerRole(Role):
                 version = grant.weights.version
                 worker.load(version, self._wire.fetch(grant.weights.ticket))
                 worker.enter(grant.weights.stage)
-                if worker.matchmaker:
-                    worker.matchmaker.meet(grant.weights.opponents, self._wire.fetch)
+                worker.seating.meet(grant.weights.opponents, self._wire.fetch)
             transfer_seconds, push = time.perf_counter() - began - reply.waited, Push(self._place, version)
             yield
             if grant:
                 with closing(worker.collecting(grant.permit)) as rows:
-                    push = yield from self._collect_part(learner, rows)
+                    push = yield from self._collect_fragment(learner, rows)
                 push = push._replace(version=version, transfer_seconds=transfer_seconds)
 
-    def _collect_part(self, learner: Any, rows: Iterator[int]) -> Generator[None, None, Push]:
+    def _collect_fragment(self, learner: Any, rows: Iterator[int]) -> Generator[None, None, Push]:
         """In turns of a second or so, between which the learner hears how far it has come."""
         assert self._worker is not None
         seconds, sections = 0.0, Counter[str]()
         while True:
             if torch := sys.modules.get("torch"):
                 torch.set_num_threads(1)  # in one process, the learner has had its own number
-            began, part = time.perf_counter(), None
+            began, fragment = time.perf_counter(), None
             try:
                 steps = next(rows)
                 while time.perf_counter() - began < self._turn_seconds:
                     steps = next(rows)
             except StopIteration as end:
-                part = end.value
+                fragment = end.value
             seconds += time.perf_counter() - began
             sections.update(stopwatch.take())
-            self._has_score |= part is not None and len(part.episodes.lengths) > 0
+            self._has_score |= fragment is not None and len(fragment.episodes.lengths) > 0
             running = None if self._has_score else self._worker.running_score()
-            if part is not None:
-                return Push(self._place, -1, part, seconds, 0.0, dict(sections), running, self._worker.remarks.take())
+            if fragment is not None:
+                return Push(
+                    self._place, -1, fragment, seconds, 0.0, dict(sections), running, self._worker.notices.take()
+                )
             if self._push(learner, Underway(self._place, steps, running)).over:
                 return Push(self._place, -1)
             yield
 
-    def _push(self, learner: Any, message: Push | Underway) -> Any:
+    def _push(self, learner: Any, message: Push | Underway) -> Reply:
         reply = self._wire.push(learner, message)
         if isinstance(reply, Failure):
-            raise RunError(f"the learner could not take a part: {reply.summary}\n{reply.details}".strip())
+            raise RunError(f"the learner could not take a fragment: {reply.summary}\n{reply.details}".strip())
         return reply
 
     def close(self) -> None:

@@ -1,1 +1,0 @@
-"""Worker, Learner and what passes between them: plain classes that know nothing of Ray."""

@@ -1,0 +1,91 @@
+"""The third step of a launch: whether it all fits together, found by trying the networks and sizing the arrays."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+from marl_ray.algorithms.plan import AlgorithmPlan
+from marl_ray.algorithms.registry import ALGORITHMS
+from marl_ray.buffers.base import BufferPlan
+from marl_ray.config.schema import Config
+from marl_ray.data.episodes import join_episodes, scores
+from marl_ray.data.spec import Spec
+from marl_ray.data.trajectory import TrajectoryShape, row_bytes
+from marl_ray.launch.replay import Needs
+from marl_ray.launch.resolve import Resolved
+from marl_ray.launch.sources import SOURCES
+from marl_ray.models.copying import blueprints
+from marl_ray.models.numpy_actor import Blueprint
+from marl_ray.rollout.players import Entrant, ready_to_send
+from marl_ray.support.errors import InputError
+from marl_ray.support.machine import memory
+from marl_ray.support.settings import Settings
+
+MAX_BATCH_BYTES = 4 * 2**30
+BYTES_PER_WEIGHT = 32  # with its gradient and momentum, and copies to undo an update, to save and to send
+
+
+@dataclass(frozen=True)
+class Checked:
+    resolved: Resolved
+    algorithm: AlgorithmPlan
+    buffer: BufferPlan
+    blueprints: tuple[Blueprint, ...]  # empty if workers must act through torch
+    opponents: tuple[Entrant, ...]
+
+
+def check(resolved: Resolved) -> Checked:
+    config, spec = resolved.config, resolved.spec
+    algorithm = AlgorithmPlan.of(config, spec)
+    kind, settings, envs, length = algorithm.kind, algorithm.settings, config.batch.envs, config.batch.length
+    assert envs and length
+    scores(spec, join_episodes(spec, []), config.score)
+    if config.model.communication != "none" and all(len(team) < 2 for team in spec.teams):
+        raise InputError(
+            "model.communication is between team-mates, but no agent of this env has one. If all cooperate, add "
+            "--set teams=all."
+        )
+    _check_networks(config, spec, settings)
+    _check_batch(spec, envs, length)
+    kind.check(config.algo, spec, settings, -(-envs // config.learners))
+
+    policy = algorithm.make_policy()
+    policy.freeze(config.model.frozen)
+    episodic = config.algorithm.get("episodic") is True
+    shape = TrajectoryShape(
+        spec,
+        length,
+        tuple(actor.layout for actor in policy.actors),
+        episodic=episodic,
+        keeps_turns=spec.turn_based and config.algo in ALGORITHMS,  # a user's own could not read that
+        shared_seats=config.self_play is not None,
+    )
+    codings = partial(resolved.probe.codings, config, spec)
+    buffer = SOURCES[kind.learns_from].plan_buffer(Needs(config, settings, shape, envs, policy, codings))
+    opponents = tuple(ready_to_send(it, spec, config.model.custom) for it in resolved.probe.opponents)
+    return Checked(resolved, algorithm, buffer, blueprints(policy, spec, kind.head, config.memory), opponents)
+
+
+def _check_networks(config: Config, spec: Spec, settings: Settings) -> None:
+    """From the widths alone, because merely making networks that cannot fit takes minutes."""
+    model, weights = config.model, 0
+    for group in spec.groups if model.custom is None else ():
+        sizes = [group.observation_size, *model.hidden, group.action_size]
+        recurrent = {"none": 0, "gru": 6, "lstm": 8}[config.memory] * model.hidden[-1] ** 2
+        weights += (sum(a * b for a, b in pairwise(sizes)) + recurrent) * (
+            1 if model.share_weights else len(group.agents)
+        )
+    weights += sum(a * b for a, b in pairwise(getattr(settings, "critic_hidden", ())))
+    if (size := weights * BYTES_PER_WEIGHT) > (total := memory().total):
+        raise InputError(
+            f"the networks have {weights:,} weights or more, and training them needs about {size / 2**30:,.1f} GiB, "
+            f"but this machine has {total / 2**30:,.1f} GiB. Make model.hidden or algorithm.critic_hidden narrower."
+        )
+
+
+def _check_batch(spec: Spec, envs: int, length: int) -> None:
+    if (size := envs * row_bytes(spec) * (length + 1)) > MAX_BATCH_BYTES:
+        raise InputError(
+            f"a batch of {envs:,} envs x {length:,} steps would take {size / 2**30:,.1f} GiB, and the limit "
+            f"is {MAX_BATCH_BYTES // 2**30} GiB. Lower batch.envs or batch.length."
+        )

@@ -1,0 +1,48 @@
+"""The settings that follow from what random play showed. Whatever the user has set stays."""
+
+from marl_ray.algorithms.base import Algorithm
+from marl_ray.config.schema import Config
+from marl_ray.data.episodes import OVER_AGENTS
+from marl_ray.data.spec import Spec
+from marl_ray.data.traits import Traits
+from marl_ray.support.errors import InputError
+
+
+def with_findings(config: Config, spec: Spec, algorithm: type[Algorithm], traits: Traits) -> tuple[Config, list[str]]:
+    """The config with those choices made, and a line for each that is not the plain one."""
+    said, model, settings = [], config.model, dict(config.algorithm)
+    rnn, teams = config.rnn, config.teams
+    if rnn == "auto":
+        rnn = "gru" if traits.needs_memory and _may_remember(config) else "none"
+        said += ["earlier observations matter, so the policy has a memory (rnn)"] * (rnn != "none")
+    if teams == "auto":
+        undeclared = not spec.teams and not config.self_play and config.score.lower() in OVER_AGENTS
+        if undeclared and traits.rivals:
+            _check_not_pooled(config, spec, algorithm, traits)
+        teams = "all" if undeclared and traits.linked else "env"
+        said += ["the agents' rewards depend on each other, so they are one team (teams)"] * (teams == "all")
+    if traits.novelty and algorithm.has_objective and not config.self_play and "novelty" not in settings:
+        settings["novelty"] = traits.novelty
+        said.append("random play seldom earns anything, so a bonus for what is new leads at first (algorithm.novelty)")
+    if model.image_bounds is None and traits.image_bounds:
+        model = model.changed(image_bounds=traits.image_bounds)
+        for name, (low, high) in traits.image_bounds.items():
+            said.append(f"{name} holds {low:g} to {high:g}, so it is scaled by those (model.image_bounds)")
+    if model.float64 is None:
+        model = model.changed(float64=spec.doubles or traits.doubles)
+        said += ["float32 would blur an observed number, so it is shifted first (model.float64)"] * bool(model.float64)
+    return config.changed(rnn=rnn, teams=teams, algorithm=settings, model=model), said
+
+
+def _may_remember(config: Config) -> bool:
+    """Not against a setting that rules it out. A user's model decides for itself."""
+    return not (config.model.custom or config.compile == "torch" or config.algorithm.get("sample_length"))
+
+
+def _check_not_pooled(config: Config, spec: Spec, algorithm: type[Algorithm], traits: Traits) -> None:
+    if any(set(traits.rivals) <= set(team) for team in algorithm.teams(spec)):
+        first, second = traits.rivals
+        raise InputError(
+            f"{config.algo} trains one team, but what {first!r} wins in this env, {second!r} loses. Try --algo mappo "
+            "or --algo iql, or if they do cooperate, --set teams=all."
+        )

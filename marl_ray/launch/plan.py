@@ -1,0 +1,103 @@
+"""The last step of a launch: a record for each role, with only what it needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import partial
+
+from marl_ray.algorithms.plan import AlgorithmPlan
+from marl_ray.buffers.base import BufferPlan
+from marl_ray.config.schema import Config
+from marl_ray.data.episodes import OVER_AGENTS
+from marl_ray.data.spec import Spec
+from marl_ray.data.stage import FIRST, Stage
+from marl_ray.data.trajectory import Arrays
+from marl_ray.envs.from_config import env_recipe
+from marl_ray.envs.numbering import Owners
+from marl_ray.launch.check import Checked, check
+from marl_ray.launch.probe import probe
+from marl_ray.launch.recipe import Hardware, Scale
+from marl_ray.launch.resolve import resolve
+from marl_ray.learner.curriculum import CurriculumPlan
+from marl_ray.learner.plan import LearnerPlan
+from marl_ray.models.numpy_actor import NumpyPolicy
+from marl_ray.rollout.plan import EvaluatorPlan, WorkerPlan
+from marl_ray.rollout.scoring import Scoring
+from marl_ray.rollout.seating import OpponentPool, Seating
+from marl_ray.selfplay.league import League
+from marl_ray.selfplay.matchmaking import Matchmaker
+from marl_ray.selfplay.plan import SelfPlay
+from marl_ray.selfplay.scoring import Rating
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The driver's record, which holds the others."""
+
+    config: Config
+    spec: Spec
+    stage: Stage  # at the start of this invocation
+    algorithm: AlgorithmPlan
+    buffer: BufferPlan
+    scoring: Scoring
+    worker: WorkerPlan
+    learner: LearnerPlan
+    evaluator: EvaluatorPlan
+    # The rest only say how the run came about.
+    scale: Scale
+    findings: tuple[str, ...]
+    episode_steps: float | None  # as far as is known at the start
+    gpu: bool
+
+
+def hand_out(checked: Checked, workers: int = 1, gpu: bool = False) -> Plan:
+    """`workers` is how many there may be, and `gpu` whether each learner gets one."""
+    resolved, algorithm, buffer = checked.resolved, checked.algorithm, checked.buffer
+    config, spec, stage, shape = resolved.config, resolved.spec, resolved.probe.stage, buffer.shape
+    envs, owners, episodes = env_recipe(config, FIRST), Owners(workers), config.evaluation.episodes or 0
+    acting = partial(NumpyPolicy, checked.blueprints) if checked.blueprints else algorithm.make_policy
+
+    scoring = Scoring(spec, config.score, config.evaluation.play, episodes, _may_sample(config, algorithm))
+    seating: Callable[[], Seating] = Seating
+    pool: Callable[[Arrays], OpponentPool] = OpponentPool
+    if config.self_play:
+        game = SelfPlay(config.self_play, spec, config.seed, checked.opponents, config.model.custom)
+        scoring = Rating(spec, config.score, "sampled", episodes, True, game, algorithm.make_policy)
+        seating, pool = partial(Matchmaker, game, acting), partial(League, game)
+
+    worker = WorkerPlan(
+        config.seed,
+        replace(envs, final_limits=shape.episodic, keeps_turns=shape.keeps_turns and not shape.episodic),
+        stage,
+        owners,
+        shape,
+        config.score if scoring.in_training else None,
+        acting,
+        buffer.sender(algorithm),
+        seating,
+    )
+    learner = LearnerPlan(
+        config.seed,
+        algorithm,
+        buffer,
+        CurriculumPlan(config.curriculum, stage, spec, config.score, config.return_window),
+        pool,
+        None if config.has_workers else worker,
+        config.evaluation_steps,
+        **config.model_dump(include={it.name for it in fields(LearnerPlan) if it.kw_only}),
+    )
+    evaluator = EvaluatorPlan(config.seed, envs, stage, owners, algorithm, scoring, bool(config.evaluation.share))
+    story = resolved.scale, resolved.findings, resolved.probe.traits.mean_length or spec.horizon, gpu
+    return Plan(config, spec, stage, algorithm, buffer, scoring, worker, learner, evaluator, *story)
+
+
+def make_plan(config: Config, gpu: bool = False, surveyed: bool = False) -> Plan:
+    """All four steps, with no trial run but any survey, for hardware that has room for all that is asked for."""
+    resolved = resolve(probe(config, surveyed=surveyed, measured=False), Hardware(config.workers or 1, gpu))
+    return hand_out(check(resolved))
+
+
+def _may_sample(config: Config, algorithm: AlgorithmPlan) -> bool:
+    """Not where one side's score rises as the other plays worse, nor with a deterministic policy's added noise."""
+    spec = algorithm.spec
+    one_side = len(spec.teams) < 2 and config.score.lower() in OVER_AGENTS
+    return one_side and not (algorithm.kind.head == "deterministic" and any(it.reals for it in spec.groups))

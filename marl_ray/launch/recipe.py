@@ -1,0 +1,266 @@
+"""The recipe: how the batch, its reuse and the learning rates follow the workers that run.
+
+A learner keeps up with some number of workers, which depends on the cost of a step and on its own hardware. Each
+doubling beyond that doubles the batch and halves its reuse, and the learning rates rise with the square root of what a
+gradient step sees. Workers are declined once the batch is the widest, or the widest that the budget has room for.
+
+Which side is slower is judged from the fixed figures below and never from this machine, so a recipe repeats anywhere.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from marl_ray.algorithms.base import Algorithm
+from marl_ray.algorithms.defaults import BATCH_STEPS, FEWEST_ENVS, Sections, usual_batch
+from marl_ray.buffers.queue import divisible
+from marl_ray.config.layers import merge
+from marl_ray.config.schema import Config, StepCost
+from marl_ray.data.spec import Spec
+from marl_ray.data.trajectory import row_bytes
+from marl_ray.support.settings import Settings
+
+FEW_WORKERS = 4  # the algorithms' defaults suit this many, whatever a step costs
+
+
+class Hardware(NamedTuple):
+    workers: int  # that have room, or will have once the cluster has grown
+    gpu: bool = False  # whether each learner gets one
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What the recipe made of the requested workers."""
+
+    said: str  # the recipe, in a line
+    most_workers: int | None  # more would have nothing to do, or only wait for the learner
+    why_no_more: str
+    learner_limits: bool  # whether the learner is expected to be the slower side
+    relief: str  # what would help if it is
+    relief_on_gpu: str
+
+
+class CostClass(NamedTuple):
+    below: float  # seconds for one env's step
+    typical: float
+    kept_up_with: int  # workers, by one learner on a CPU with the defaults
+    most_workers: float  # by the same, with the widest batch
+
+
+COSTS: dict[StepCost, CostClass] = {
+    "compiled": CostClass(50e-6, 2e-6, FEW_WORKERS, FEW_WORKERS),
+    "quick": CostClass(2e-3, 0.5e-3, FEW_WORKERS, 64),
+    "moderate": CostClass(10e-3, 4e-3, 32, 256),
+    "slow": CostClass(math.inf, 25e-3, 256, math.inf),
+}
+# What the learner spends on one core, in seconds: for a fragment, for a gradient step, and for each row in that step.
+FRAGMENT_SECONDS, GRADIENT_STEP_SECONDS, ROW_SECONDS = 1e-3, 5e-3, 8e-6
+# An estimate of how many times the workers a GPU takes. With a Python env, receiving their fragments is the limit.
+GPU_GAIN, COMPILED_GPU_GAIN = 2, 8
+MOST_GROWTH, MOST_BATCH_ROWS, MOST_SAMPLE_GROWTH = 16, 16_384, 4
+FEWEST_UPDATES, SMALL_BUDGET_ENVS = 20, 16
+FEWEST_WIDE_UPDATES, SPARE_WORKERS = 100, 4  # the second is a factor: up to it, more workers still help a little
+HEAVY_ENVS, LONGEST_HEAVY_BATCH = 8, 128
+PATIENT_SECONDS = 8.0  # for one batch
+DEFAULT_BATCH_BYTES = 128 * 2**20
+SHARED_BATCH_BYTES = 2**30  # a default batch may grow to this, to give each worker an env
+
+
+def classify(seconds: float, spec: Spec) -> StepCost:
+    """The class of a step that takes this long. Only a batched env without images can be `compiled`."""
+    return next(name for name, it in COSTS.items() if seconds < it.below and (spec.batched or name != "compiled"))
+
+
+def advise_batch(seconds: float, workers: int) -> tuple[dict[str, int], dict[str, int]]:
+    """The usual batch of a Python env, and one that is not waited for long, where steps come `seconds` apart."""
+    usual = usual_batch(recurrent=False)
+    envs = usual["envs"]
+    while envs * usual["length"] * seconds > PATIENT_SECONDS and envs // 2 >= max(FEWEST_ENVS, workers):
+        envs //= 2
+    return usual, usual | {"envs": envs}
+
+
+def follows_step_cost(config: Config, workers: int) -> bool:
+    return workers > FEW_WORKERS and config.rollouts != "learner"
+
+
+class Recipe:
+    """How one kind of algorithm's settings scale."""
+
+    shown: tuple[str, ...]  # the algorithm's settings that it may change, beside the learning rates
+    relief: str
+    relief_on_gpu: str
+    most_gpu_envs = 4096
+    learns = True  # whether the learner takes the gradients
+
+    def __init__(
+        self,
+        config: Config,
+        algorithm: type[Algorithm],
+        base: Sections,
+        typed: Settings,
+        spec: Spec,
+        hardware: Hardware,
+    ) -> None:
+        self._config, self._algorithm, self._spec, self._hardware = config, algorithm, spec, hardware
+        self._chosen = {
+            "batch": config.batch.model_dump(exclude_none=True),
+            "algorithm": typed.model_dump(mode="json", exclude_unset=True),
+        }
+        self._base = merge(merge({"algorithm": typed.model_dump(mode="json")}, base), self._chosen)
+        self._row_bytes, batch = row_bytes(spec), self._base["batch"]
+        if config.copy_cost == "heavy" and config.batch.envs is None:
+            batch |= self._with_few_envs(batch) | self._chosen["batch"]
+        while config.batch.envs is None and batch["envs"] > FEWEST_ENVS and not self._fits(batch, DEFAULT_BATCH_BYTES):
+            batch["envs"] //= 2
+        if config.batch.envs is None:
+            batch["envs"] = self._usable_envs(batch)
+        self._cost, self._compiled = COSTS[config.step_cost or "slow"], config.step_cost == "compiled"
+        self._gain = config.learners * ((COMPILED_GPU_GAIN if self._compiled else GPU_GAIN) if hardware.gpu else 1)
+
+    def work_out(self) -> tuple[Sections, Scale]:
+        config, (workers, gpu), sections = self._config, self._hardware, self._base
+        most, why = self._cost.most_workers * self._gain, self._waiting
+        if config.rollouts == "learner":
+            growth = self._gpu_growth(math.inf)
+            sections = self._changed(self._on_gpu(growth, growth) if gpu else {})
+        elif self._compiled and self.learns and gpu:
+            wanted = math.ceil(min(workers, most) / FEW_WORKERS / config.learners)
+            sections = self._changed(self._on_gpu(self._gpu_growth(wanted), wanted))
+        elif follows_step_cost(config, workers):
+            growth = self._growth(running := int(min(workers, most)))
+            sections = self._with_rates(self._changed(self._grown(growth, running)), growth)
+        sections = merge(self._finish(sections), self._chosen)
+        if (by_budget := self._most_for_budget()) < most:
+            most, why = by_budget, f"more would need a batch that is too large for {config.steps:,} steps"
+        limit = self._limit(sections, most, why)
+        learner_limits = self.learns and (
+            self._spec.native or not self._keeps_up(sections, min(workers, limit[0] or workers))
+        )
+        if self.learns and config.has_workers:
+            running = min(workers, limit[0] or workers)
+            batch = {"envs": divisible(sections["batch"]["envs"], running, config.learners)}
+            sections = merge(sections, {"batch": batch})
+        return sections, Scale(self._say(sections), *limit, learner_limits, self.relief, self.relief_on_gpu)
+
+    def _changed(self, changes: Sections) -> Sections:
+        return merge(merge(self._base, changes), self._chosen)
+
+    def _growth(self, workers: float) -> int:
+        """The power of two by which the workers outrun the learner, as far as the budget has room for it."""
+        growth = 1
+        while workers > growth * self._cost.kept_up_with * self._gain and 2 * growth <= self._room_to_grow:
+            growth *= 2
+        return growth
+
+    @property
+    def _room_to_grow(self) -> float:
+        return min(MOST_GROWTH, (self._config.steps or math.inf) / (FEWEST_WIDE_UPDATES * BATCH_STEPS))
+
+    def _most_for_budget(self) -> float:
+        if self._chosen["batch"] or self._compiled or self._room_to_grow >= MOST_GROWTH:
+            return math.inf
+        return SPARE_WORKERS * self._growth(math.inf) * self._cost.kept_up_with * self._gain
+
+    def _gpu_growth(self, most: float) -> int:
+        """How many times wider the batch is on a GPU, where a step of many copies takes as long as one of few."""
+        batch, steps, growth = self._base["batch"], self._config.steps or math.inf, 1
+        while (
+            "envs" not in self._chosen["batch"] and growth < most and batch["envs"] * 2 * growth <= self.most_gpu_envs
+        ):
+            wider = batch | {"envs": batch["envs"] * 2 * growth}
+            if steps < FEWEST_WIDE_UPDATES * batch_rows({"batch": wider}) or not self._fits(wider, SHARED_BATCH_BYTES):
+                break
+            growth *= 2
+        return growth
+
+    def _on_gpu(self, growth: int, wanted: int) -> Sections:
+        """What changes with a batched env and a GPU. The envs are then the slower side, so rows are used more.
+
+        `growth` is as much of the `wanted` one as the budget and the memory have room for.
+        """
+        raise NotImplementedError
+
+    def _grown(self, growth: int, workers: int) -> Sections:
+        raise NotImplementedError
+
+    def _step_rows(self, sections: Sections) -> float:
+        """The rows behind one gradient step."""
+        raise NotImplementedError
+
+    def _reuse(self, sections: Sections) -> float:
+        """How many times each row is learned from."""
+        raise NotImplementedError
+
+    def _finish(self, sections: Sections) -> Sections:
+        return sections
+
+    def _usable_envs(self, batch: Mapping[str, int]) -> int:
+        return batch["envs"]
+
+    def _with_few_envs(self, batch: Mapping[str, int]) -> dict[str, int]:
+        """As many rows from fewer envs, as far as the budget has room for them."""
+        envs = min(batch["envs"], self._few_envs)
+        rows = min(batch["envs"] * batch["length"], (self._config.steps or math.inf) / FEWEST_UPDATES)
+        return {"envs": envs, "length": max(batch["length"], min(int(rows / envs), LONGEST_HEAVY_BATCH))}
+
+    @property
+    def _few_envs(self) -> int:
+        return max(HEAVY_ENVS, self._hardware.workers)
+
+    def _fits(self, batch: Mapping[str, int], most_bytes: int) -> bool:
+        return batch["envs"] * (batch["length"] + 1) * self._row_bytes <= most_bytes
+
+    def _keeps_up(self, sections: Sections, workers: int) -> bool:
+        """Whether one core is done with a batch before the workers have collected the next."""
+        rows = batch_rows(sections)
+        each_row = ROW_SECONDS + GRADIENT_STEP_SECONDS / self._step_rows(sections)
+        learning = workers * FRAGMENT_SECONDS + rows * self._reuse(sections) * each_row
+        return learning <= rows * self._cost.typical / workers
+
+    def _limit(self, sections: Sections, most: float, why: str) -> tuple[int | None, str]:
+        """A batch that the user has made larger than any default has room for more."""
+        envs = sections["batch"]["envs"]
+        most *= max(1, batch_rows(sections) // (MOST_BATCH_ROWS * self._gain))
+        return (int(most), why) if most <= envs else (envs, f"one for each of the {envs} envs in a batch (batch.envs)")
+
+    @property
+    def _waiting(self) -> str:
+        learners = "the learner" if self._config.learners == 1 else f"{self._config.learners} learners"
+        where = "on a GPU" if self._hardware.gpu else "on a CPU"
+        return f"with {self._config.step_cost} steps (step_cost), more would only wait for {learners} {where}"
+
+    def _wider(self, growth: int, workers: int, most_rows: float = MOST_BATCH_ROWS) -> dict[str, int]:
+        """The default batch times `growth`, as far as it fits, and with an env for each worker."""
+        batch = dict(self._base["batch"])
+        for _ in range(growth.bit_length() - 1):
+            name = "length" if self._config.copy_cost == "heavy" and "length" not in self._chosen["batch"] else "envs"
+            wider = batch | {name: 2 * batch[name]}
+            if batch_rows({"batch": wider}) <= most_rows and self._fits(wider, DEFAULT_BATCH_BYTES):
+                batch = wider
+        room = SHARED_BATCH_BYTES // ((batch["length"] + 1) * self._row_bytes)
+        return batch | {"envs": max(batch["envs"], min(workers, room, self._most_for_budget()))}
+
+    def _with_rates(self, sections: Sections, most_growth: int) -> Sections:
+        growth = math.sqrt(min(most_growth, self._step_rows(sections) / self._step_rows(self._base)))
+        values = sections["algorithm"]
+        rates = {name: min(1.0, float(f"{values[name] * growth:.3g}")) for name in self._algorithm.learning_rates}
+        return merge(sections, {"algorithm": rates}) if growth > 1 else sections
+
+    def _say(self, sections: Sections) -> str:
+        config, values, (workers, gpu) = self._config, sections["algorithm"], self._hardware
+        names = [name for name in (*self.shown, *self._algorithm.learning_rates) if values.get(name)]
+        if all(name in config.algorithm for name in names) and len(self._chosen["batch"]) == 2:
+            source = "as set or saved"
+        elif config.rollouts == "learner":
+            source = f"for envs on the learner's {'GPU' if gpu else 'CPU'}"
+        elif follows_step_cost(config, workers):
+            source = f"for {config.step_cost} steps and room for {workers} workers"
+        else:
+            source = f"for up to {FEW_WORKERS} workers"
+        return f"{source}: {', '.join(f'{name} {values[name]:g}' for name in names)}".removesuffix(": ")
+
+
+def batch_rows(sections: Mapping[str, Any]) -> int:
+    return sections["batch"]["envs"] * sections["batch"]["length"]

@@ -1,0 +1,142 @@
+"""The second step of a launch: every default worked out, for this env and this hardware."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from marl_ray.algorithms.base import Algorithm, OnPolicy
+from marl_ray.algorithms.defaults import widths
+from marl_ray.algorithms.plan import AlgorithmPlan
+from marl_ray.algorithms.registry import find_algorithm
+from marl_ray.config.layers import BUDGET, merge
+from marl_ray.config.schema import Config
+from marl_ray.data.spec import Spec, Teams
+from marl_ray.data.traits import Task
+from marl_ray.envs.adapters.regrouped import regrouped
+from marl_ray.envs.grouping import check_teams
+from marl_ray.envs.naming import BUILT_IN
+from marl_ray.launch.findings import with_findings
+from marl_ray.launch.probe import Probe
+from marl_ray.launch.recipe import Hardware, Scale, classify, follows_step_cost
+from marl_ray.launch.sources import SOURCES
+from marl_ray.selfplay.defaults import with_like_sides_joined
+from marl_ray.support.user_code import blaming, find_member
+
+# On-policy runs on cheap built-in envs have about one speed. Others differ a thousandfold, so no step count suits all.
+NATIVE_BUDGET, TIME_BUDGET = {"steps": 6_000_000}, {"seconds": 60.0}
+EVALUATION_SHARE = 1 / 8  # with the survey's sixteenth, under a fifth
+GROWING_SECONDS = 1800.0  # a cloud node takes 5 to 15 minutes to boot and install the package
+
+
+@dataclass(frozen=True)
+class Resolved:
+    probe: Probe
+    config: Config  # in full, as the run saves it
+    spec: Spec  # with the run's teams and groups
+    scale: Scale
+    findings: tuple[str, ...]  # what was chosen because of what random play showed
+
+    def with_time_to_grow(self) -> Self:
+        """For a cluster that has yet to add nodes: a default budget of time must outlast their booting."""
+        if _has_budget(self.probe.config) or not self.config.seconds:
+            return self
+        return replace(self, config=self.config.changed(seconds=GROWING_SECONDS))
+
+
+def resolve(probe: Probe, hardware: Hardware) -> Resolved:
+    config, spec, algorithm = probe.config, probe.spec, find_algorithm(probe.config.algo)
+    source, settings = SOURCES[algorithm.learns_from], algorithm.settings_type.parse(config.algorithm, "algorithm.")
+    config = _with_budget(_with_model(source.placed(config, spec, hardware), spec, algorithm), spec, algorithm)
+    # What the algorithm cannot learn with any batch is refused before the survey, which takes a while.
+    algorithm.check_model(config.algo, config.model)
+    algorithm.check(config.algo, replace(spec, teams=_teams(config, spec, algorithm)), settings, sys.maxsize)
+
+    config, findings = with_findings(config, spec, algorithm, probe.traits)
+    config, spec = _with_groups(config, spec, algorithm)
+    task = Task.of(spec, config.steps, probe.traits)
+    config = _unless_set(config, {"hidden": tuple(widths(task))})
+
+    config, timing = _with_step_cost(config, probe, hardware.workers)
+    sections, scale = source.work_out(config, algorithm, task, _remembers(config, spec), hardware)
+    sections["algorithm"] = algorithm.settings_type.parse(sections["algorithm"], "algorithm.").model_dump(mode="json")
+    config = Config.parse(merge(config.model_dump(), sections | {"evaluation": _evaluation(config, spec)}))
+    heavy = f"; few copies of the env (copy_cost), because {probe.why_heavy}" if probe.why_heavy else ""
+    return Resolved(probe, config, spec, replace(scale, said=scale.said + timing + heavy), tuple(findings))
+
+
+def _has_budget(config: Config) -> bool:
+    return any(getattr(config, name) is not None for name in BUDGET)
+
+
+def _with_budget(config: Config, spec: Spec, algorithm: type[Algorithm]) -> Config:
+    if _has_budget(config):
+        return config
+    steady = spec.batched and config.env in BUILT_IN and issubclass(algorithm, OnPolicy)
+    return config.changed(**NATIVE_BUDGET) if steady else config.changed(**TIME_BUDGET)
+
+
+def _unless_set(config: Config, model: Mapping[str, object]) -> Config:
+    unset = {name: value for name, value in model.items() if name not in config.model.model_fields_set}
+    return config.changed(model=config.model.changed(**unset))
+
+
+def _with_model(config: Config, spec: Spec, algorithm: type[Algorithm]) -> Config:
+    """With what the algorithm wants of it, and what the policy is shown."""
+    model = _unless_set(config, algorithm.model_defaults).model
+    shown = {"last_action": spec.takes_turns, "hear_ended": model.communication != "none" or model.custom is not None}
+    unset = {name: value for name, value in shown.items() if getattr(model, name) is None}
+    return config.changed(model=model.changed(**unset))
+
+
+def _with_groups(config: Config, spec: Spec, algorithm: type[Algorithm]) -> tuple[Config, Spec]:
+    """Who learns together, who shares weights, and what the rows of each hold."""
+    teams, labels = _teams(config, spec, algorithm), _labels(config.model.custom)
+    spec = replace(spec, teams=teams, labels=labels, doubles=bool(config.model.float64))
+    if not config.groups and (groups := dict(algorithm.groups(spec))):
+        config, spec = config.changed(groups=groups), replace(spec, groups=regrouped(spec, groups))
+    return with_like_sides_joined(config, spec) if config.self_play else (config, spec)
+
+
+def _teams(config: Config, spec: Spec, algorithm: type[Algorithm]) -> Teams:
+    if isinstance(config.teams, str):
+        teams = {"auto": spec.teams, "env": spec.teams, "all": (spec.agents,), "none": ()}[config.teams]
+    else:
+        teams = check_teams(config.teams, spec.agents)
+    return algorithm.teams(replace(spec, teams=teams))
+
+
+def _labels(custom: str | None) -> tuple[tuple[str, int], ...]:
+    """Those that a user's model wants of the env."""
+    with blaming(f"could not load the model {custom}"):
+        labels = getattr(find_member(custom), "labels", {}) if custom else {}
+        return tuple((str(name), int(size)) for name, size in labels.items())
+
+
+def _remembers(config: Config, spec: Spec) -> bool:
+    """Only a user's model has to be made to find out."""
+    if config.memory != "none" or config.model.last_action:
+        return True
+    actors = AlgorithmPlan.of(config, spec).make_policy().actors if config.model.custom else ()
+    return any(actor.layout.memory_size for actor in actors)
+
+
+def _with_step_cost(config: Config, probe: Probe, workers: int) -> tuple[Config, str]:
+    """With the class of its steps, if the recipe depends on it, and a remark on how that was found."""
+    if config.step_cost or not follows_step_cost(config, workers):
+        return config, ""
+    if probe.spec.batched and config.env in BUILT_IN:
+        return config.changed(step_cost="compiled"), ""
+    if config.max_lag != 0 and (seconds := probe.step_seconds):
+        return config.changed(step_cost=classify(seconds, probe.spec)), f"; a step took {seconds * 1e3:.2g} ms"
+    why = "steps are not timed at --max-lag 0" if config.max_lag == 0 else "a step could not be timed"
+    return config.changed(step_cost="slow"), f"; {why}, so set step_cost if it is quicker"
+
+
+def _evaluation(config: Config, spec: Spec) -> dict[str, float]:
+    settings, found = config.evaluation, dict[str, float]()
+    if settings.episodes is None:
+        found["episodes"] = 256 if spec.batched else 32
+    if not (settings.is_sized or settings.share):
+        found["share"] = EVALUATION_SHARE
+    return found

@@ -1,0 +1,90 @@
+"""Which settings a resumed run takes over, and which it refuses."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from marl_ray.algorithms.registry import find_algorithm
+from marl_ray.config.layers import flatten, overlay
+from marl_ray.config.schema import Config
+from marl_ray.envs.naming import BUILT_IN
+from marl_ray.support.errors import InputError
+from marl_ray.support.user_code import SCRIPT, file_of, portable, split_name, with_file
+
+if TYPE_CHECKING:
+    from marl_ray.algorithms.base import Algorithm
+
+# These say how one invocation runs, so a resumed run does not inherit them.
+PLACE = ("local", "address", "device", "profile", "learners", "rollouts", "compile")
+# These define the task and the networks, so a run keeps them for life.
+IDENTITY: tuple[str, ...] = ("env", "env_kwargs", "wrappers", "max_episode_steps", "split_tuples", "max_agents")
+IDENTITY += ("algo", "teams", "groups", "rnn", "seed", "model")
+FOUND = ("rnn", "teams")  # `auto` stands for what was found at the start
+IDENTITY_TOO = ("score", "init_from")  # the best checkpoint was chosen by one, and the other has had its effect
+OF_THE_OBJECTIVE = ("episodic", "gamma_start", "novelty")  # each decides which tensors a checkpoint holds
+SIZES = ("steps", "seconds", "episodes")  # of evaluation. One that is set ends the share that was the default.
+CODE = ("env", "algo", "model.custom")
+
+
+def resume_config(saved: Mapping[str, Any], given: Config, lacking: Mapping[str, Any]) -> tuple[Config, list[str]]:
+    """The settings given now over those that the run had, and what that changes. Refuses what cannot change.
+
+    `lacking` has the values of the algorithm's settings that are newer than the run.
+    """
+    before = Config.parse({key: value for key, value in saved.items() if key not in PLACE}).with_code(portable)
+    after = Config.parse(overlay(before.model_dump(), given.model_dump(exclude_unset=True)))
+    after = after.model_copy(update={name: getattr(before, name) for name in FOUND if getattr(after, name) == "auto"})
+    if given.evaluation.share is None and any(_differs(name, before, given) for name in SIZES):
+        after = after.changed(evaluation=after.evaluation.changed(share=None))
+    if (before.self_play is None) != (after.self_play is None):
+        raise InputError(
+            f"self_play cannot be turned {'off' if before.self_play else 'on'} on resume, as scores would not compare. "
+            f"Start another run with --init-from {given.run_dir or given.name}."
+        )
+    same_algo = _same_code(before.algo, after.algo)
+    algorithm = find_algorithm(after.algo)
+    if same_algo:  # no recipe has a say, even in a setting that a user's class has gained since
+        newer = {name: value for name, value in lacking.items() if name in algorithm.settings_type.model_fields}
+        had = algorithm.settings_type.parse(newer | before.algorithm, "algorithm.").model_dump(mode="json")
+        before = before.changed(algorithm=had)
+        after = after.changed(algorithm=had | after.algorithm)
+
+    def comparable(config: Config) -> dict[str, Any]:
+        values = config.model_dump(mode="json", exclude={*PLACE, "run_dir", "name", "resume"}, exclude_none=True)
+        if same_algo:
+            values["algorithm"] = algorithm.settings_type.parse(config.algorithm, "algorithm.").model_dump(mode="json")
+        return dict(flatten(values))
+
+    old, new, changes = comparable(before), comparable(after), []
+    for path in old | new:
+        was, now = old.get(path), new.get(path)
+        if was == now or (path in CODE and was and now and _same_code(was, now)):
+            continue
+        if is_fixed(path, algorithm):
+            raise InputError(
+                f"{path} cannot change on resume: the run in {given.run_dir or given.name} has {was!r}, not {now!r}. "
+                "Leave it out, or give another --run-dir."
+            )
+        changes.append(f"{path} from {was!r} to {now!r}")
+    return after, changes
+
+
+def is_fixed(path: str, algorithm: "type[Algorithm]") -> bool:
+    """Whether a run keeps this setting for life."""
+    own = (*algorithm.fixed_on_resume, *OF_THE_OBJECTIVE * algorithm.has_objective)
+    fixed = [*IDENTITY, *IDENTITY_TOO, *(f"algorithm.{name}" for name in own)]
+    return path != "model.max_entities" and any(f"{path}.".startswith(f"{name}.") for name in fixed)
+
+
+def _differs(size: str, before: Config, given: Config) -> bool:
+    return getattr(given.evaluation, size) not in (None, getattr(before.evaluation, size))
+
+
+def _same_code(before: str, after: str) -> bool:
+    """A file may have moved, as it does when a run goes on from another machine."""
+    if before.startswith(SCRIPT) or after.startswith(SCRIPT):  # it may have moved between a notebook and a file
+        return split_name(portable(before))[1] == split_name(portable(after))[1]
+    old, new = file_of(before), file_of(after)
+    if old is None or new is None:
+        return before == after or (before in BUILT_IN and before == after.lower())
+    moved = not old.exists() and old.name == new.name
+    return with_file(after, old) == before and (moved or new.resolve() == old.resolve())

@@ -1,0 +1,93 @@
+"""What an algorithm learns from. Each source has its recipe, its buffer, and the placements that it allows."""
+
+from typing import ClassVar
+
+from marl_ray.algorithms.base import Algorithm
+from marl_ray.algorithms.defaults import Sections, objective
+from marl_ray.algorithms.registry import SourceName
+from marl_ray.buffers.base import BufferPlan
+from marl_ray.buffers.gradients import GradientPlan
+from marl_ray.buffers.queue import QueuePlan
+from marl_ray.buffers.replay import ReplayPlan
+from marl_ray.config.layers import merge
+from marl_ray.config.schema import Config
+from marl_ray.data.spec import Spec
+from marl_ray.data.traits import Task
+from marl_ray.launch.recipe import Hardware, Recipe, Scale
+from marl_ray.launch.replay import Needs, size_replay
+from marl_ray.launch.scaling import BatchRecipe, GradientRecipe, ReplayRecipe
+from marl_ray.selfplay.defaults import self_play_defaults
+from marl_ray.support.errors import InputError
+
+MAX_QUEUED_LAG = 64  # the queue holds a batch for each
+
+
+class Batches:
+    recipe: ClassVar[type[Recipe]] = BatchRecipe
+
+    def placed(self, config: Config, spec: Spec, hardware: Hardware) -> Config:
+        """With its lag, and with where its envs are stepped."""
+        lag = 1 if config.max_lag is None else config.max_lag
+        _check_sync(config, lag)
+        if lag > MAX_QUEUED_LAG:
+            raise InputError(f"max_lag cannot be {lag}: for {config.algo} the limit is {MAX_QUEUED_LAG}.")
+        if config.rollouts == "learner" and not spec.tensors:
+            raise InputError(
+                "rollouts=learner needs an env on tensors (VMAS, JaxMARL or a marl_ray.TensorEnv), and "
+                f"{config.env} is not one. Leave it out."
+            )
+        if config.rollouts == "auto" and hardware.gpu and spec.tensors == "gpu" and not config.self_play:
+            return config.changed(max_lag=lag, rollouts="learner")
+        return config.changed(max_lag=lag)
+
+    def work_out(
+        self, config: Config, algorithm: type[Algorithm], task: Task, remembers: bool, hardware: Hardware
+    ) -> tuple[Sections, Scale]:
+        """The `batch` and `algorithm` sections in full. What the user has set of them stays."""
+        typed = algorithm.settings_type.parse(config.algorithm, "algorithm.")
+        base = algorithm.defaults(task, remembers)
+        if config.self_play:
+            base = merge(base, self_play_defaults(task))
+        if algorithm.has_objective:
+            chosen = merge(base.get("algorithm", {}), typed.model_dump(exclude_unset=True))
+            base = merge({"algorithm": objective(task, chosen)}, base)
+        return self.recipe(config, algorithm, base, typed, task, hardware).work_out()
+
+    def plan_buffer(self, needs: Needs) -> BufferPlan:
+        return QueuePlan(needs.shape, needs.own_envs, needs.config.learners, needs.config.max_lag or 0)
+
+
+class Replays(Batches):
+    recipe = ReplayRecipe
+
+    def plan_buffer(self, needs: Needs) -> BufferPlan:
+        config, sizes = needs.config, size_replay(needs)
+        lag = config.max_lag or 0
+        return ReplayPlan(sizes.shape, needs.own_envs, config.learners, lag, sizes, config.steps, config.seconds)
+
+
+class Gradients(Batches):
+    recipe = GradientRecipe
+
+    def placed(self, config: Config, spec: Spec, hardware: Hardware) -> Config:
+        if config.max_lag is not None:
+            _check_sync(config, config.max_lag)
+        if config.learners > 1 or config.rollouts == "learner":
+            asked = "several learners" if config.learners > 1 else "rollouts=learner"
+            raise InputError(f"{config.algo} takes its gradients on the workers, so it cannot go with {asked}.")
+        return config
+
+    def plan_buffer(self, needs: Needs) -> BufferPlan:
+        average = getattr(needs.settings, "average", 1)
+        return GradientPlan(needs.shape, needs.envs, 1, average, needs.config.max_lag, needs.config.sync_interval)
+
+
+SOURCES: dict[SourceName, Batches] = {"batches": Batches(), "replay": Replays(), "gradients": Gradients()}
+
+
+def _check_sync(config: Config, lag: int) -> None:
+    if config.sync_interval > lag + 1:
+        raise InputError(
+            f"with sync_interval {config.sync_interval}, workers would wait for ever for weights that are at most "
+            f"max_lag {lag} updates old. Use --max-lag {config.sync_interval - 1}, or sync more often."
+        )

@@ -1,0 +1,37 @@
+"""From an env to its `Traits`."""
+
+from marl_ray.config.schema import Config
+from marl_ray.data.spec import Spec
+from marl_ray.data.status import alive
+from marl_ray.data.traits import Traits
+from marl_ray.envs.loading import EnvRecipe
+from marl_ray.envs.naming import BUILT_IN
+from marl_ray.launch.survey import history, rewards
+from marl_ray.launch.survey.playing import FEWEST_STEPS, play_at_random, survey_steps
+from marl_ray.launch.trials import apart
+
+
+def survey(config: Config, spec: Spec, recipe: EnvRecipe) -> Traits:
+    """It finds nothing if the budget is tiny, or if the env fails or hangs, which training will then report."""
+    if not survey_steps(config, spec):
+        return Traits()
+    arguments = config, spec, recipe
+    played = play_at_random(*arguments) if config.env in BUILT_IN else apart(config, play_at_random, *arguments)
+    if played is None:
+        return Traits()
+    play = played.play
+    if play.age.size < FEWEST_STEPS:
+        return Traits(doubles=played.doubles, image_bounds=played.image_bounds)
+    rivals = rewards.rivals(spec, play)
+    return Traits(
+        rewards.fixed_length(play),
+        rewards.ends_early(spec, play),
+        rewards.delay(play),
+        config.rnn == "auto" and history.needs_memory(spec, play),
+        rewards.novelty(spec, play),
+        not rivals and rewards.linked(spec, play),
+        rivals,
+        played.doubles,
+        played.image_bounds,
+        mean_length=float(lengths.mean()) if len(lengths := play.age[~alive(play.episode_status)]) else None,
+    )

@@ -1,0 +1,1 @@
+"""The update loop, its peers, its device and the curriculum."""

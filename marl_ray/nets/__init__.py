@@ -1,1 +1,0 @@
-"""The policy and its parts, critics and the optimiser."""

@@ -1,0 +1,1 @@
+"""The optimiser, CUDA graphs and compiling."""

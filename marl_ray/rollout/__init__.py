@@ -1,0 +1,1 @@
+"""One runner, the players that it seats, and the workers and evaluations that are made of it."""

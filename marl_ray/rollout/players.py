@@ -1,0 +1,59 @@
+"""Those who can take a seat: a trained run, random play, or a user's controller."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from marl_ray.config.self_play import RANDOM
+from marl_ray.data.checkpoint import Checkpoint
+from marl_ray.data.spec import Spec
+from marl_ray.envs.random_play import RandomPolicy
+from marl_ray.models.actor import MakeModel
+from marl_ray.models.restoring import resized, restore_policy
+from marl_ray.rollout.controllers import Controllers
+from marl_ray.rollout.mapping import Player
+from marl_ray.support.errors import InputError
+from marl_ray.support.user_code import blaming, find_member, portable
+
+
+class Entrant(NamedTuple):
+    """A player as plain data, which can go to a node that does not see the run's folder."""
+
+    name: str
+    checkpoint: Checkpoint | None = None
+
+    def player(self, spec: Spec, seed: int, model: MakeModel | str | None = None, sample: bool | None = None) -> Player:
+        """By default, a run plays as it did for its score."""
+        if (checkpoint := self.checkpoint) is not None:
+            checkpoint = resized(checkpoint, spec)
+            sample = checkpoint.samples if sample is None else sample
+            alike = [it.agents for it in checkpoint.spec.groups] == [it.agents for it in spec.groups]
+            policy = restore_policy(checkpoint, model)
+            return Player(policy, policy.make_generator(seed) if sample else None, None if alike else checkpoint.spec)
+        if self.name == RANDOM:
+            return Player(RandomPolicy(spec, seed))
+        with blaming(f"could not load {portable(self.name)}"):
+            return Player(Controllers(spec, find_member(self.name), portable(self.name)))
+
+
+def check_entrant(entrant: Entrant, spec: Spec, where: str) -> None:
+    """A run may have grouped the same agents in another way."""
+    if entrant.checkpoint is None:
+        return
+    theirs, home = (
+        resized(entrant.checkpoint, spec).spec,
+        {agent: group for group in spec.groups for agent in group.agents},
+    )
+    if set(theirs.agents) == set(spec.agents):
+        spec = replace(spec, groups=tuple(replace(home[it.agents[0]], agents=it.agents) for it in theirs.groups))
+    if misfit := theirs.misfit(spec):
+        raise InputError(f"{entrant.name} cannot play {where}: {misfit}.")
+
+
+def ready_to_send(entrant: Entrant, spec: Spec, model: str | None) -> Entrant:
+    """It has been tried once, and has no more of a checkpoint than acting needs."""
+    check_entrant(entrant, spec, "this env")
+    entrant.player(spec, 0, model)
+    if checkpoint := entrant.checkpoint:
+        lean = replace(checkpoint, snapshot=replace(checkpoint.snapshot, learner={}), ladder={})
+        return entrant._replace(checkpoint=lean)
+    return entrant

@@ -1,0 +1,106 @@
+"""How a run is scored. Here it is by the returns of its episodes. Self-play has a way of its own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from marl_ray.data.checkpoint import Checkpoint, Snapshot
+from marl_ray.data.episodes import Episodes, episode_metrics, join_episodes, scores
+from marl_ray.data.spec import Spec
+from marl_ray.data.trajectory import Arrays
+from marl_ray.maths.interval import mean_interval, say_interval
+from marl_ray.rollout.evaluation import EndlessEpisodeError, Evaluation, Playing
+from marl_ray.rollout.mapping import Trained
+from marl_ray.support.terminal import number
+
+SAMPLED = "sampled"  # a tally of 1 that marks the episodes as such
+BOUNDS = ("score_low", "score_high")
+Metrics = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Scoring:
+    spec: Spec
+    score: str
+    play: Literal["auto", "greedy", "sampled"]
+    episodes: int  # the most in a match
+    may_sample: bool  # whether `auto` may choose sampling
+
+    in_training: ClassVar[bool] = True  # whether training episodes have a score as well
+    fewest: ClassVar[int] = 4  # episodes that make an evaluation worth having
+
+    @property
+    def matches(self) -> int:
+        """The most in an evaluation."""
+        return 1
+
+    def evaluate(self, evaluation: Evaluation, policy: Trained, checkpoint: Checkpoint, steps: float) -> Playing:
+        """In about `steps`, greedily or by sampling, whichever scores more. The likeliest action can walk in circles.
+
+        Training samples, so sampling is tried only where greedy play is behind its score.
+        """
+        training_score = checkpoint.counters.get("training_score")
+        if self.play == "sampled":
+            return _marked((yield from evaluation.play(policy, True, steps=steps)))
+        if self.play == "greedy" or training_score is None or not self.may_sample:
+            return (yield from evaluation.play(policy, steps=steps))
+        until = evaluation.played.steps + steps
+        try:
+            greedy = yield from evaluation.play(policy, steps=steps / 2)
+        except EndlessEpisodeError:
+            return _marked((yield from evaluation.play(policy, True, steps=steps / 2)))
+        ours, left = scores(self.spec, greedy, self.score), until - evaluation.played.steps
+        if ours.mean() + _error(ours) < training_score:
+            sampled = yield from evaluation.play(policy, True, steps=left)
+            theirs = scores(self.spec, sampled, self.score)
+            better = theirs.mean() - ours.mean() > np.hypot(_error(ours), _error(theirs))
+            return _marked(sampled) if better else greedy
+        if len(ours) == self.episodes or left < steps / 2:
+            return greedy
+        more = yield from evaluation.play(policy, steps=left, episodes=range(len(ours), self.episodes))
+        return join_episodes(self.spec, [greedy, more])
+
+    def result(self, episodes: Episodes) -> dict[str, float]:
+        """Of what `evaluate` played."""
+        bounds = mean_interval(scores(self.spec, episodes, self.score)) or ()
+        return episode_metrics(self.spec, episodes, self.score) | dict(zip(BOUNDS, bounds, strict=False))
+
+    def ladder(self, before: Arrays, snapshot: Snapshot, result: Metrics) -> Arrays:
+        """What later evaluations need of earlier ones."""
+        return before
+
+    def standing(self, result: Metrics) -> dict[str, float]:
+        """What every metrics line has of the latest result."""
+        return {}
+
+    def summary(self, result: Metrics) -> dict[str, float]:
+        """What the summary has of it, beyond what every run's does."""
+        return {}
+
+    def introduction(self) -> list[tuple[str, str]]:
+        """Start-up lines."""
+        return []
+
+    def cells(self, line: Metrics, result: Metrics) -> dict[str, str]:
+        """Columns of the progress table."""
+        score = f"{number(line['running_score'])} so far" if "running_score" in line else number(line.get("score"))
+        return {"score": score, "sampled" if SAMPLED in result else "greedy": number(result.get("score"))}
+
+    def conclusion(self, summary: Mapping[str, Any], last: str) -> list[str]:
+        """The end of a run's closing line, and any more lines. `last` is its last evaluation's score."""
+        play, episodes = summary["evaluation_play"], summary["evaluation_episodes"]
+        lines = [f"score {number(summary['score'])}, {play} {last}"]
+        if episodes:
+            lines.append(f"{play} score: {say_interval(summary['evaluation_interval'], episodes)}")
+        return lines
+
+
+def _marked(episodes: Episodes) -> Episodes:
+    return episodes._replace(tallies=episodes.tallies | {SAMPLED: np.ones((len(episodes.lengths), 2))})
+
+
+def _error(values: np.ndarray) -> float:
+    """Of their mean, and no less than what rounding makes of equal sums."""
+    return float(values.std() / np.sqrt(max(1, len(values) - 1)) + 1e-6 * np.abs(values).mean())

@@ -1,0 +1,1 @@
+"""Self-play. It meets the rest at two points: who sits where, and how a run is scored."""

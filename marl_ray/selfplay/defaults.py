@@ -1,0 +1,56 @@
+"""What self-play changes in a run's defaults."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from marl_ray.algorithms.defaults import Sections, is_continuous
+from marl_ray.config.schema import Config
+from marl_ray.data.episodes import OVER_AGENTS
+from marl_ray.data.spec import Spec
+from marl_ray.data.traits import Task
+from marl_ray.envs.adapters.regrouped import regrouped
+from marl_ray.selfplay.sides import find_sides, need_sides
+
+MAGNET_UPDATES, STEPS_PER_MAGNET_UPDATE = (24, 60), 25_000  # with fewer updates, the policies circle again
+
+
+def self_play_defaults(task: Task) -> Sections:
+    """Over PPO's. Policies circle around a mixed strategy, unless a magnet, entropy and short steps damp that."""
+    settings: dict[str, Any]
+    rates = {"gae_lambda": 0.95, "actor_lr": 0.001}
+    if task.perfect_information:  # best play needs no chance, but learning it needs varied games
+        settings, rates = {"entropy": 0.2, "anneal_entropy": True}, {"gae_lambda": 0.5, "actor_lr": 0.003}
+    elif task.batched and not task.takes_turns and task.horizon != 1:  # as in a chase, where skill counts for more
+        settings = {"magnet": 0.05, "magnet_updates": 20}
+    else:
+        # Each renewal closes only part of the gap to the equilibrium, so a small budget needs them sooner.
+        updates = min(MAGNET_UPDATES[1], max(MAGNET_UPDATES[0], (task.budget or math.inf) / STEPS_PER_MAGNET_UPDATE))
+        settings = {"magnet": 0.3, "magnet_updates": round(updates)}
+        if any(group.choices for group in task.groups):
+            settings["entropy"] = 0.05
+    if task.batched or is_continuous(task):
+        return {"algorithm": settings}
+    return {"batch": {"envs": 128, "length": 32}, "algorithm": settings | rates | {"epochs": 2, "gamma": 0.99}}
+
+
+def with_like_sides_joined(config: Config, spec: Spec) -> tuple[Config, Spec]:
+    """A group on each side, with the same spaces and size, become one, unless the config says how to group or score."""
+    sides, joined = need_sides(spec, "self-play"), {}
+    firsts, seconds = ([it for it in spec.groups if set(it.agents) <= set(side.agents)] for side in sides)
+    for first in firsts:
+        for second in seconds:
+            if (
+                len(first.agents) == len(second.agents)
+                and replace(first, name=second.name, agents=second.agents) == second
+            ):
+                joined[f"{first.name}_{second.name}"] = (*first.agents, *second.agents)
+                seconds.remove(second)
+                break
+    by_group = config.groups or config.model.frozen or config.init_from or config.score.lower() not in OVER_AGENTS
+    if by_group or not joined:
+        return config, spec
+    grouped = replace(spec, groups=regrouped(spec, joined))
+    if not find_sides(grouped):  # they were known only by their groups
+        return config, spec
+    return config.changed(groups=joined), grouped

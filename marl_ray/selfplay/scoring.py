@@ -1,0 +1,126 @@
+"""A self-play run's rating while it trains.
+
+Weights that are evaluated play random play, which is 0, and a few earlier weights of the run, the rungs. They then
+become a rung themselves, with the rating that they earned. So the rating goes on rising once random play always loses.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from marl_ray.config.self_play import RANDOM
+from marl_ray.data.checkpoint import Checkpoint, Snapshot
+from marl_ray.data.episodes import Episodes, episode_metrics, join_episodes
+from marl_ray.data.seeds import Stream, draw_seed
+from marl_ray.data.trajectory import Arrays
+from marl_ray.rollout.evaluation import Evaluation, Playing
+from marl_ray.rollout.mapping import Player, Trained
+from marl_ray.rollout.players import Entrant
+from marl_ray.rollout.scoring import Metrics, Scoring
+from marl_ray.selfplay.past import evenly_spread, pack_policies, unpack_policies
+from marl_ray.selfplay.plan import SelfPlay
+from marl_ray.selfplay.ratings import rating_against
+from marl_ray.selfplay.sides import RESULTS, find_sides, results, say_rates, with_rates
+from marl_ray.support.terminal import printable
+from marl_ray.support.user_code import portable
+
+RATING, RUNGS = "rating", 4
+
+
+@dataclass(frozen=True)
+class Rating(Scoring):
+    plan: SelfPlay
+    make_policy: Callable[[], Trained]
+
+    in_training = False
+    fewest = 80  # for up to ten matches
+
+    @property
+    def matches(self) -> int:
+        """Each side plays random play and each other opponent."""
+        return 2 * (1 + RUNGS + len(self.plan.fixed))
+
+    def evaluate(self, evaluation: Evaluation, policy: Trained, checkpoint: Checkpoint, steps: float) -> Playing:
+        """The episodes' tallies have the rating, and the rates against each opponent."""
+        sides, version, opponents = find_sides(self.spec), checkpoint.snapshot.version, self._opponents(checkpoint)
+        played, evidence, each = list[Episodes](), [], steps / (len(opponents) * len(sides))
+        for name, player, rating in opponents:
+            for side in sides:
+                match = (version, len(played))
+                episodes = yield from evaluation.play(policy, True, [(player, ~side.seats)], match, each)
+                played.append(with_rates(episodes, side, f"versus_{name}/"))
+                if rating is not None:
+                    evidence.append((rating, (results(side, episodes) + 1).sum() / 2, len(episodes.lengths)))
+        everything = join_episodes(self.spec, played)
+        tally = np.tile([rating_against(*np.array(evidence).T), 1.0], (len(everything.lengths), 1))
+        return everything._replace(tallies=everything.tallies | {RATING: tally})
+
+    def _opponents(self, checkpoint: Checkpoint) -> list[tuple[str, Player, float | None]]:
+        """Each with its name in metrics, and its rating if it has one."""
+        found: list[tuple[str, Player, float | None]] = []
+
+        def seed() -> int:
+            return draw_seed(self.plan.seed, Stream.PLAYER, checkpoint.snapshot.version, len(found))
+
+        found.append((RANDOM, Entrant(RANDOM).player(self.spec, seed()), 0.0))
+        for version, rung in unpack_policies(checkpoint.ladder).items():
+            if version != checkpoint.snapshot.version:
+                earlier = self.make_policy()
+                earlier.load_weights({name: array for name, array in rung.items() if name != RATING})
+                found.append(("past", Player(earlier, earlier.make_generator(seed())), rung[RATING].item()))
+        for name, entrant in _named(self.plan.fixed).items():
+            found.append((name, entrant.player(self.spec, seed(), self.plan.model), None))
+        return found
+
+    def result(self, episodes: Episodes) -> dict[str, float]:
+        metrics = episode_metrics(self.spec, episodes, self.score)
+        return metrics | {"score": metrics[RATING]}
+
+    def ladder(self, before: Arrays, snapshot: Snapshot, result: Metrics) -> Arrays:
+        """Rungs are chosen by age alone. Keeping the highest would keep the luckiest, and inflate later ratings."""
+        rungs = unpack_policies(before) | {snapshot.version: {**snapshot.policy, RATING: np.array([result[RATING]])}}
+        return pack_policies({it: rungs[it] for it in evenly_spread(rungs, RUNGS)})
+
+    def standing(self, result: Metrics) -> dict[str, float]:
+        return dict.fromkeys(("score", RATING), result[RATING])
+
+    def summary(self, result: Metrics) -> dict[str, float]:
+        return {name: value for name, value in result.items() if name.startswith((RATING, "versus_"))}
+
+    def introduction(self) -> list[tuple[str, str]]:
+        settings, sides = self.plan.settings, " against ".join(side.name for side in find_sides(self.spec))
+        pool = ", ".join([f"up to {settings.pool_size} snapshots", *map(portable, settings.opponents)])
+        return [
+            ("self-play", f"{sides}; {settings.pool_share:.0%} of episodes against a pool of {pool}"),
+            ("score", "a rating: random play is 0, and a lead of 400 means odds of 10 to 1"),
+        ]
+
+    def cells(self, line: Metrics, result: Metrics) -> dict[str, str]:
+        cells = {RATING: f"{result[RATING]:z,.0f}" if result else "-"}
+        for side in find_sides(self.spec):
+            rates = [result.get(f"versus_random/{word}_rate/{side.name}") for word in RESULTS]
+            shown = "/".join(f"{100 * rate:.0f}" for rate in rates if rate is not None)
+            cells[printable(f"{side.name} v random W/D/L")] = shown or "-"
+        return cells
+
+    def conclusion(self, summary: Mapping[str, Any], last: str) -> list[str]:
+        lines = [f"rating {last}"]
+        for prefix in dict.fromkeys(name.partition("/")[0] for name in summary if name.startswith("versus_")):
+            who = "earlier weights" if prefix == "versus_past" else prefix.removeprefix("versus_")
+            for side in find_sides(self.spec):
+                lines.append(f"as {side.name} against {who}: {say_rates(summary, side, f'{prefix}/')}")
+        return lines
+
+
+def _named(opponents: Sequence[Entrant]) -> Mapping[str, Entrant]:
+    """Fixed opponents, by the names that they have in metrics."""
+    found: dict[str, Entrant] = {}
+    for number, entrant in enumerate(opponents, 1):
+        name = re.sub(r"\W", "_", PurePath(portable(entrant.name).rpartition(":")[2]).name)
+        if entrant.name != RANDOM:
+            found[f"{name}_{number}" if name in (*found, RANDOM, "past") else name] = entrant
+    return found
