@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from marl_ray.data.sets import DEFAULT_MAX_ENTITIES
 from marl_ray.data.spec import AgentId, Group
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import GroupStep, Step, blank_step
+from marl_ray.envs.api import Action, Info, Observation
 from marl_ray.envs.grouping import stem_of
 from marl_ray.envs.masking import MaskReader
 from marl_ray.envs.observations import pick_action, read_observation, split_mask
@@ -43,10 +43,10 @@ class TrainedPolicy:
 
     def act(
         self,
-        observations: Mapping[AgentId, Any],
-        infos: Mapping[AgentId, Any] | None = None,
+        observations: Mapping[AgentId, Observation],
+        infos: Mapping[AgentId, Info] | None = None,
         explore: bool | None = None,
-    ) -> dict[AgentId, Any]:
+    ) -> dict[AgentId, Action]:
         """An action for each agent in `observations`: the most likely, or a sample if `explore`.
 
         By default it plays as it did for its score. Give it all that the env returned, with the last observation of
@@ -62,7 +62,7 @@ class TrainedPolicy:
         return {agent: pick_action(choices[index].env_actions, 0, slot) for agent, (index, slot) in places.items()}
 
     def probabilities(
-        self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None
+        self, observations: Mapping[AgentId, Observation], infos: Mapping[AgentId, Info] | None = None
     ) -> dict[AgentId, np.ndarray]:
         """The chance of each action, if `act` were now to sample. It is 0 where masked, and no memory moves on.
 
@@ -76,7 +76,9 @@ class TrainedPolicy:
         chances = self._policy.probabilities(step, self._memory)
         return {agent: chances[index][0, slot] for agent, (index, slot) in places.items()}
 
-    def _seat(self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any]) -> dict[AgentId, AgentId]:
+    def _seat(
+        self, observations: Mapping[AgentId, Observation], infos: Mapping[AgentId, Info]
+    ) -> dict[AgentId, AgentId]:
         """Each agent's slot. Where those left out may only be waiting, one is given up only when none is free."""
         seats = self._seats
         kept = {
@@ -96,7 +98,7 @@ class TrainedPolicy:
         return {agent: seats.slots[agent] for agent in observations}
 
     def _row(
-        self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any]
+        self, observations: Mapping[AgentId, Observation], infos: Mapping[AgentId, Info]
     ) -> tuple[Step, dict[AgentId, tuple[int, int]]]:
         """The row, and the group and slot of each agent that is in `observations`."""
         seats = self._seat(observations, infos) if self._fresh_ids else {agent: agent for agent in observations}
@@ -131,7 +133,7 @@ class TrainedPolicy:
             new[:, : old.shape[1]] = old
 
 
-def _reads(observation: Any, info: Any, group: Group) -> bool:
+def _reads(observation: Observation, info: Info, group: Group) -> bool:
     try:
         plain, mask = split_mask(observation, info)
         read_observation(group, plain)
@@ -141,7 +143,7 @@ def _reads(observation: Any, info: Any, group: Group) -> bool:
     return True
 
 
-def _fill(group: Group, masks: MaskReader, step: GroupStep, slot: int, observation: Any, info: Any) -> None:
+def _fill(group: Group, masks: MaskReader, step: GroupStep, slot: int, observation: Observation, info: Info) -> None:
     try:
         observation, mask = split_mask(observation, info)
         arrays, mask = read_observation(group, observation), masks.read(mask)

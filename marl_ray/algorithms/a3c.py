@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from marl_ray.algorithms.advantages import ActorCriticSettings, AdvantageEstimator
 from marl_ray.algorithms.base import GradientPush
-from marl_ray.algorithms.defaults import Sections, a3c_defaults
+from marl_ray.algorithms.defaults import a3c_defaults
 from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts
@@ -20,6 +20,7 @@ from marl_ray.maths.losses import masked_mean
 from marl_ray.optim.acceleration import capturable
 from marl_ray.optim.optimiser import Scalar
 from marl_ray.support.settings import Count, NonNegative, Positive
+from marl_ray.support.values import Values
 
 
 class A3cSettings(ActorCriticSettings):
@@ -51,7 +52,7 @@ class A3c(GradientPush):
         self.optimiser = settings.make_optimiser(nn.ModuleList([self.policy, self.critic]), settings.max_grad_norm)
 
     @classmethod
-    def defaults(cls, task: Task, remembers: bool) -> Sections:
+    def defaults(cls, task: Task, remembers: bool) -> Values:
         return a3c_defaults(task, remembers)
 
     def loss(self, batch: Trajectory) -> tuple[Tensor, dict[str, Tensor]]:

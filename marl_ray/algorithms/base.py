@@ -26,6 +26,7 @@ from marl_ray.models.sequential import policy_type
 from marl_ray.optim.optimiser import Kind, Optimiser, Scalar
 from marl_ray.support.settings import Lowered, NonNegative, Positive, Settings, Share
 from marl_ray.support.user_code import find_member
+from marl_ray.support.values import Section, Values
 
 
 class LearningSettings(Settings):
@@ -54,7 +55,7 @@ class LearningSettings(Settings):
     def annealed(self, lr: float, progress: Scalar) -> Scalar:
         return lr * (1 - progress) if self.anneal_lr else lr
 
-    def precision(self, device: torch.device) -> AbstractContextManager[Any]:
+    def precision(self, device: torch.device) -> AbstractContextManager[object]:
         return torch.autocast(device.type, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext()
 
 
@@ -103,7 +104,7 @@ class Algorithm(nn.Module, ABC):
     settings_type: ClassVar[type[Settings]] = Settings
     head: ClassVar[HeadName] = "stochastic"  # how its policy turns outputs into actions
     learns_from: ClassVar[SourceName]  # what it needs, which the launch finds a buffer for
-    model_defaults: ClassVar[Mapping[str, Any]] = {}  # settings of the model that it wants, unless the user sets them
+    model_defaults: ClassVar[Section] = {}  # settings of the model that it wants, unless the user sets them
     learning_rates: ClassVar[tuple[str, ...]] = ()  # settings that rise when a recipe widens its gradient steps
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # settings that decide which tensors a checkpoint holds
     self_play: ClassVar[bool] = False  # whether it keeps the seats that `Trajectory.own` rules out from all it learns
@@ -124,7 +125,7 @@ class Algorithm(nn.Module, ABC):
         return policy_type(cls.head)(spec, model, rnn, cls.head, find_member(model.custom) if model.custom else None)
 
     @classmethod
-    def defaults(cls, task: Task, remembers: bool) -> dict[str, Any]:
+    def defaults(cls, task: Task, remembers: bool) -> Values:
         """The `batch` and `algorithm` sections that suit this env, and a policy with or without memory."""
         return {"batch": usual_batch(remembers), "algorithm": {}}
 

@@ -17,7 +17,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from marl_ray.algorithms.action_critics import ActionCritics, ActionCriticSettings, Context, as_run
-from marl_ray.algorithms.defaults import Sections, ddpg_defaults, matd3_defaults
+from marl_ray.algorithms.defaults import ddpg_defaults, matd3_defaults
 from marl_ray.algorithms.off_policy import Sample
 from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.data.spec import Spec
@@ -30,6 +30,7 @@ from marl_ray.models.actor import Inputs, Unrolled
 from marl_ray.optim.acceleration import capturable, compilable
 from marl_ray.optim.optimiser import Scalar
 from marl_ray.support.settings import Lowered, NonNegative, Positive
+from marl_ray.support.values import Values
 
 HISTOGRAM_BINS = 10
 
@@ -69,7 +70,7 @@ class Ddpg(ActionCritics):
         self._set_noise()
 
     @classmethod
-    def defaults(cls, task: Task, remembers: bool) -> Sections:
+    def defaults(cls, task: Task, remembers: bool) -> Values:
         return ddpg_defaults(task, remembers)
 
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
@@ -193,5 +194,5 @@ class Matd3(Ddpg):
     """Its defaults turn on `twin_critics`, `actor_delay` and `target_noise`."""
 
     @classmethod
-    def defaults(cls, task: Task, remembers: bool) -> Sections:
+    def defaults(cls, task: Task, remembers: bool) -> Values:
         return matd3_defaults(task, remembers)

@@ -10,11 +10,10 @@ that is in no table has the default of its algorithm's settings class.
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from marl_ray.data.traits import Task
+from marl_ray.support.values import Section, Values
 
-Sections = dict[str, Any]  # the `batch` and `algorithm` sections of a config
 Table = Mapping[str, tuple[float, float, float, float, float]]
 
 # fmt: off
@@ -101,7 +100,7 @@ def widths(task: Task) -> list[int]:
     return [NARROW if task.has_images else 16 * round(NARROW * (WIDE / NARROW) ** hard / 16)] * 2
 
 
-def objective(task: Task, chosen: Mapping[str, Any]) -> dict[str, Any]:
+def objective(task: Task, chosen: Section) -> Values:
     """The episode's own return, unless `chosen`, the user's and the algorithm's settings, name a discount."""
     if "gamma" in chosen:
         return {"episodic": chosen["gamma"] == 1}
@@ -113,7 +112,7 @@ def usual_batch(recurrent: bool) -> dict[str, int]:
     return {"envs": 64, "length": SHORTEST_MEMORY if recurrent else 16}
 
 
-def ppo_defaults(task: Task, remembers: bool, table: Table = PPO) -> Sections:
+def ppo_defaults(task: Task, remembers: bool, table: Table = PPO) -> Values:
     gait = 0.0 if task.traits.delay else _between(task.budget, *GAIT_BUDGETS)  # narrow noise finds no slow stroke
     values = _blend(table, task, gait) | _state_critic(task)
     if task.takes_turns:  # or the players settle on one line of play, and never meet the rest
@@ -121,45 +120,45 @@ def ppo_defaults(task: Task, remembers: bool, table: Table = PPO) -> Sections:
     return _sections(_for_late_rewards(values, task), task, remembers)
 
 
-def mat_defaults(task: Task, remembers: bool) -> Sections:
+def mat_defaults(task: Task, remembers: bool) -> Values:
     return ppo_defaults(task, remembers, {**PPO, **MAT})
 
 
-def a3c_defaults(task: Task, remembers: bool) -> Sections:
+def a3c_defaults(task: Task, remembers: bool) -> Values:
     values = _blend(A3C, task) | _state_critic(task) | {"central_critic": any(len(team) > 1 for team in task.teams)}
     return _sections(_for_late_rewards(values, task), task, remembers)
 
 
-def pqn_defaults(task: Task, remembers: bool) -> Sections:
+def pqn_defaults(task: Task, remembers: bool) -> Values:
     return _sections(_for_late_rewards(_blend(PQN, task), task, "td_lambda"), task, remembers)
 
 
-def q_learning_defaults(task: Task, remembers: bool) -> Sections:
+def q_learning_defaults(task: Task, remembers: bool) -> Values:
     values = _blend(Q_LEARNING, task) | {"replay_share": 0.1}
     if task.has_images:  # with long steps, a CNN learns the replay's noise by heart
         values |= {"sample_size": 8, "muon_lr_scale": 1.0}
     return _sections(_for_late_rewards(values, task, "td_lambda"), task, remembers)
 
 
-def ddpg_defaults(task: Task, remembers: bool) -> Sections:
+def ddpg_defaults(task: Task, remembers: bool) -> Values:
     discrete = any(group.choices for group in task.groups)
     # With few gradient steps, or before a CNN tells the cases apart, a tanh or a softmax can saturate for good.
     penalty = {"output_penalty": 0.01} if (task.has_images if discrete else task.batched) else {}
     return _action_critics(task, remembers, _blend(DDPG, task) | penalty)
 
 
-def matd3_defaults(task: Task, remembers: bool) -> Sections:
+def matd3_defaults(task: Task, remembers: bool) -> Values:
     sections = ddpg_defaults(task, remembers)
     sections["algorithm"] |= {"twin_critics": True, "actor_delay": 2, "target_noise": 0.2}
     sections["algorithm"]["target_tau"] *= 2  # its targets move half as often
     return sections
 
 
-def sac_defaults(task: Task, remembers: bool) -> Sections:
+def sac_defaults(task: Task, remembers: bool) -> Values:
     return _action_critics(task, remembers, _blend(SAC, task))
 
 
-def _action_critics(task: Task, remembers: bool, own: dict[str, Any]) -> Sections:
+def _action_critics(task: Task, remembers: bool, own: Values) -> Values:
     values = _blend(ACTION_CRITICS, task) | own
     values |= {"critic_hidden": widths(task), "replay_share": 0.5}
     values["whole_joint_action"] = any(len(it.agents) > 1 and not it.interchangeable for it in task.groups)
@@ -175,14 +174,14 @@ def _action_critics(task: Task, remembers: bool, own: dict[str, Any]) -> Section
     return sections
 
 
-def _state_critic(task: Task) -> dict[str, Any]:
+def _state_critic(task: Task) -> Values:
     """Attention where agents are many, or where their number may vary."""
     varies = task.fresh_ids or any(group.sets.shapes for group in task.groups)
     kind = "attention" if len(task.agents) > FEW_AGENTS or (varies and len(task.agents) > 1) else "flat"
     return {"critic_hidden": widths(task), "critic": kind}
 
 
-def _for_late_rewards(values: dict[str, Any], task: Task, trace: str = "gae_lambda") -> dict[str, Any]:
+def _for_late_rewards(values: Values, task: Task, trace: str = "gae_lambda") -> Values:
     """The trace must reach the reward by itself, or the policy settles before the values have learned of it."""
     return _lengthened(values, task.traits.delay + 1, task) | {trace: max(values[trace], _reaching(task))}
 
@@ -192,14 +191,14 @@ def _reaching(task: Task) -> float:
     return round(1 - 1 / (4 * task.traits.delay), 5) if task.traits.delay else 0.0
 
 
-def _sections(values: dict[str, Any], task: Task, remembers: bool) -> Sections:
+def _sections(values: Values, task: Task, remembers: bool) -> Values:
     if remembers:  # a gradient reaches back no further than a batch does
         values = _lengthened(values, min(LONGEST_MEMORY, max(SHORTEST_MEMORY, (task.horizon or 0) + 1)), task)
     batch = {name: values.pop(name) for name in ("envs", "length")}
     return {"batch": batch, "algorithm": values}
 
 
-def _lengthened(values: dict[str, Any], length: int, task: Task) -> dict[str, Any]:
+def _lengthened(values: Values, length: int, task: Task) -> Values:
     """With fewer and longer sequences in a batch, and in a sample."""
     length = max(values["length"], min(length, LONGEST_BATCH))
     steps = BATCHED_STEPS if task.batched else BATCH_STEPS
@@ -213,12 +212,12 @@ def _sequences(steps: int, length: int) -> int:
     return max(FEWEST_SEQUENCES, math.ceil(steps / length))
 
 
-def _blend(table: Table, task: Task, gait: float = 1.0) -> dict[str, Any]:
+def _blend(table: Table, task: Task, gait: float = 1.0) -> Values:
     """A geometric mean of the columns, so that doubling an episode or the budget at most doubles a setting."""
     long = _between(task.horizon, SHORT, LONG)
     robot = gait * _between(task.horizon, SHORT, ROBOTIC) * is_continuous(task)
     own = (0, 0, 1 - long, long) if task.batched else (1 - long, long, 0, 0)
-    weights, found = [*((1 - robot) * it for it in own), robot], dict[str, Any]()
+    weights, found = [*((1 - robot) * it for it in own), robot], Values()
     for name, columns in table.items():
         value = math.prod(column**weight for column, weight in zip(columns, weights, strict=True))
         whole = _power_of_two(value) if name in ("envs", "n_step") else round(value)

@@ -6,27 +6,27 @@ Each factor has its own clipped ratio, and all have the team's advantage. The en
 `model.communication`, and the decoder is in models/sequential.py. A team plays only as a whole, in one place.
 """
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from marl_ray.algorithms.base import with_the_rest_as_one
-from marl_ray.algorithms.defaults import Sections, mat_defaults
+from marl_ray.algorithms.defaults import mat_defaults
 from marl_ray.algorithms.ppo import Mappo, PpoSettings
 from marl_ray.config.model import ModelSettings
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.traits import Task
 from marl_ray.support.errors import InputError
+from marl_ray.support.values import Section, Values
 
 MOST_AGENTS = 64  # acting takes one pass of the decoder for each
 
 
 class Mat(Mappo):
     head = "sequential"
-    model_defaults: ClassVar[Mapping[str, Any]] = {"communication": "attention", "layer_norm": True}
+    model_defaults: ClassVar[Section] = {"communication": "attention", "layer_norm": True}
     self_play = False
 
     @classmethod
-    def defaults(cls, task: Task, remembers: bool) -> Sections:
+    def defaults(cls, task: Task, remembers: bool) -> Values:
         return mat_defaults(task, remembers)
 
     @classmethod

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from marl_ray.algorithms.advantages import ActorCriticSettings, AdvantageEstimator
 from marl_ray.algorithms.base import OnPolicy, averaged, follow
-from marl_ray.algorithms.defaults import Sections, ppo_defaults
+from marl_ray.algorithms.defaults import ppo_defaults
 from marl_ray.algorithms.minibatches import EpochSettings, select
 from marl_ray.algorithms.reward_sharing import own_steps
 from marl_ray.config.model import ModelSettings, Rnn
@@ -33,6 +33,7 @@ from marl_ray.models.policy import Policy
 from marl_ray.optim.acceleration import capturable, compilable
 from marl_ray.optim.optimiser import Scalar
 from marl_ray.support.settings import Count, NonNegative, Positive, Share, Whole
+from marl_ray.support.values import Values
 
 MAX_IMPORTANCE = 100.0
 
@@ -123,7 +124,7 @@ class Ppo(OnPolicy):
         return self.settings.make_optimiser(self.policy, self.settings.actor_max_grad_norm)
 
     @classmethod
-    def defaults(cls, task: Task, remembers: bool) -> Sections:
+    def defaults(cls, task: Task, remembers: bool) -> Values:
         return ppo_defaults(task, remembers)
 
     @classmethod

@@ -5,14 +5,14 @@ G_t  = r + gamma * (1 - terminated) * ((1 - lambda) * max_a Q(o', a) + lambda * 
 loss = (Q(o, a) - G_t)^2
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from marl_ray.algorithms.base import OnPolicy, averaged
-from marl_ray.algorithms.defaults import Sections, pqn_defaults
+from marl_ray.algorithms.defaults import pqn_defaults
 from marl_ray.algorithms.minibatches import EpochSettings, select
 from marl_ray.algorithms.objective import Objective
 from marl_ray.algorithms.refusals import check_combinations, check_discrete
@@ -28,6 +28,7 @@ from marl_ray.models.actor import Inputs
 from marl_ray.models.normaliser import ReturnScale
 from marl_ray.optim.acceleration import capturable, compilable
 from marl_ray.optim.optimiser import Scalar
+from marl_ray.support.values import Section, Values
 
 
 class PqnSettings(ValueSettings, EpochSettings):
@@ -39,7 +40,7 @@ class Pqn(OnPolicy):
     settings_type = PqnSettings
     has_objective = True
     head = "value"
-    model_defaults: ClassVar[Mapping[str, Any]] = {"layer_norm": True}
+    model_defaults: ClassVar[Section] = {"layer_norm": True}
     learning_rates = ("lr",)
     fixed_on_resume = ("optimiser", "scale_rewards")
     regained_lr = 0.25  # it has no clip to hold a trained policy
@@ -54,7 +55,7 @@ class Pqn(OnPolicy):
         self._set_epsilon()
 
     @classmethod
-    def defaults(cls, task: Task, remembers: bool) -> Sections:
+    def defaults(cls, task: Task, remembers: bool) -> Values:
         return pqn_defaults(task, remembers)
 
     @classmethod

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.algorithms.base import with_the_rest_as_one
-from marl_ray.algorithms.defaults import Sections, q_learning_defaults
+from marl_ray.algorithms.defaults import q_learning_defaults
 from marl_ray.algorithms.objective import Objective
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings, Sample
 from marl_ray.algorithms.refusals import check_combinations, check_discrete
@@ -36,6 +36,7 @@ from marl_ray.optim.acceleration import capturable, compilable
 from marl_ray.optim.optimiser import Scalar
 from marl_ray.support.errors import InputError
 from marl_ray.support.settings import Count, Share, Widths
+from marl_ray.support.values import Values
 
 
 class QSettings(ValueSettings, ReplaySettings):
@@ -134,7 +135,7 @@ class QLearning(OffPolicy):
         return [(self.q_target, self.q_star or self.q_tot)]
 
     @classmethod
-    def defaults(cls, task: Task, remembers: bool) -> Sections:
+    def defaults(cls, task: Task, remembers: bool) -> Values:
         return q_learning_defaults(task, remembers)
 
     @classmethod

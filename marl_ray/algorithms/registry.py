@@ -1,12 +1,12 @@
 """Algorithms by name. Each is imported only when it is used."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import InputError, suggest
 from marl_ray.support.settings import UnknownSettingError
 from marl_ray.support.user_code import blaming, find_member
+from marl_ray.support.values import Section
 
 if TYPE_CHECKING:
     from marl_ray.algorithms.base import Algorithm
@@ -38,7 +38,7 @@ def check_name(name: str) -> None:
         raise InputError(f"algo cannot be {name!r}: there is no such algorithm. {suggest(name, ALGORITHMS)}")
 
 
-def parse_config(values: Mapping[str, Any]) -> Config:
+def parse_config(values: Section) -> Config:
     """`Config.parse`, whose errors also know the built-in algorithms and their settings."""
     check_name(algo := Config.parse({"algo": values.get("algo", "mappo")}).algo)
     try:

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.algorithms.action_critics import ActionCritics, ActionCriticSettings, Context, as_run, moves
-from marl_ray.algorithms.defaults import Sections, sac_defaults
+from marl_ray.algorithms.defaults import sac_defaults
 from marl_ray.algorithms.off_policy import Sample
 from marl_ray.algorithms.refusals import check_combinations
 from marl_ray.config.model import ModelSettings, Rnn
@@ -31,6 +31,7 @@ from marl_ray.models.actor import Inputs, Unrolled
 from marl_ray.optim.acceleration import capturable, compilable
 from marl_ray.optim.optimiser import Optimiser, Scalar
 from marl_ray.support.settings import Positive, Share
+from marl_ray.support.values import Values
 
 LOG_ALPHA_BOUNDS = (-16.0, 2.0)  # a target that cannot be met must not carry it off for ever
 
@@ -66,7 +67,7 @@ class Sac(ActionCritics):
         self.temperature_optimiser = Optimiser(self.log_alpha, "adam", max_grad_norm=10.0)
 
     @classmethod
-    def defaults(cls, task: Task, remembers: bool) -> Sections:
+    def defaults(cls, task: Task, remembers: bool) -> Values:
         return sac_defaults(task, remembers)
 
     @classmethod

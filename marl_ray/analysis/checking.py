@@ -1,6 +1,5 @@
 """Random play that looks for breaches of an env's contract."""
 
-import random
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -11,11 +10,10 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 
 from marl_ray.data.episodes import Episodes
-from marl_ray.data.seeds import seed_globals
+from marl_ray.data.seeds import RandomStates, seed_globals, swap_globals
 from marl_ray.data.spaces import is_set, parts
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import alive
@@ -39,13 +37,13 @@ class Findings:
     later_steps: list[float] = field(default_factory=list)
     divides_reward: bool = False
     masked: set[str] = field(default_factory=set)  # groups in which some action was illegal
-    breaches: dict[Any, tuple[bool, str]] = field(default_factory=dict)  # the first of each kind: whether it harms
+    breaches: dict[object, tuple[bool, str]] = field(default_factory=dict)  # the first of each kind: whether it harms
 
     @property
     def step_seconds(self) -> float | None:
         return fmean(steps) if (steps := self.later_steps or self.first_steps) else None
 
-    def breach(self, harmful: bool, text: str, kind: Any = None) -> None:
+    def breach(self, harmful: bool, text: str, kind: object = None) -> None:
         self.breaches.setdefault(kind or text.rpartition(", at step")[0] or text, (harmful, text))
 
 
@@ -94,18 +92,16 @@ def _side_by_side(recipe: EnvRecipe, spec: Spec, findings: Findings) -> None:
 
 def _beside(recipe: EnvRecipe, spec: Spec, copies: int) -> list[Step]:
     """The first copy's rows, across episodes. Each has global generators of its own, as sharing those does no harm."""
-    states: dict[int, Any] = {}
+    states: dict[int, RandomStates] = {}
 
     @contextmanager
     def own_generators(copy: int) -> Iterator[None]:
         if copy in states:
-            random.setstate(states[copy][0])
-            np.random.set_state(states[copy][1])
-            torch.set_rng_state(states[copy][2])
+            swap_globals(states[copy])
         else:
             seed_globals(copy)
         yield
-        states[copy] = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        states[copy] = swap_globals(None)
 
     with ExitStack() as stack:
         runners = []

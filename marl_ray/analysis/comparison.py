@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from marl_ray.runs.folder import (
     read_record,
 )
 from marl_ray.support.errors import InputError
+from marl_ray.support.values import Values
 
 FEW_SEEDS = 5
 READ = (CONFIG, METRICS, SUMMARY, SAVED_EVALUATIONS, PROVENANCE)
@@ -45,7 +45,7 @@ IGNORED += ("isolate_envs", "copy_cost", "track", "track_group")
 @dataclass
 class Run:
     name: str
-    settings: dict[str, Any]  # by dotted path
+    settings: Values  # by dotted path
     status: str
     final_steps: int
     evaluations: np.ndarray  # [evaluations, KEYS], by their steps
@@ -108,7 +108,7 @@ def gather(paths: Sequence[Path]) -> Comparison:
 
 
 def _read(folder: Path, name: str, warnings: list[str]) -> Run:
-    summary: dict[str, Any] = {}
+    summary: Values = {}
     try:
         summary = read_record((folder / SUMMARY).read_bytes(), folder / SUMMARY) if (folder / SUMMARY).exists() else {}
     except DamagedFileError as error:
@@ -131,7 +131,7 @@ def _read(folder: Path, name: str, warnings: list[str]) -> Run:
     )
 
 
-def _settings(folder: Path, stage: dict[str, Any] | None) -> dict[str, Any]:
+def _settings(folder: Path, stage: Values | None) -> Values:
     """By dotted path. The env's arguments are those of the `stage` that the run ended in, or else of its last."""
     config = read_config(folder / CONFIG)
     first, stages = config.get("env_kwargs") or {}, config.get("curriculum") or [{}]
@@ -149,12 +149,12 @@ def _settings(folder: Path, stage: dict[str, Any] | None) -> dict[str, Any]:
     return settings
 
 
-def _lines(file: Path) -> list[dict[str, Any]]:
+def _lines(file: Path) -> list[Values]:
     """What follows the last newline is being written, or was torn."""
     return [read_record(text, file) for text in file.read_bytes().split(b"\n")[:-1]] if file.exists() else []
 
 
-def _rows(lines: list[dict[str, Any]], prefix: str) -> dict[int, list[float]]:
+def _rows(lines: list[Values], prefix: str) -> dict[int, list[float]]:
     """By steps. Of two lines for the same, the later in `lines` counts."""
     scored = [line for line in lines if f"{prefix}score" in line]
     return {line[f"{prefix}env_steps"]: [line.get(prefix + key, np.nan) for key in KEYS] for line in scored}

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import Step
+from marl_ray.envs.api import Observation
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.observations import as_observed
 from marl_ray.support.errors import InputError
@@ -33,7 +34,7 @@ class Person:
     def as_function(self) -> Callable[..., int]:
         return lambda observation, mask, agent: self.choose(agent, observation, mask)
 
-    def choose(self, agent: AgentId, observation: Any, mask: np.ndarray | None) -> int:
+    def choose(self, agent: AgentId, observation: Observation, mask: np.ndarray | None) -> int:
         space = self._spaces[agent]
         legal = (np.arange(space.n) if mask is None else np.flatnonzero(mask)) + space.start
         text, names = self.env.describe(0, agent) or (_shown(observation), {})
@@ -57,7 +58,7 @@ class Person:
                     return
 
 
-def _shown(observation: Any) -> str:
+def _shown(observation: Observation) -> str:
     """A board where the observation is two planes of pieces, as in PettingZoo's board games. Otherwise its numbers."""
     if np.ndim(observation) == 3 and observation.shape[-1] == 2 and np.isin(observation, (0, 1)).all():
         cells = np.select([observation[..., 0] == 1, observation[..., 1] == 1], list(MARKS), ".")

@@ -8,8 +8,8 @@ import numpy as np
 from marl_ray.config.model import ModelSettings
 from marl_ray.data.image_coding import grids
 from marl_ray.data.spec import Spec
-from marl_ray.data.status import Status
-from marl_ray.data.trajectory import Array, Trajectory
+from marl_ray.data.status import Array, Status
+from marl_ray.data.trajectory import Trajectory
 
 
 class Shrunk(NamedTuple):

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl_ray.data.trajectory import Array, leaves, map_arrays
+from marl_ray.data.status import Array
+from marl_ray.data.trajectory import leaves, map_arrays
 from marl_ray.models.packing import Packing
 from marl_ray.rollout.messages import Payload
 

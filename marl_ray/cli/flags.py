@@ -2,11 +2,11 @@
 
 import argparse
 from collections.abc import Mapping
-from typing import Any
 
 from marl_ray.config.layers import merge, overlay, read_assignment, read_config
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import InputError
+from marl_ray.support.values import Values
 
 
 def add_setting_flags(parser: argparse._ActionsContainer, flags: Mapping[str, str], defaults: bool = True) -> None:
@@ -14,12 +14,12 @@ def add_setting_flags(parser: argparse._ActionsContainer, flags: Mapping[str, st
     for name, placeholder in flags.items():
         field = Config.model_fields[name]
         default = f" Default: {field.default!r}." if defaults and type(field.default) in (str, int, float) else ""
-        kind: dict[str, Any] = {"metavar": placeholder} if placeholder else {"action": "store_const", "const": "true"}
+        kind: Values = {"metavar": placeholder} if placeholder else {"action": "store_const", "const": "true"}
         parser.add_argument(_flag(name), help=f"{field.description}{default}".replace("%", "%%"), **kind)
 
 
-def read_setting_flags(arguments: argparse.Namespace, flags: Mapping[str, str]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
+def read_setting_flags(arguments: argparse.Namespace, flags: Mapping[str, str]) -> Values:
+    values: Values = {}
     for name in flags:
         if (text := getattr(arguments, name)) is not None:
             values = merge(values, read_assignment(name, text, _flag(name)))
@@ -48,7 +48,7 @@ def add_set_flag(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--set", metavar="KEY.PATH=VALUE", action="extend", nargs="+", default=[], help=example)
 
 
-def read_layers(arguments: argparse.Namespace, flags: Mapping[str, str]) -> dict[str, Any]:
+def read_layers(arguments: argparse.Namespace, flags: Mapping[str, str]) -> Values:
     """--config, under the flags, under --set."""
     given = read_setting_flags(arguments, flags)
     for assignment in arguments.set:

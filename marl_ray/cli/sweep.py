@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from marl_ray.cli import train
 from marl_ray.cli.flags import add_set_flag, add_setting_flags, read_count, read_layers
@@ -11,12 +10,13 @@ from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import read_yaml
 from marl_ray.support.errors import InputError, RunError
 from marl_ray.support.terminal import greedy, printable
+from marl_ray.support.values import Values
 
 FLAGS = {name: it for name, it in train.FLAGS.items() if name not in ("run_dir", "name", "resume", "address")}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    many: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+    many: Values = {"action": "extend", "nargs": "+", "default": []}
     parser.add_argument("--out", metavar="DIR", required=True, help="A folder or s3:// address for the trials' runs.")
     parser.add_argument("--grid", metavar="KEY=A,B", help="Try every combination, such as algo=mappo,qmix.", **many)
     draws = "Draw from uniform, loguniform, integer or choice, such as algorithm.clip=uniform:0.1,0.3."
@@ -82,9 +82,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise RunError(f"{failed} of {len(trials)} trials failed. Their errors are in {arguments.out}/outcomes.json.")
 
 
-def _definition(arguments: argparse.Namespace) -> dict[str, Any]:
+def _definition(arguments: argparse.Namespace) -> Values:
     values = read_config(arguments.file) if arguments.file else {}
-    given: dict[str, Any] = {}
+    given: Values = {}
     for flag in ("grid", "random"):
         for assignment in getattr(arguments, flag):
             path, _, text = assignment.partition("=")
@@ -108,7 +108,7 @@ def _definition(arguments: argparse.Namespace) -> dict[str, Any]:
     return values
 
 
-def _check_one_can_run(trials: list[dict[str, Any]]) -> None:
+def _check_one_can_run(trials: list[Values]) -> None:
     """What is wrong with every trial is bad input. What is wrong with some is reported as those fail."""
     from marl_ray.launch.plan import make_plan
 
@@ -122,7 +122,7 @@ def _check_one_can_run(trials: list[dict[str, Any]]) -> None:
     raise errors[0]
 
 
-def _tell(trial: str, outcome: dict[str, Any]) -> None:
+def _tell(trial: str, outcome: Values) -> None:
     if outcome["status"] == "failed":
         lines = outcome.get("error", "").splitlines() or [""]
         _say(f"{trial}: failed: {' '.join(dict.fromkeys([lines[0], lines[-1]]))}")

@@ -6,6 +6,7 @@ from typing import Any
 
 from marl_ray.config.yaml_text import MAX_BYTES, read_value, read_yaml
 from marl_ray.support.errors import InputError, suggest
+from marl_ray.support.values import Section, Values
 
 BUDGET = ("steps", "seconds", "episodes")
 TEXT = ("note", "env", "run_dir", "name", "address", "init_from")  # taken as typed, never read as YAML
@@ -20,7 +21,7 @@ def presets() -> dict[str, Path]:
     return {file.stem: file for file in sorted(folder.glob("*.yaml"))}
 
 
-def read_config(name: str | Path) -> dict[str, Any]:
+def read_config(name: str | Path) -> Values:
     """The settings in a YAML file, or in the preset of that name."""
     file = Path(name).expanduser()
     if not file.is_file() and file.parent in (Path(), Path("configs")):
@@ -41,18 +42,18 @@ def read_config(name: str | Path) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None or key not in (*SECTIONS, *LISTS, "note")}
 
 
-def read_assignment(path: str, text: str, source: str) -> dict[str, Any]:
+def read_assignment(path: str, text: str, source: str) -> Values:
     """`a.b` and `3` as {"a": {"b": 3}}."""
     return nested(path, text if path in TEXT else read_value(text, source))
 
 
-def nested(path: str, value: Any) -> dict[str, Any]:
+def nested(path: str, value: Any) -> Values:
     for key in reversed(path.split(".")):
         value = {key: value}
     return value
 
 
-def merge(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+def merge(below: Section, above: Section) -> Values:
     merged = dict(below)
     for key, value in above.items():
         nested = isinstance(value, Mapping) and isinstance(below.get(key), Mapping)
@@ -60,7 +61,7 @@ def merge(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+def overlay(below: Section, above: Section) -> Values:
     """`merge` for whole configs: a layer that gives a budget replaces the one below, of whatever kind."""
     if any(above.get(key) is not None for key in BUDGET):
         below = {key: value for key, value in below.items() if key not in BUDGET}
@@ -69,7 +70,7 @@ def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any
     return merge(below, above)
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(values: Section, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Every setting by its dotted path."""
     for key, value in values.items():
         if isinstance(value, Mapping):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
@@ -11,6 +11,7 @@ from marl_ray.config.self_play import SelfPlaySettings, is_function, switch_as_s
 from marl_ray.support.limits import MAX_AGENTS
 from marl_ray.support.settings import Count, Lowered, Named, Positive, Settings, Whole
 from marl_ray.support.user_code import portable
+from marl_ray.support.values import Values
 
 EVALUATIONS, EVALUATION_SECONDS = 20, 10.0
 RUN_NAME = r"\w[\w.=+-]{0,199}"
@@ -20,7 +21,7 @@ def _plain_algorithm(name: str) -> str:
     return name if ":" in name else name.strip().lower().replace("_", "-")
 
 
-def _path_as_text(value: Any) -> Any:
+def _path_as_text(value: object) -> object:
     return value.__fspath__() if hasattr(value, "__fspath__") else value
 
 
@@ -30,14 +31,14 @@ def _check_name(name: str) -> str:
     return name
 
 
-def _check_wrapper(value: Any) -> Any:
+def _check_wrapper(value: object) -> object:
     named = isinstance(value, dict) and len(value) == 1 and all(isinstance(it, dict) for it in value.values())
     if not named and not isinstance(value, str):
         raise ValueError("write a wrapper as `name` or as `name: {argument: value}`")
     return value
 
 
-def _check_teams(value: Any) -> Any:
+def _check_teams(value: object) -> object:
     if value is None or isinstance(value, str):
         value = (value or "none").lower()
     listed = isinstance(value, list | tuple) and all(isinstance(team, list | tuple) for team in value)
@@ -52,7 +53,7 @@ def _without_vmas(name: str) -> str:
     return rest if prefix.lower() == "vmas" and ":" in rest else name
 
 
-def _off_as_word(value: Any) -> Any:
+def _off_as_word(value: object) -> object:
     return "off" if value is False else value  # which is how some writers of YAML mean it
 
 
@@ -221,7 +222,7 @@ class Config(Settings):
             changes["self_play"] = self.self_play.changed(opponents=opponents)
         return self.model_copy(update=changes)
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self) -> Values:
         """The settings that rerun this run."""
         return self.with_code(portable).model_dump(mode="json", exclude={"run_dir", "name", "resume", "address"})
 

@@ -1,7 +1,7 @@
 """The settings of self-play, and the names of players."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
@@ -16,7 +16,7 @@ def is_function(name: str) -> bool:
     return name.startswith(SCRIPT) or (bool(split_name(name)[1]) and "://" not in name and not Path(name).is_dir())
 
 
-def _as_names(value: Any) -> Any:
+def _as_names(value: object) -> object:
     listed = value if isinstance(value, list | tuple) else [] if value is None else [value]
     return [name_of(it) if callable(it) else str(it) if isinstance(it, Path) else it for it in listed]
 
@@ -32,5 +32,5 @@ class SelfPlaySettings(Settings):
     """Fixed members of the pool: `random`, a run or a checkpoint, or a function of yours as file.py:name."""
 
 
-def switch_as_section(value: Any) -> Any:
+def switch_as_section(value: object) -> object:
     return {} if value is True else None if value is False else value

@@ -1,16 +1,16 @@
 """The stages of a curriculum: their arguments, and whether one policy can play them all."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from marl_ray.config.layers import merge
 from marl_ray.config.schema import StageSettings
 from marl_ray.data.spec import Spec
 from marl_ray.data.stage import Stage
 from marl_ray.support.errors import InputError
+from marl_ray.support.values import Section
 
 
-def stage_at(stages: Sequence[StageSettings], before: Stage | None, position: int, changes: Mapping[str, Any]) -> Stage:
+def stage_at(stages: Sequence[StageSettings], before: Stage | None, position: int, changes: Section) -> Stage:
     """The stage that follows `before`. It has a new number only if it differs."""
     position = max(0, min(position, len(stages) - 1))  # a resumed run's curriculum may be shorter
     kwargs = merge(stages[position].env_kwargs if stages else {}, changes)

@@ -102,5 +102,5 @@ def _check_extent(text: str | bytes, source: str) -> None:
             raise InputError(f"{source} holds more than the limit of {MAX_VALUES:,} values.")
 
 
-def write_yaml(values: Any) -> str:
+def write_yaml(values: object) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

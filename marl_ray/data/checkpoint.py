@@ -1,13 +1,13 @@
 """A learner's state, and a checkpoint of it, as they are held in memory."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from marl_ray.data.spec import Spec
 from marl_ray.data.stage import FIRST, Stage
 from marl_ray.data.trajectory import Arrays
+from marl_ray.support.values import Values
 
 FORMAT = 4  # of stored runs
 
@@ -27,7 +27,7 @@ class Snapshot:
 @dataclass(frozen=True)
 class Checkpoint:
     snapshot: Snapshot
-    config: dict[str, Any]
+    config: Values
     spec: Spec
     head: str  # the kind of policy, so that playing it needs no algorithm
     counters: dict[str, float] = field(default_factory=dict)  # the driver's: seconds, episodes, restarts

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from enum import IntEnum
 from itertools import count as counting
+from typing import Any
 
 import numpy as np
 
@@ -53,3 +54,18 @@ def seed_globals(seed: int) -> None:
     np.random.seed(for_numpy)
     if torch := sys.modules.get("torch"):  # a worker may do without it
         torch.default_generator.manual_seed(for_torch)
+
+
+RandomStates = tuple[Any, ...]
+
+
+def swap_globals(states: RandomStates | None) -> RandomStates:
+    """Put these in place of the global generators' states, if there are any. Returns those that were there."""
+    import torch
+
+    before = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    if states:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
+    return before

@@ -14,6 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_ray.data.spaces import is_set, parts
+from marl_ray.data.status import Array
 from marl_ray.support.errors import InputError
 
 DEFAULT_MAX_ENTITIES, EDGES_PER_ENTITY = 64, 4
@@ -50,7 +51,7 @@ class Sets(NamedTuple):
     def size(self) -> int:
         return sum(map(math.prod, self.arrays.values()))
 
-    def split(self, flat: Any) -> dict[str, Any]:
+    def split(self, flat: Array) -> dict[str, Array]:
         """Views of the arrays in `flat` [..., size], where they lie one after another."""
         found, at = {}, 0
         for name, shape in self.arrays.items():

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_ray.support.errors import InputError
+from marl_ray.support.values import Values
 
 MIN_IMAGE_SIDE, MIN_GRID_SIDE = 16, 3
 UNBOUNDED = 1e30  # some envs write float32's largest number where they mean no bound
@@ -136,7 +137,7 @@ def _bound_from_json(values: list[str], shape: list[int], dtype: str) -> np.ndar
     return np.resize(np.array(values).astype(dtype), shape)
 
 
-def space_to_json(space: spaces.Space) -> dict[str, Any]:
+def space_to_json(space: spaces.Space) -> Values:
     match space:
         case spaces.Box():
             bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
@@ -162,7 +163,7 @@ def space_to_json(space: spaces.Space) -> dict[str, Any]:
     )
 
 
-def space_from_json(record: dict[str, Any]) -> spaces.Space:
+def space_from_json(record: Values) -> spaces.Space:
     match record["type"]:
         case "Box":
             low, high = (_bound_from_json(record[side], record["shape"], record["dtype"]) for side in ("low", "high"))

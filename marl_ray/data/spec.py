@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from gymnasium import spaces
 
 from marl_ray.data.sets import DEFAULT_MAX_ENTITIES, Sets, SetShape
 from marl_ray.data.spaces import grid_shape, image_shape, is_set, parts, space_from_json, space_to_json, whole_ranges
+from marl_ray.support.values import Values
 
 AgentId = str | int
 Teams = tuple[tuple[AgentId, ...], ...]
@@ -155,7 +156,7 @@ class Spec:
         teams = (tuple(agent for agent in like if like[agent] in team) for team in self.teams)
         return replace(self, groups=groups, teams=tuple(filter(None, teams)))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Values:
         groups = [
             {
                 "name": group.name,
@@ -180,7 +181,7 @@ class Spec:
         return {"groups": groups, "teams": teams, "labels": dict(self.labels), **plain, **sets}
 
     @classmethod
-    def from_json(cls, record: dict[str, Any]) -> Self:
+    def from_json(cls, record: Values) -> Self:
         groups = tuple(
             Group(
                 group["name"],

@@ -17,6 +17,8 @@ The predicates take NumPy arrays or tensors.
 from enum import IntEnum
 from typing import Any
 
+Array = Any  # of NumPy or of torch
+
 
 class Status(IntEnum):
     ACTIVE = 0
@@ -29,27 +31,27 @@ class Status(IntEnum):
 TRUNCATED_WAITING = 5
 
 
-def acts(status: Any) -> Any:
+def acts(status: Array) -> Array:
     """Rows whose action reached the env."""
     return status == Status.ACTIVE.value
 
 
-def alive(status: Any) -> Any:
+def alive(status: Array) -> Array:
     """Rows that have a successor: they carry a value loss, the trace and the memory."""
     return status <= Status.WAITING.value
 
 
-def has_future(status: Any) -> Any:
+def has_future(status: Array) -> Array:
     """Rows whose value stands for reward still to come, so that the row before may bootstrap from it."""
     return (status <= Status.TRUNCATED.value) | (status == TRUNCATED_WAITING)
 
 
-def waits(status: Any) -> Any:
+def waits(status: Array) -> Array:
     """Rows in which it is another's turn."""
     return (status == Status.WAITING.value) | (status == TRUNCATED_WAITING)
 
 
-def cut_short(status: Any, where: Any, keep_turn: bool) -> Any:
+def cut_short(status: Array, where: Array, keep_turn: bool) -> Array:
     """With a time limit for those that are alive `where` it says."""
     later = Status.TRUNCATED.value - status
     if keep_turn:
@@ -57,6 +59,6 @@ def cut_short(status: Any, where: Any, keep_turn: bool) -> Any:
     return status + later * (where & alive(status))
 
 
-def shown(status: Any, ended: bool) -> Any:
+def shown(status: Array, ended: bool) -> Array:
     """Rows whose observation a deployed policy is given. With `ended`, that includes an agent's last."""
     return (status <= (Status.TERMINATED if ended else Status.TRUNCATED).value) & (status != Status.WAITING.value)

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from marl_ray.data.spec import Spec
-from marl_ray.data.status import Status
+from marl_ray.data.status import Array, Status
 
-Array = Any  # of NumPy or of torch
 Arrays = Mapping[str, np.ndarray]  # by name, as weights are sent and saved
 Tree = TypeVar("Tree")
 

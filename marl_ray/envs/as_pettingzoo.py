@@ -1,7 +1,6 @@
 """Built-in envs as PettingZoo parallel envs."""
 
 import secrets
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -11,12 +10,14 @@ from marl_ray.data.seeds import Stream, draw_seeds
 from marl_ray.data.spec import AgentId
 from marl_ray.data.status import Status, alive
 from marl_ray.data.trajectory import VECTOR, blank_step
+from marl_ray.envs.api import Action
 from marl_ray.envs.naming import BUILT_IN, find_factory
 from marl_ray.envs.observations import MASK, as_observed
 from marl_ray.support.errors import InputError, suggest
+from marl_ray.support.values import Values
 
 
-def parallel_env(name: str, render_mode: str | None = None, **options: Any) -> ParallelEnv:
+def parallel_env(name: str, render_mode: str | None = None, **options: object) -> ParallelEnv:
     """A built-in env, such as `parallel_env("predator_prey", render_mode="rgb_array")`. Masks are in the infos."""
     if name.lower() not in BUILT_IN:
         raise InputError(f"there is no built-in env {name!r}. {suggest(name, BUILT_IN)}")
@@ -24,7 +25,7 @@ def parallel_env(name: str, render_mode: str | None = None, **options: Any) -> P
 
 
 class _OneCopy(ParallelEnv):
-    def __init__(self, name: str, render_mode: str | None, options: dict[str, Any]) -> None:
+    def __init__(self, name: str, render_mode: str | None, options: Values) -> None:
         self._env = find_factory(name)(1, **options)
         spec = self._spec = self._env.spec
         self._groups = {agent: group for group in spec.groups for agent in group.agents}
@@ -45,7 +46,7 @@ class _OneCopy(ParallelEnv):
     def action_space(self, agent: AgentId) -> spaces.Space:
         return self._groups[agent].action_space
 
-    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict, dict]:
+    def reset(self, seed: int | None = None, options: Values | None = None) -> tuple[dict, dict]:
         self._row = blank_step(self._spec, 1)
         if seed is None:
             self._env.step(self._arrays({}), np.ones(1, bool), self._row)
@@ -54,7 +55,7 @@ class _OneCopy(ParallelEnv):
         observations, *_, infos = self._dicts()
         return observations, infos
 
-    def step(self, actions: dict[AgentId, Any]) -> tuple[dict, ...]:
+    def step(self, actions: dict[AgentId, Action]) -> tuple[dict, ...]:
         if not self.agents:
             raise InputError("no episode is under way. Call reset() first.")
         for agent in self.agents:
@@ -77,7 +78,7 @@ class _OneCopy(ParallelEnv):
     def close(self) -> None:
         self._env.close()
 
-    def _arrays(self, actions: dict[AgentId, Any]) -> list[np.ndarray]:
+    def _arrays(self, actions: dict[AgentId, Action]) -> list[np.ndarray]:
         arrays = []
         for group in self._spec.groups:
             space = group.action_space

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from marl_ray.data.spec import AgentId, Spec
+from marl_ray.data.status import Array
 from marl_ray.data.trajectory import Step
 
 
@@ -27,7 +27,7 @@ class BatchedEnv(ABC):
         """Start an episode in each copy, from its seed. Later episodes must differ, and follow from that seed."""
 
     @abstractmethod
-    def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:
+    def step(self, actions: Sequence[Array], restart: np.ndarray, out: Step) -> None:
         """Start a new episode in the copies where `restart` [B] is true, and step the others.
 
         `actions` has one array per group, [B, N, *shape], with values from that group's action space. For a Tuple or
@@ -37,7 +37,7 @@ class BatchedEnv(ABC):
     def rest(self, copies: np.ndarray) -> None:  # noqa: B027
         """Nobody reads the rows of these `copies` [B] until the next `reset`, so a slow env may leave them blank."""
 
-    def as_made(self, copy: int) -> Any:
+    def as_made(self, copy: int) -> object:
         """The object that the user's factory returned, or None if this process has none for the copy."""
         return None
 
@@ -76,8 +76,8 @@ class TensorEnv(BatchedEnv):
     runs_on_gpu = True  # if not, the learner steps it only when told to
 
     @abstractmethod
-    def step(self, actions: Sequence[Any], restart: Any, out: Step) -> None:
+    def step(self, actions: Sequence[Array], restart: Array, out: Step) -> None:
         """As in `BatchedEnv`. Choose between a fresh and a stepped copy with `torch.where`, not with `if`."""
 
-    def metrics(self) -> Mapping[str, Any]:
+    def metrics(self) -> Mapping[str, Array]:
         return {}

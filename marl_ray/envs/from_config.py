@@ -1,8 +1,5 @@
 """The env that a config names, and the code that other processes need for it."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config
 from marl_ray.data.checkpoint import Checkpoint
@@ -11,6 +8,7 @@ from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import pack_names
 from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import PackedCode, file_of, portable
+from marl_ray.support.values import Section
 
 
 def env_recipe(config: Config, stage: Stage | None = None) -> EnvRecipe:
@@ -36,7 +34,7 @@ def packed_code(config: Config) -> PackedCode:
     return pack_names(config.env, config.other_code)
 
 
-def task_of(checkpoint: Checkpoint, given: Mapping[str, Any]) -> Config:
+def task_of(checkpoint: Checkpoint, given: Section) -> Config:
     """The run's settings under those that are given. Its env is at the checkpoint's stage, unless they differ."""
     config = Config.parse(checkpoint.config | {"env": portable(checkpoint.config["env"])} | dict(given))
     staged = {} if "env_kwargs" in given else checkpoint.snapshot.stage.env_kwargs

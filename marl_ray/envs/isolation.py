@@ -19,7 +19,7 @@ from gymnasium.vector import AsyncVectorEnv
 
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.data.spec import AgentId, Spec
-from marl_ray.data.status import Status, alive, cut_short
+from marl_ray.data.status import Array, Status, alive, cut_short
 from marl_ray.data.trajectory import VECTOR, Step, blank_step, leaves, map_arrays
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.loading import EnvRecipe
@@ -81,7 +81,7 @@ class _Guest(gymnasium.Env):
         self._env.reset([seed], out := blank_step(self._spec, 1))
         return self._row(out)
 
-    def _step(self, actions: Sequence[Any], restart: bool) -> _Row:
+    def _step(self, actions: Sequence[Array], restart: bool) -> _Row:
         assert self._env is not None
         self._env.step(actions, np.array([restart]), out := blank_step(self._spec, 1))
         return self._row(out)
@@ -200,7 +200,7 @@ class Isolated(BatchedEnv):
         self.spoiled[:] = False
         self._fill(out)
 
-    def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:
+    def step(self, actions: Sequence[Array], restart: np.ndarray, out: Step) -> None:
         for index, copy in enumerate(self._copies):
             if self.spoiled[index]:
                 copy.ask("reset", self._seeds[index], *self._form)

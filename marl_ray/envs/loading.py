@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self, cast
@@ -18,6 +18,7 @@ from marl_ray.data.stage import Stage
 from marl_ray.data.status import alive, waits
 from marl_ray.data.trajectory import VECTOR, Step, blank_step, leaves
 from marl_ray.envs.adapters.regrouped import Regrouped
+from marl_ray.envs.api import Factory, Foreign
 from marl_ray.envs.base import BatchedEnv, TensorEnv
 from marl_ray.envs.naming import BATCHED, find_factory
 from marl_ray.envs.numbering import PARAMETER, EnvConfig, Owner, claim_index
@@ -27,6 +28,7 @@ from marl_ray.support import heartbeat
 from marl_ray.support.errors import InputError, suggest
 from marl_ray.support.limits import MAX_ACTION_SIZE, MAX_IMAGE_SIZE, MAX_OBSERVATION_SIZE, check_agents
 from marl_ray.support.user_code import blaming, find_member, portable
+from marl_ray.support.values import Section
 
 # Base classes by which the envs of libraries that step a whole batch are known, without importing those.
 VMAS_SCENARIO, VMAS_ENV = "vmas.BaseScenario", "vmas.Environment"
@@ -38,8 +40,8 @@ LARGE = 1e4  # beside such a number, float32 loses a change of 0.001
 @dataclass(frozen=True)
 class EnvRecipe:
     name: str
-    kwargs: Mapping[str, Any] = field(default_factory=dict)
-    wrappers: Sequence[str | Mapping[str, Mapping[str, Any]]] = ()
+    kwargs: Section = field(default_factory=dict)
+    wrappers: Sequence[str | Mapping[str, Section]] = ()
     max_episode_steps: int | None = None
     groups: Mapping[str, Sequence[AgentId]] = field(default_factory=dict)
     pictures: bool = False  # whether `render` will be called
@@ -82,7 +84,7 @@ class EnvRecipe:
         with self.blaming(), closing(self.make(1)) as env:
             return inspect_env(env)
 
-    def blaming(self) -> Any:
+    def blaming(self) -> AbstractContextManager[None]:
         return blaming(f"could not make the env {portable(self.name)}")
 
     def _batched(self, make: "partial[BatchedEnv]") -> BatchedEnv:
@@ -91,7 +93,7 @@ class EnvRecipe:
         kind: Any = getattr(make.func, "func", make.func)
         if not issubclass(kind, TensorEnv):
             return make()
-        env: Any
+        env: Foreign
         if self.device is not None or kind.takes_numpy:
             env = make(device=self.device)
         else:
@@ -103,7 +105,7 @@ class EnvRecipe:
         env.spec = replace(env.spec, native=True, tensors="gpu" if kind.runs_on_gpu else "cpu")
         return env
 
-    def _of_copies(self, factory: Callable[..., Any], count: int) -> BatchedEnv:
+    def _of_copies(self, factory: Factory, count: int) -> BatchedEnv:
         from marl_ray.envs.adapters.kinds import as_parallel
         from marl_ray.envs.adapters.parallel import ParallelAdapter
         from marl_ray.envs.adapters.slotted import Slotted
@@ -134,7 +136,7 @@ class EnvRecipe:
             adapter.closing = made.pop_all()
             return adapter
 
-    def _bind(self, factory: Callable[..., Any], copy: int, until: ExitStack) -> Callable[[], Any]:
+    def _bind(self, factory: Factory, copy: int, until: ExitStack) -> Callable[[], Any]:
         """The factory with the arguments of one copy."""
         parameters = inspect.signature(factory).parameters
         kwargs = with_switches(self.kwargs, factory, self.name)
@@ -158,7 +160,7 @@ class EnvRecipe:
 
         return make
 
-    def _wrap(self, env: Any) -> Any:
+    def _wrap(self, env: Foreign) -> Any:
         if self.wrappers and getattr(env, "turn_based", False):
             raise InputError(f"wrappers need a PettingZoo or Gymnasium env, but {self.name} is an RLlib one.")
         for wrapper in self.wrappers:
@@ -193,12 +195,12 @@ def _ancestry(kind: type) -> set[str]:
     return {f"{it.__module__.partition('.')[0]}.{it.__name__}" for it in kind.__mro__}
 
 
-def _close(env: Any) -> None:
+def _close(env: Foreign) -> None:
     if hasattr(env, "close"):
         env.close()
 
 
-def _supersuit(name: str) -> Callable[..., Any]:
+def _supersuit(name: str) -> Factory:
     import supersuit
 
     wrappers = {key: value for key, value in vars(supersuit).items() if key[-1].isdigit() and "vec" not in key}

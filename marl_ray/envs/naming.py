@@ -2,11 +2,12 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from marl_ray.envs.api import Factory
 from marl_ray.support.errors import InputError, suggest
 from marl_ray.support.user_code import SCRIPT, PackedCode, find_member, find_module, held, pack_code, split_name
 
@@ -26,10 +27,10 @@ BATCHED = {
     "jaxmarl": "marl_ray.envs.adapters.jaxmarl:JaxMarl",
     "spiel": "marl_ray.envs.adapters.spiel:Spiel",
 }
-_rllib_creators: dict[str, Callable[..., Any]] = {}  # Ray forgets them when it shuts down
+_rllib_creators: dict[str, Factory] = {}  # Ray forgets them when it shuts down
 
 
-def find_factory(name: str) -> Callable[..., Any]:
+def find_factory(name: str) -> Factory:
     if name.startswith(SCRIPT) or held(name) is not None:
         return find_member(name)
     if creator := _from_rllib(name):
@@ -68,14 +69,14 @@ def pack_names(env: str, others: Iterable[str] = ()) -> PackedCode:
 class _Registering:
     """It arrives as its factory, and registers Gymnasium's ids on the way."""
 
-    def __init__(self, specs: list[Any], factory: Callable[..., Any]) -> None:
+    def __init__(self, specs: list[Any], factory: Factory) -> None:
         self._arguments = specs, factory
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _register, self._arguments
 
 
-def _register(specs: list[Any], factory: Callable[..., Any]) -> Callable[..., Any]:
+def _register(specs: list[Any], factory: Factory) -> Factory:
     import gymnasium
 
     gymnasium.registry.update({it.id: it for it in specs})
@@ -98,7 +99,7 @@ def remember_rllib_ids() -> None:
             _from_rllib(name)
 
 
-def _from_rllib(name: str) -> Callable[..., Any] | None:
+def _from_rllib(name: str) -> Factory | None:
     """An id that this process has given to `ray.tune.register_env`."""
     registry = sys.modules.get("ray.tune.registry")
     if registry and registry._global_registry.contains(registry.ENV_CREATOR, name):
@@ -117,7 +118,7 @@ def _from_gymnasium(name: str, /, **kwargs: Any) -> Any:
     return gymnasium.make(env_id, **{"disable_env_checker": True} | kwargs)
 
 
-def _from_registry(name: str) -> Callable[..., Any]:
+def _from_registry(name: str) -> Factory:
     import gymnasium
     import mpe2  # noqa: F401  (it joins the registry on import)
     import pettingzoo

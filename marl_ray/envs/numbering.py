@@ -2,11 +2,12 @@
 
 import getpass
 import tempfile
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from marl_ray.support.values import Section
 
 PARAMETER = "env_index"
 MOST_EVALUATORS = 8
@@ -40,7 +41,7 @@ class EnvConfig(dict):
 
     remote = recreated_worker = False
 
-    def __init__(self, values: Mapping[str, Any], worker_index: int, vector_index: int, num_workers: int) -> None:
+    def __init__(self, values: Section, worker_index: int, vector_index: int, num_workers: int) -> None:
         super().__init__(values)
         self.worker_index, self.vector_index, self.num_workers = worker_index, vector_index, num_workers
 

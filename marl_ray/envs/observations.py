@@ -13,7 +13,9 @@ from gymnasium import spaces
 from marl_ray.data.sets import read_set, write_set
 from marl_ray.data.spaces import assemble, image_shape, is_set, parts
 from marl_ray.data.spec import Group
+from marl_ray.data.status import Array
 from marl_ray.data.trajectory import VECTOR, map_arrays
+from marl_ray.envs.api import Action, Info, Observation
 
 MASK = "action_mask"
 
@@ -26,10 +28,10 @@ def observed_space(space: spaces.Space) -> spaces.Space:
     return space["observation"] if [key for key, _ in rest] == ["observation"] else spaces.Dict(rest)
 
 
-def flatten(space: spaces.Space, value: Any, size: int) -> np.ndarray:
+def flatten(space: spaces.Space, value: Observation, size: int) -> np.ndarray:
     """`value` as `size` numbers. Raises ValueError, with a phrase that follows "has", if it has another form."""
     try:
-        flat: Any = np.asarray(value, np.float64) if isinstance(space, spaces.Box) else spaces.flatten(space, value)
+        flat: Array = np.asarray(value, np.float64) if isinstance(space, spaces.Box) else spaces.flatten(space, value)
     except (TypeError, ValueError, KeyError, IndexError, AssertionError):
         raise ValueError(f"the value {reprlib.repr(value)}, which does not fit {space}") from None
     shape = space.shape if isinstance(space, spaces.Box) else (size,)
@@ -38,7 +40,7 @@ def flatten(space: spaces.Space, value: Any, size: int) -> np.ndarray:
     return flat.ravel()
 
 
-def read_observation(group: Group, observation: Any) -> dict[str, np.ndarray]:
+def read_observation(group: Group, observation: Observation) -> dict[str, np.ndarray]:
     """The arrays of an observation that has no mask in it. Raises ValueError as `flatten` does."""
     if group.images or group.sets.shapes:
         return read_parts(group.observation_space, observation, group.max_entities)
@@ -58,7 +60,7 @@ def as_observed(group: Group, arrays: Mapping[str, np.ndarray]) -> Any:
     return assemble(group.observation_space, iter(values))
 
 
-def lossy_cast(group: Group, observation: Any) -> str | None:
+def lossy_cast(group: Group, observation: Observation) -> str | None:
     """A phrase that follows "has", if the observation is stored in a type that changes one of its values."""
     for path, part in parts(group.observation_space):
         as_floats = is_set(part) or (isinstance(part, spaces.Box) and not path and not image_shape(part))
@@ -73,7 +75,7 @@ def lossy_cast(group: Group, observation: Any) -> str | None:
     return None
 
 
-def split_mask(observation: Any, info: Any) -> tuple[Any, Any]:
+def split_mask(observation: Observation, info: Info) -> tuple[Observation, object]:
     """An observation as `observed_space` describes it, and the mask that came in it or in the info."""
     if isinstance(observation, np.ndarray) or not isinstance(observation, Mapping) or MASK not in observation:
         return observation, info.get(MASK) if isinstance(info, Mapping) else None
@@ -81,7 +83,9 @@ def split_mask(observation: Any, info: Any) -> tuple[Any, Any]:
     return rest["observation"] if rest.keys() == {"observation"} else rest, observation[MASK]
 
 
-def read_parts(space: spaces.Space, observation: Any, most: int, pictures: bool = True) -> dict[str, np.ndarray]:
+def read_parts(
+    space: spaces.Space, observation: Observation, most: int, pictures: bool = True
+) -> dict[str, np.ndarray]:
     """Its vector, then its images, then its sets. Without `pictures`, images are part of the vector."""
     flat, images, sets, set_count = [np.zeros(0, np.float32)], [], dict[str, np.ndarray](), count()
     for path, part in parts(space):
@@ -102,7 +106,7 @@ def read_parts(space: spaces.Space, observation: Any, most: int, pictures: bool 
     return {VECTOR: np.concatenate(flat), **{f"image_{index}": it for index, it in enumerate(images)}, **sets}
 
 
-def pick_action(actions: Any, copy: int, slot: int) -> Any:
+def pick_action(actions: Any, copy: int, slot: int) -> Action:
     """One agent's action out of a group's arrays [B, N, ...], as its space holds it."""
 
     def pick(array: np.ndarray) -> Any:

@@ -1,13 +1,12 @@
 """Drives a batched env across episodes: restarts, the time limit, checks and scores."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from marl_ray.data.episodes import Episodes, join_episodes
-from marl_ray.data.status import TRUNCATED_WAITING, Status, acts, alive, cut_short
-from marl_ray.data.trajectory import Array, Step
+from marl_ray.data.status import TRUNCATED_WAITING, Array, Status, acts, alive, cut_short
+from marl_ray.data.trajectory import Step
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.support import heartbeat
 from marl_ray.support.errors import EnvBreachError
@@ -35,7 +34,7 @@ class Stepper:
         self.env.reset(seeds, out)
         self._check(out)
 
-    def step(self, actions: Sequence[Any], out: Step) -> None:
+    def step(self, actions: Sequence[Array], out: Step) -> None:
         self.env.step(actions, self.ended, out)
         heartbeat.beat()
         self.ages = (self.ages + 1) * ~self.ended

@@ -1,16 +1,19 @@
 """`no` and `on` are words in YAML, but a user who types one for an argument that is a switch means a boolean."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
+from marl_ray.envs.api import Factory
+from marl_ray.support.values import Section, Values
+
 WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
-def with_switches(kwargs: Mapping[str, Any], factory: Callable[..., Any], name: str = "") -> dict[str, Any]:
+def with_switches(kwargs: Section, factory: Factory, name: str = "") -> Values:
     """With booleans for those words, where the parameter has a boolean default or type.
 
     Where no signature shows the parameter, a library is taken to want a boolean, and the user's own code the word.
@@ -34,7 +37,7 @@ def _is_library(receiver: Any) -> bool:
     return adapts or "site-packages" in str(getattr(module, "__file__", ""))
 
 
-def _receivers(factory: Callable[..., Any], name: str) -> Iterator[Any]:
+def _receivers(factory: Factory, name: str) -> Iterator[Any]:
     """The factory, and what it is likely to pass its arguments on to."""
     registered = gymnasium.registry.get(name.rpartition(":")[2])
     if registered and registered.entry_point:

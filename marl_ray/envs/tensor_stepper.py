@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from marl_ray.data.status import acts, alive
-from marl_ray.data.trajectory import Array, Step, map_arrays, row_of
+from marl_ray.data.status import Array, acts, alive
+from marl_ray.data.trajectory import Step, map_arrays, row_of
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.stepper import Stepper
 from marl_ray.support import heartbeat

@@ -10,16 +10,17 @@ Which side is slower is judged from the fixed figures below and never from this 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from marl_ray.algorithms.base import Algorithm
-from marl_ray.algorithms.defaults import BATCH_STEPS, FEWEST_ENVS, Sections, usual_batch
+from marl_ray.algorithms.defaults import BATCH_STEPS, FEWEST_ENVS, usual_batch
 from marl_ray.buffers.queue import divisible
 from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config, StepCost
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import row_bytes
 from marl_ray.support.settings import Settings
+from marl_ray.support.values import Section, Values
 
 FEW_WORKERS = 4  # the algorithms' defaults suit this many, whatever a step costs
 
@@ -98,7 +99,7 @@ class Recipe:
         self,
         config: Config,
         algorithm: type[Algorithm],
-        base: Sections,
+        base: Values,
         typed: Settings,
         spec: Spec,
         hardware: Hardware,
@@ -119,7 +120,7 @@ class Recipe:
         self._cost, self._compiled = COSTS[config.step_cost or "slow"], config.step_cost == "compiled"
         self._gain = config.learners * ((COMPILED_GPU_GAIN if self._compiled else GPU_GAIN) if hardware.gpu else 1)
 
-    def work_out(self) -> tuple[Sections, Scale]:
+    def work_out(self) -> tuple[Values, Scale]:
         config, (workers, gpu), sections = self._config, self._hardware, self._base
         most, why = self._cost.most_workers * self._gain, self._waiting
         if config.rollouts == "learner":
@@ -144,7 +145,7 @@ class Recipe:
             sections = merge(sections, {"batch": batch})
         return sections, Scale(self._say(sections), *limit, learner_limits, self.relief, self.relief_on_gpu)
 
-    def _changed(self, changes: Sections) -> Sections:
+    def _changed(self, changes: Values) -> Values:
         return merge(merge(self._base, changes), self._chosen)
 
     def _growth(self, workers: float) -> int:
@@ -175,25 +176,25 @@ class Recipe:
             growth *= 2
         return growth
 
-    def _on_gpu(self, growth: int, wanted: int) -> Sections:
+    def _on_gpu(self, growth: int, wanted: int) -> Values:
         """What changes with a batched env and a GPU. The envs are then the slower side, so rows are used more.
 
         `growth` is as much of the `wanted` one as the budget and the memory have room for.
         """
         raise NotImplementedError
 
-    def _grown(self, growth: int, workers: int) -> Sections:
+    def _grown(self, growth: int, workers: int) -> Values:
         raise NotImplementedError
 
-    def _step_rows(self, sections: Sections) -> float:
+    def _step_rows(self, sections: Values) -> float:
         """The rows behind one gradient step."""
         raise NotImplementedError
 
-    def _reuse(self, sections: Sections) -> float:
+    def _reuse(self, sections: Values) -> float:
         """How many times each row is learned from."""
         raise NotImplementedError
 
-    def _finish(self, sections: Sections) -> Sections:
+    def _finish(self, sections: Values) -> Values:
         return sections
 
     def _usable_envs(self, batch: Mapping[str, int]) -> int:
@@ -212,14 +213,14 @@ class Recipe:
     def _fits(self, batch: Mapping[str, int], most_bytes: int) -> bool:
         return batch["envs"] * (batch["length"] + 1) * self._row_bytes <= most_bytes
 
-    def _keeps_up(self, sections: Sections, workers: int) -> bool:
+    def _keeps_up(self, sections: Values, workers: int) -> bool:
         """Whether one core is done with a batch before the workers have collected the next."""
         rows = batch_rows(sections)
         each_row = ROW_SECONDS + GRADIENT_STEP_SECONDS / self._step_rows(sections)
         learning = workers * FRAGMENT_SECONDS + rows * self._reuse(sections) * each_row
         return learning <= rows * self._cost.typical / workers
 
-    def _limit(self, sections: Sections, most: float, why: str) -> tuple[int | None, str]:
+    def _limit(self, sections: Values, most: float, why: str) -> tuple[int | None, str]:
         """A batch that the user has made larger than any default has room for more."""
         envs = sections["batch"]["envs"]
         most *= max(1, batch_rows(sections) // (MOST_BATCH_ROWS * self._gain))
@@ -242,13 +243,13 @@ class Recipe:
         room = SHARED_BATCH_BYTES // ((batch["length"] + 1) * self._row_bytes)
         return batch | {"envs": max(batch["envs"], min(workers, room, self._most_for_budget()))}
 
-    def _with_rates(self, sections: Sections, most_growth: int) -> Sections:
+    def _with_rates(self, sections: Values, most_growth: int) -> Values:
         growth = math.sqrt(min(most_growth, self._step_rows(sections) / self._step_rows(self._base)))
         values = sections["algorithm"]
         rates = {name: min(1.0, float(f"{values[name] * growth:.3g}")) for name in self._algorithm.learning_rates}
         return merge(sections, {"algorithm": rates}) if growth > 1 else sections
 
-    def _say(self, sections: Sections) -> str:
+    def _say(self, sections: Values) -> str:
         config, values, (workers, gpu) = self._config, sections["algorithm"], self._hardware
         names = [name for name in (*self.shown, *self._algorithm.learning_rates) if values.get(name)]
         if all(name in config.algorithm for name in names) and len(self._chosen["batch"]) == 2:
@@ -262,5 +263,5 @@ class Recipe:
         return f"{source}: {', '.join(f'{name} {values[name]:g}' for name in names)}".removesuffix(": ")
 
 
-def batch_rows(sections: Mapping[str, Any]) -> int:
+def batch_rows(sections: Section) -> int:
     return sections["batch"]["envs"] * sections["batch"]["length"]

@@ -1,7 +1,6 @@
 """Which settings a resumed run takes over, and which it refuses."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from marl_ray.algorithms.registry import find_algorithm
 from marl_ray.config.layers import flatten, overlay
@@ -9,6 +8,7 @@ from marl_ray.config.schema import Config
 from marl_ray.envs.naming import BUILT_IN
 from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import SCRIPT, file_of, portable, split_name, with_file
+from marl_ray.support.values import Section, Values
 
 if TYPE_CHECKING:
     from marl_ray.algorithms.base import Algorithm
@@ -25,7 +25,7 @@ SIZES = ("steps", "seconds", "episodes")  # of evaluation. One that is set ends 
 CODE = ("env", "algo", "model.custom")
 
 
-def resume_config(saved: Mapping[str, Any], given: Config, lacking: Mapping[str, Any]) -> tuple[Config, list[str]]:
+def resume_config(saved: Section, given: Config, lacking: Section) -> tuple[Config, list[str]]:
     """The settings given now over those that the run had, and what that changes. Refuses what cannot change.
 
     `lacking` has the values of the algorithm's settings that are newer than the run.
@@ -48,7 +48,7 @@ def resume_config(saved: Mapping[str, Any], given: Config, lacking: Mapping[str,
         before = before.changed(algorithm=had)
         after = after.changed(algorithm=had | after.algorithm)
 
-    def comparable(config: Config) -> dict[str, Any]:
+    def comparable(config: Config) -> Values:
         values = config.model_dump(mode="json", exclude={*PLACE, "run_dir", "name", "resume"}, exclude_none=True)
         if same_algo:
             values["algorithm"] = algorithm.settings_type.parse(config.algorithm, "algorithm.").model_dump(mode="json")

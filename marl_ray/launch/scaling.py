@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from marl_ray.algorithms.defaults import FEWEST_ENVS, Sections
+from marl_ray.algorithms.defaults import FEWEST_ENVS
 from marl_ray.config.layers import merge
 from marl_ray.launch.recipe import (
     FEW_WORKERS,
@@ -17,6 +17,7 @@ from marl_ray.launch.recipe import (
     Recipe,
     batch_rows,
 )
+from marl_ray.support.values import Values
 
 LEAST_EPOCHS, LEAST_REPLAY_RATIO = 1, 2.0
 GPU_EPOCHS, GPU_REPLAY_RATIO = 2, 8.0
@@ -35,28 +36,28 @@ class BatchRecipe(Recipe):
             envs //= 2
         return max(envs, self._base["algorithm"].get("minibatches", 1) * self._config.learners)
 
-    def _on_gpu(self, growth: int, wanted: int) -> Sections:
+    def _on_gpu(self, growth: int, wanted: int) -> Values:
         values = self._base["algorithm"]
         reuse = {"epochs": GPU_EPOCHS, "minibatches": values.get("minibatches", 1) * math.isqrt(growth)}
         known = {name: it for name, it in reuse.items() if name in values and growth > 1}
         return {"batch": {"envs": self._base["batch"]["envs"] * growth}, "algorithm": known}
 
-    def _grown(self, growth: int, workers: int) -> Sections:
+    def _grown(self, growth: int, workers: int) -> Values:
         values = self._base["algorithm"]
         fewer = {"epochs": max(LEAST_EPOCHS, -(-values["epochs"] // growth))} if "epochs" in values else {}
         return {"batch": self._wider(growth, workers), "algorithm": fewer}
 
-    def _finish(self, sections: Sections) -> Sections:
+    def _finish(self, sections: Values) -> Values:
         """The decoupled loss pays where the weights move far between acting and learning, and rows are used once."""
         far = (self._config.max_lag or 0) > 1
         if far and self._reuse(sections) == LEAST_EPOCHS and "proximal_decay" in sections["algorithm"]:
             return merge(sections, {"algorithm": {"proximal_decay": PROXIMAL_DECAY}})
         return sections
 
-    def _step_rows(self, sections: Sections) -> float:
+    def _step_rows(self, sections: Values) -> float:
         return batch_rows(sections) / sections["algorithm"].get("minibatches", 1)
 
-    def _reuse(self, sections: Sections) -> float:
+    def _reuse(self, sections: Values) -> float:
         return sections["algorithm"].get("epochs", 1)
 
 
@@ -66,7 +67,7 @@ class ReplayRecipe(Recipe):
     relief_on_gpu = "raise algorithm.sample_size, or lower algorithm.replay_ratio"
     most_gpu_envs = 1024
 
-    def _on_gpu(self, growth: int, wanted: int) -> Sections:
+    def _on_gpu(self, growth: int, wanted: int) -> Values:
         values, batch = self._base["algorithm"], self._base["batch"]
         ratio = max(values["replay_ratio"], min(GPU_REPLAY_RATIO, values["replay_ratio"] * growth))
         changes = {"sample_size": values["sample_size"] * math.isqrt(wanted), "replay_ratio": ratio}
@@ -78,7 +79,7 @@ class ReplayRecipe(Recipe):
         """Samples come from the replay, so a batch may simply be smaller."""
         return {"envs": min(batch["envs"], self._few_envs)}
 
-    def _grown(self, growth: int, workers: int) -> Sections:
+    def _grown(self, growth: int, workers: int) -> Values:
         values = self._base["algorithm"]
         batch = self._wider(growth, workers, min(MOST_BATCH_ROWS, values["replay_size"] or math.inf))
         longer = 1 if values["sample_length"] else batch["length"] / self._base["batch"]["length"]
@@ -86,15 +87,15 @@ class ReplayRecipe(Recipe):
         ratio = max(values["replay_ratio"] / growth, min(values["replay_ratio"], LEAST_REPLAY_RATIO))
         return {"batch": batch, "algorithm": {"replay_ratio": ratio, "sample_size": size}}
 
-    def _finish(self, sections: Sections) -> Sections:
+    def _finish(self, sections: Values) -> Values:
         sized = sections["algorithm"]["replay_size"]
         return merge(sections, {"algorithm": {"replay_share": 1.0}}) if sized else sections
 
-    def _step_rows(self, sections: Sections) -> float:
+    def _step_rows(self, sections: Values) -> float:
         values = sections["algorithm"]
         return values["sample_size"] * (values["sample_length"] or sections["batch"]["length"])
 
-    def _reuse(self, sections: Sections) -> float:
+    def _reuse(self, sections: Values) -> float:
         return sections["algorithm"]["replay_ratio"]
 
 
@@ -112,7 +113,7 @@ class GradientRecipe(Recipe):
     def _growth(self, workers: float) -> int:
         return 1 if self._compiled else super()._growth(workers)
 
-    def _grown(self, growth: int, workers: int) -> Sections:
+    def _grown(self, growth: int, workers: int) -> Values:
         if "average" not in self._base["algorithm"] or "average" in self._chosen["algorithm"]:
             return {}
         whole = self._base["batch"]["envs"]
@@ -120,10 +121,10 @@ class GradientRecipe(Recipe):
         shares = 1 if "envs" in self._chosen["batch"] else 2 ** (max(1, shares).bit_length() - 1)
         return {"batch": {"envs": whole // shares}, "algorithm": {"average": shares * growth}}
 
-    def _step_rows(self, sections: Sections) -> float:
+    def _step_rows(self, sections: Values) -> float:
         return batch_rows(sections) * sections["algorithm"].get("average", 1)
 
-    def _limit(self, sections: Sections, most: float, why: str) -> tuple[int | None, str]:
+    def _limit(self, sections: Values, most: float, why: str) -> tuple[int | None, str]:
         """Beyond these, the learner could not even receive their gradients."""
         if self._cost.most_workers == math.inf:
             return None, ""

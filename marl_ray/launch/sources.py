@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from marl_ray.algorithms.base import Algorithm
-from marl_ray.algorithms.defaults import Sections, objective
+from marl_ray.algorithms.defaults import objective
 from marl_ray.algorithms.registry import SourceName
 from marl_ray.buffers.base import BufferPlan
 from marl_ray.buffers.gradients import GradientPlan
@@ -18,6 +18,7 @@ from marl_ray.launch.replay import Needs, size_replay
 from marl_ray.launch.scaling import BatchRecipe, GradientRecipe, ReplayRecipe
 from marl_ray.selfplay.defaults import self_play_defaults
 from marl_ray.support.errors import InputError
+from marl_ray.support.values import Values
 
 MAX_QUEUED_LAG = 64  # the queue holds a batch for each
 
@@ -42,7 +43,7 @@ class Batches:
 
     def work_out(
         self, config: Config, algorithm: type[Algorithm], task: Task, remembers: bool, hardware: Hardware
-    ) -> tuple[Sections, Scale]:
+    ) -> tuple[Values, Scale]:
         """The `batch` and `algorithm` sections in full. What the user has set of them stays."""
         typed = algorithm.settings_type.parse(config.algorithm, "algorithm.")
         base = algorithm.defaults(task, remembers)

@@ -1,7 +1,7 @@
 """When a run moves on to its next stage. The learner decides, so that a synchronous run repeats."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from marl_ray.data.episodes import scores
 from marl_ray.data.spec import Spec
 from marl_ray.data.stage import Stage
 from marl_ray.rollout.messages import Fragment
+from marl_ray.support.values import Values
 
 
 class CurriculumPlan(NamedTuple):
@@ -25,7 +26,7 @@ class Curriculum:
     def __init__(self, plan: CurriculumPlan, saved: Stage | None) -> None:
         self._plan = plan
         self.stage = stage_at(plan.stages, saved, saved.position, saved.changes) if saved else plan.first
-        self.changes: dict[str, Any] = self.stage.changes  # another thread may replace them
+        self.changes: Values = self.stage.changes  # another thread may replace them
         self._recent = np.zeros(0)
 
     def see(self, fragments: Sequence[Fragment], env_steps: int) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import psutil
 import torch
@@ -35,7 +35,9 @@ class Peers:
 
 
 class Group(Peers):
-    def __init__(self, store: Any, rank: int, size: int, address: str, backend: str, seconds: float) -> None:
+    def __init__(
+        self, store: distributed.Store, rank: int, size: int, address: str, backend: str, seconds: float
+    ) -> None:
         """`address` is the one at which the others reach this learner. A call fails after `seconds` without them."""
         self.rank, self.size = rank, size
         for name, addresses in psutil.net_if_addrs().items():
@@ -72,7 +74,7 @@ class Group(Peers):
         return result
 
 
-def open_store(host: str, port: int, seconds: float) -> Any:
+def open_store(host: str, port: int, seconds: float) -> distributed.TCPStore:
     """Where the learners meet. With port 0 it is made here, on a free port."""
     with _losing_peers():
         return distributed.TCPStore(host, port, None, port == 0, timedelta(seconds=seconds), wait_for_workers=False)

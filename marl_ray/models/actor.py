@@ -148,7 +148,7 @@ class Actor(nn.Module):
         sets = self.set_normaliser(step.observations) if self.sets else {}
         return Inputs(torch.cat(parts, -1) if len(parts) > 1 else parts[0], images, sets)
 
-    def perceive(self, inputs: Inputs, status: Tensor, memory: Tensor) -> tuple[Perceived, Any]:
+    def perceive(self, inputs: Inputs, status: Tensor, memory: Tensor) -> tuple[Perceived, Tensor]:
         """Takes and returns the memory of a user's model."""
         images = tuple(pixels(image) for pixels, image in zip(self.pixels.values(), inputs.images, strict=True))
         seen = self.sets.read(inputs.vector, inputs.sets)

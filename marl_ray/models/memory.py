@@ -30,7 +30,7 @@ def keep_float32(rnn: nn.RNNBase) -> None:
         torch.set_autocast_enabled("cuda", False)
         return map_arrays(_as_float32, args) if module.autocasting else args
 
-    def leave(module: Any, *_: Any) -> None:
+    def leave(module: Any, *_: object) -> None:
         torch.set_autocast_enabled("cuda", module.autocasting)
 
     rnn.register_forward_pre_hook(enter)

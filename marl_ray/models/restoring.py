@@ -1,7 +1,7 @@
 """A policy from a checkpoint, for its own agents or for another number of them."""
 
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import torch
 
@@ -10,6 +10,7 @@ from marl_ray.config.schema import Config
 from marl_ray.data.checkpoint import Checkpoint
 from marl_ray.data.spec import Group, Spec
 from marl_ray.models.actor import MakeModel
+from marl_ray.models.constants import HeadName
 from marl_ray.models.policy import Policy
 from marl_ray.models.sequential import policy_type
 from marl_ray.models.state import distinct_state, misfits
@@ -29,7 +30,7 @@ def restore_policy(checkpoint: Checkpoint, model: MakeModel | str | None = None)
     # Initialising weights must not disturb the caller's random numbers.
     with blaming(f"could not make the model {model}"), torch.random.fork_rng(devices=[]):
         make = (find_member(model) if isinstance(model, str) else model) if config.model.custom else None
-        head: Any = checkpoint.head
+        head = cast(HeadName, checkpoint.head)
         policy = policy_type(head)(checkpoint.spec, config.model, config.memory, head, make).eval()
     if found := misfits(distinct_state(policy), checkpoint.snapshot.policy):
         raise InputError(f"the checkpoint does not fit the model: {found}.")

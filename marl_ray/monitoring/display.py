@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -20,6 +19,7 @@ from marl_ray.monitoring.bottleneck import bottleneck
 from marl_ray.monitoring.introduction import Placement, introduction
 from marl_ray.support.terminal import greedy, number, printable
 from marl_ray.support.user_code import SCRIPT
+from marl_ray.support.values import Section, Values
 
 PLAIN_SECONDS = 5.0
 
@@ -60,7 +60,7 @@ class _Cell:
 class Display:
     def __init__(self, quiet: bool) -> None:
         self._notebook = Console().is_jupyter
-        plain: dict[str, Any] = {"force_jupyter": False, "force_terminal": False} if self._notebook else {}
+        plain: Values = {"force_jupyter": False, "force_terminal": False} if self._notebook else {}
         self._console = _Console(quiet=quiet, markup=False, highlight=False, emoji=False, **plain)
         self._live: Live | _Cell | None = None
         self._dashboard: str | None = None
@@ -105,7 +105,7 @@ class Display:
             self._live = Live(Text("starting..."), console=self._console, auto_refresh=False, transient=True)
             self._live.start(refresh=True)
 
-    def update(self, line: Mapping[str, Any], elapsed: float, evaluation: Mapping[str, float]) -> None:
+    def update(self, line: Section, elapsed: float, evaluation: Mapping[str, float]) -> None:
         if self._over:
             return
         limit, advice = bottleneck(line, self._plan)
@@ -138,7 +138,7 @@ class Display:
             self._printed_at = elapsed
             self.say("  ".join(f"{name} {value}" for name, value in cells.items()) + f"  {verdict}")
 
-    def conclude(self, summary: Mapping[str, Any]) -> None:
+    def conclude(self, summary: Section) -> None:
         self.close()
         last = greedy(summary["evaluation_score"], summary["evaluation_env_steps"], summary["env_steps"])
         scores, *more = self._plan.scoring.conclusion(summary, last)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,9 @@ from marl_ray.monitoring.display import Display
 from marl_ray.monitoring.metrics_log import MetricsLog
 from marl_ray.rollout.scoring import Metrics
 from marl_ray.runs.folder import ERRORS, SET_ASIDE, RunFolder
+from marl_ray.support.values import Values
 
-Listener = Callable[[dict[str, Any]], None]
+Listener = Callable[[Values], None]
 
 
 class Journal:

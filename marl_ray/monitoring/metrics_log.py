@@ -5,7 +5,7 @@ import json
 import textwrap
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from tensorboard.util.tensor_util import make_tensor_proto
 
 from marl_ray.runs.checkpoints import write_file
 from marl_ray.runs.folder import EPISODES, METRICS, SET_ASIDE
+from marl_ray.support.values import Section, Values
 
 HISTOGRAM = "histogram/"  # histogram/NAME/0, /1 and so on are the shares of NAME's bins
 
@@ -36,7 +37,7 @@ class MetricsLog:
         self._folder = folder
         self._events = folder / f"events.out.tfevents.{time.time():.6f}"
 
-    def write(self, line: Mapping[str, Any]) -> None:
+    def write(self, line: Section) -> None:
         _append(self._folder / METRICS, json.dumps(line).encode() + b"\n")
         values, histograms = [], defaultdict(list)
         for tag, value in line.items():
@@ -47,7 +48,7 @@ class MetricsLog:
         values += [Summary.Value(tag=tag, histo=_histogram(shares)) for tag, shares in histograms.items()]
         self._event(step=line["env_steps"], summary=Summary(value=values))
 
-    def write_episodes(self, episodes: Iterable[Mapping[str, Any]]) -> None:
+    def write_episodes(self, episodes: Iterable[Section]) -> None:
         _append(self._folder / EPISODES, "".join(json.dumps(episode) + "\n" for episode in episodes).encode())
 
     def write_text(self, tag: str, text: str, env_steps: int) -> None:
@@ -57,7 +58,7 @@ class MetricsLog:
         value = Summary.Value(tag=tag, metadata=kind, tensor=make_tensor_proto(block))
         self._event(step=env_steps, summary=Summary(value=[value]))
 
-    def rewind(self, env_steps: int) -> tuple[dict[str, Any], int]:
+    def rewind(self, env_steps: int) -> tuple[Values, int]:
         """Set aside lines that are torn or from after `env_steps`. Returns the last that stays, and how many left."""
         kept, aside, last = _split(self._folder / METRICS, env_steps)
         if aside:
@@ -78,7 +79,7 @@ class MetricsLog:
         _append(self._events, records.getvalue())
 
 
-def _split(file: Path, env_steps: int) -> tuple[list[bytes], list[bytes], dict[str, Any]]:
+def _split(file: Path, env_steps: int) -> tuple[list[bytes], list[bytes], Values]:
     """The whole lines up to `env_steps`, the rest, and the last of the former."""
     kept, aside, last = [], [], {}
     for text in file.read_bytes().splitlines() if file.exists() else []:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from marl_ray.support.errors import InputError
+from marl_ray.support.values import Section, Values
 
 PROJECT, EVALUATION = "marl_ray", "evaluation/"
 Line = Mapping[str, float]
@@ -16,7 +17,7 @@ Line = Mapping[str, float]
 class Heading(NamedTuple):
     name: str
     group: str | None
-    settings: dict[str, Any]  # by dotted path
+    settings: Values  # by dotted path
 
 
 class Tracker(Protocol):
@@ -27,7 +28,7 @@ class Tracker(Protocol):
 
     def __init__(self, heading: Heading, known_id: str | None) -> None: ...
     def log(self, lines: Mapping[int, Line]) -> None: ...
-    def finish(self, summary: Mapping[str, Any], video: Path | None) -> None: ...
+    def finish(self, summary: Section, video: Path | None) -> None: ...
 
 
 class Wandb:
@@ -60,7 +61,7 @@ class Wandb:
             if number >= self._has:
                 self._run.log(dict(line), step=number, commit=True)
 
-    def finish(self, summary: Mapping[str, Any], video: Path | None) -> None:
+    def finish(self, summary: Section, video: Path | None) -> None:
         import wandb
 
         if video:
@@ -102,7 +103,7 @@ class Mlflow:
                 metrics.append(Metric(_plain(name), value, when, int(steps)))
         self._client.log_batch(self.id, metrics)
 
-    def finish(self, summary: Mapping[str, Any], video: Path | None) -> None:
+    def finish(self, summary: Section, video: Path | None) -> None:
         self._client.log_dict(self.id, dict(summary), "summary.json")
         if video:
             self._client.log_artifact(self.id, str(video))

@@ -56,7 +56,7 @@ def compile_step(method: Callable[..., Any], device: torch.device, **options: An
     compiled = torch.compile(method, dynamic=False, **options)
     seen = set()
 
-    def call(*args: Any) -> Any:
+    def call(*args: object) -> object:
         args = _floats_as_tensors(args, device)
         kind = _kind(args)
         patience = 0.0 if kind in seen else COMPILING_SECONDS
@@ -71,7 +71,7 @@ def compile_step(method: Callable[..., Any], device: torch.device, **options: An
 @dataclass
 class _Capture:
     inputs: list[Tensor]
-    outputs: Any
+    outputs: object
     graph: torch.cuda.CUDAGraph
 
 
@@ -81,10 +81,10 @@ class Graphed:
     def __init__(self, method: Callable[..., Any], owner: nn.Module, device: torch.device) -> None:
         self._method, self._owner, self._device = method, owner, device
         self._stream = torch.cuda.Stream(device)
-        self._seconds: dict[tuple[Any, ...], list[float]] = {}  # of each eager call
-        self._captures: dict[tuple[Any, ...], _Capture] = {}
+        self._seconds: dict[tuple[object, ...], list[float]] = {}  # of each eager call
+        self._captures: dict[tuple[object, ...], _Capture] = {}
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> object:
         args = _floats_as_tensors(args, self._device)
         kind = _kind(args)
         if kind not in self._captures:
@@ -100,7 +100,7 @@ class Graphed:
         heartbeat.beat()
         return map_arrays(torch.clone, capture.outputs)  # the next replay overwrites them
 
-    def _warm_up(self, args: tuple[Any, ...], seconds: list[float]) -> Any:
+    def _warm_up(self, args: tuple[object, ...], seconds: list[float]) -> object:
         """A real call, on the stream that will be captured."""
         places, began = self._places(), time.perf_counter()
         torch.cuda.synchronize(self._device)
@@ -115,7 +115,7 @@ class Graphed:
             )
         return outputs
 
-    def _capture(self, args: tuple[Any, ...]) -> _Capture:
+    def _capture(self, args: tuple[object, ...]) -> _Capture:
         """Records the kernels without running them. Other threads may go on staging parts meanwhile."""
         fixed = map_arrays(lambda it: it.clone() if isinstance(it, Tensor) else it, args)
         graph = torch.cuda.CUDAGraph()
@@ -127,10 +127,10 @@ class Graphed:
         return [it.data_ptr() for it in (*self._owner.parameters(), *self._owner.buffers())]
 
 
-def _kind(args: tuple[Any, ...]) -> tuple[Any, ...]:
+def _kind(args: tuple[object, ...]) -> tuple[object, ...]:
     return tuple((it.shape, it.dtype) if isinstance(it, Tensor) else it for it in leaves(args))
 
 
-def _floats_as_tensors(args: tuple[Any, ...], device: torch.device) -> tuple[Any, ...]:
+def _floats_as_tensors(args: tuple[object, ...], device: torch.device) -> tuple[object, ...]:
     """A float would be built into the graph, though it is another at the next call."""
     return tuple(torch.full((), it, device=device) if isinstance(it, float) else it for it in args)

@@ -14,6 +14,7 @@ from marl_ray.maths import across
 from marl_ray.models.layers import Dense, Output
 from marl_ray.support import heartbeat
 from marl_ray.support.stopwatch import timed
+from marl_ray.support.values import Values
 
 Scalar = float | Tensor
 Kind = Literal["muon", "adam", "rmsprop"]
@@ -21,7 +22,7 @@ MIN_HIDDEN_ROWS = 16  # a narrower layer in a user's model is most likely an out
 RMSPROP_DECAY, RMSPROP_EPS = 0.99, 1e-5
 PADDED_SIDE = {"cpu": 64, "cuda": 256}  # up to this size, padding a matrix costs less than a call of its own
 MUON_MOMENTUM = 0.95
-ADAM: dict[str, Any] = {
+ADAM: Values = {
     "beta1": 0.9,
     "beta2": 0.999,
     "eps": 1e-5,
@@ -155,9 +156,7 @@ class Optimiser(nn.Module):
     def _adam(self, gradients: list[Tensor], lr: Scalar) -> None:
         # The function rather than the class, which spends seconds importing torch's compiler.
         first, second, steps = (part.tensors() for part in (self.first, self.second, self.steps))
-        how: dict[str, Any] = (
-            {"foreach": True, "capturable": True} if torch.compiler.is_compiling() else {"fused": True}
-        )
+        how: Values = {"foreach": True, "capturable": True} if torch.compiler.is_compiling() else {"fused": True}
         adam(list(self._others), gradients, first, second, [], steps, lr=lr, **how, **ADAM)
 
     def _rmsprop(self, gradients: list[Tensor], lr: Scalar) -> None:

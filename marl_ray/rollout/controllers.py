@@ -13,6 +13,7 @@ from marl_ray.data.spaces import assemble, parts
 from marl_ray.data.spec import AgentId, Group, Spec
 from marl_ray.data.status import acts, alive
 from marl_ray.data.trajectory import Step
+from marl_ray.envs.api import Action
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.observations import MASK, as_observed
 from marl_ray.support.errors import InputError
@@ -74,7 +75,7 @@ class Controllers:
                 found[group.agents[slot]] = observation, None if step.masks is None else step.masks[at, slot].copy()
         return found
 
-    def _choose(self, copy: int, seen: Seen) -> dict[AgentId, Any]:
+    def _choose(self, copy: int, seen: Seen) -> dict[AgentId, Action]:
         if self._in_dicts:
             return self._choose_together(copy, seen)
         chosen = {}
@@ -84,7 +85,7 @@ class Controllers:
                 chosen[agent] = controller(*shown, agent=agent) if self._told else controller(*shown)
         return chosen
 
-    def _choose_together(self, copy: int, seen: Seen) -> dict[AgentId, Any]:
+    def _choose_together(self, copy: int, seen: Seen) -> dict[AgentId, Action]:
         assert self._env is not None
         observations, infos = self._env.as_reported(copy) or _as_dicts(seen)
         ids = self._env.own_ids(copy)
@@ -132,7 +133,9 @@ def _as_dicts(seen: Seen) -> tuple[dict, dict]:
     return {agent: observation for agent, (observation, _) in seen.items()}, infos
 
 
-def _store(group: Group, action: Any, mask: np.ndarray | None, arrays: list[np.ndarray], at: tuple[int, int]) -> bool:
+def _store(
+    group: Group, action: Action, mask: np.ndarray | None, arrays: list[np.ndarray], at: tuple[int, int]
+) -> bool:
     """Put an action into the array of each of its parts. Returns whether it is legal."""
     for array, (path, part) in zip(arrays, parts(group.action_space), strict=True):
         value = action

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from marl_ray.data.spec import Spec
-from marl_ray.data.status import Status
-from marl_ray.data.trajectory import Array, Arrays, Choice, Step, map_arrays, rows
+from marl_ray.data.status import Array, Status
+from marl_ray.data.trajectory import Arrays, Choice, Step, map_arrays, rows
 from marl_ray.envs.adapters.regrouped import regroup
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.rollout.controllers import Controllers

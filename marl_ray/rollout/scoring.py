@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from marl_ray.maths.interval import mean_interval, say_interval
 from marl_ray.rollout.evaluation import EndlessEpisodeError, Evaluation, Playing
 from marl_ray.rollout.mapping import Trained
 from marl_ray.support.terminal import number
+from marl_ray.support.values import Section
 
 SAMPLED = "sampled"  # a tally of 1 that marks the episodes as such
 BOUNDS = ("score_low", "score_high")
@@ -88,7 +89,7 @@ class Scoring:
         score = f"{number(line['running_score'])} so far" if "running_score" in line else number(line.get("score"))
         return {"score": score, "sampled" if SAMPLED in result else "greedy": number(result.get("score"))}
 
-    def conclusion(self, summary: Mapping[str, Any], last: str) -> list[str]:
+    def conclusion(self, summary: Section, last: str) -> list[str]:
         """The end of a run's closing line, and any more lines. `last` is its last evaluation's score."""
         play, episodes = summary["evaluation_play"], summary["evaluation_episodes"]
         lines = [f"score {number(summary['score'])}, {play} {last}"]

@@ -7,8 +7,8 @@ import numpy as np
 from marl_ray.data.episodes import scores
 from marl_ray.data.seeds import Stream, draw_seed, draw_seeds, seed_globals
 from marl_ray.data.stage import Stage
-from marl_ray.data.status import alive
-from marl_ray.data.trajectory import Array, Arrays, Choice, Step, Trajectory, Tree, blank_step, copy_arrays, row_of
+from marl_ray.data.status import Array, alive
+from marl_ray.data.trajectory import Arrays, Choice, Step, Trajectory, Tree, blank_step, copy_arrays, row_of
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import find_factory
 from marl_ray.envs.stepper import Stepper

@@ -29,6 +29,7 @@ from marl_ray.runs.provenance import provenance
 from marl_ray.runs.remote import Mirror, is_remote
 from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import in_job_folder, portable
+from marl_ray.support.values import Values
 
 CONFIG, SUMMARY, CHECKPOINTS, ERRORS = "config.yaml", "summary.json", "checkpoints", "errors.log"
 LOCK, SAVED_EVALUATIONS = ".lock", "evaluations.jsonl"
@@ -98,7 +99,7 @@ class RunFolder(ExitStack):
             self.path = Path(location).expanduser().absolute()
             self.name = self.path.name
 
-    def claim(self, say: Callable[[str], None] = lambda _: None) -> dict[str, Any] | None:
+    def claim(self, say: Callable[[str], None] = lambda _: None) -> Values | None:
         """Take the folder if it exists. Returns the settings of the run to resume, if there is one."""
         if self._mirror:
             if not self._mirror.acquire():
@@ -118,7 +119,7 @@ class RunFolder(ExitStack):
     def _has_checkpoint(self) -> bool:
         return any((self.path / CHECKPOINTS).glob(f"*/{MANIFEST}"))
 
-    def _saved_settings(self, say: Callable[[str], None]) -> dict[str, Any] | None:
+    def _saved_settings(self, say: Callable[[str], None]) -> Values | None:
         file, kept = self.path / CONFIG, None
         for kind in (BEST, LATEST):
             with suppress(checkpoints.DamagedCheckpointError):  # `latest_checkpoint` reports it
@@ -136,7 +137,7 @@ class RunFolder(ExitStack):
             say(f"{CONFIG} is empty and there is no checkpoint, so the run starts afresh with the settings given now.")
         return kept.config if kept else None
 
-    def begin(self, settings: dict[str, Any], code: dict[str, Sources], say: Callable[[str], None]) -> None:
+    def begin(self, settings: Values, code: dict[str, Sources], say: Callable[[str], None]) -> None:
         """`code` is the user's, by the setting that names it."""
         try:
             if not self._locked:
@@ -155,7 +156,7 @@ class RunFolder(ExitStack):
         except OSError as error:
             raise self._unusable(error.strerror) from None
 
-    def amend(self, settings: dict[str, Any]) -> None:
+    def amend(self, settings: Values) -> None:
         """Replace the saved settings of a run that has ended."""
         write_file(self.path / CONFIG, write_yaml(settings).encode())
         self._upload()
@@ -206,7 +207,7 @@ class RunFolder(ExitStack):
         checkpoints.write_checkpoint(self.path / CHECKPOINTS, checkpoint, kind, keep)
         self._upload()
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
+    def write_summary(self, summary: Values) -> None:
         write_file(self.path / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
         self._upload(whole=summary["status"] != "interrupted")  # that one may have only seconds
 
@@ -265,7 +266,7 @@ def read_record(data: bytes, name: object) -> Any:
         raise DamagedFileError(f"{name} is damaged") from None
 
 
-def save_evaluation(folder: Path, result: dict[str, Any]) -> None:
+def save_evaluation(folder: Path, result: Values) -> None:
     try:
         with (folder / SAVED_EVALUATIONS).open("a", encoding="utf-8") as stream:
             stream.write(json.dumps(result) + "\n")

@@ -6,15 +6,15 @@ does one whose default changes, if a stored run may lack it.
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from marl_ray.config.layers import merge
 from marl_ray.data.checkpoint import FORMAT
+from marl_ray.support.values import Section, Values
 
 # The runs of each format, and of those before it, may lack these. Each algorithm takes those that it has.
-LACKING: dict[int, dict[str, Any]] = {
+LACKING: dict[int, Values] = {
     1: {
         "step_cost": None,
         "evaluation": {"steps": None},
@@ -71,20 +71,20 @@ INPUT_VARIANCE = re.compile(r"(?!.*\.custom\.)(.*\.(?:normaliser|set_normaliser\
 SETTLED_BATCHES = 1000.0
 
 
-def lacking(stored: int) -> dict[str, Any]:
+def lacking(stored: int) -> Values:
     """All that a run of the format `stored` may lack."""
-    found: dict[str, Any] = {}
+    found: Values = {}
     for number in range(stored, FORMAT):
         found = merge(found, LACKING[number])
     return found
 
 
-def migrate_settings(settings: Mapping[str, Any], stored: int) -> dict[str, Any]:
+def migrate_settings(settings: Section, stored: int) -> Values:
     """The `algorithm` section stays as it is, because only the algorithm knows which settings it has."""
     return merge({name: it for name, it in lacking(stored).items() if name != "algorithm"}, settings)
 
 
-def with_what_was_implied(settings: Mapping[str, Any], migrated: Mapping[str, Any]) -> dict[str, Any]:
+def with_what_was_implied(settings: Section, migrated: Section) -> Values:
     """Those of a config.yaml, with what `migrate_manifest` has worked out from a checkpoint's spec."""
     found = merge(settings, {} if settings.get("groups") else {"groups": migrated["groups"]})
     if found["model"].get("last_action") is None:
@@ -92,7 +92,7 @@ def with_what_was_implied(settings: Mapping[str, Any], migrated: Mapping[str, An
     return found
 
 
-def migrate_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
+def migrate_manifest(manifest: Section) -> Values:
     if (stored := manifest["format"]) == FORMAT:
         return dict(manifest)
     config = migrate_settings(manifest["config"], stored)

@@ -7,17 +7,17 @@ import time
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from marl_ray.support.machine import memory
+from marl_ray.support.values import Values
 
 PACKAGES = ("marl-ray", "torch", "ray", "numpy", "numba", "gymnasium", "pettingzoo", "supersuit", "mpe2")
 ENV_PACKAGES = ("vmas", "jaxmarl", "lbforaging", "rware")
 
 
-def provenance() -> dict[str, Any]:
+def provenance() -> Values:
     versions = {"python": platform.python_version()}
     for name in PACKAGES + ENV_PACKAGES:
         with suppress(metadata.PackageNotFoundError):

@@ -4,14 +4,17 @@ import os
 import pickle
 import threading
 import time
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError
 from ray.experimental import internal_kv
 
-from marl_ray.runtime.base import RoleName
+from marl_ray.data.trajectory import Arrays
+from marl_ray.rollout.messages import Ticket
+from marl_ray.runtime.base import Failure, RoleName
 from marl_ray.runtime.host import Host
+from marl_ray.runtime.roles.messages import Push, Reply, Underway
 from marl_ray.runtime.shipping import UserCode
 from marl_ray.runtime.signals import release_sigterm
 from marl_ray.support import heartbeat
@@ -29,22 +32,22 @@ class RayWire:
     address = ""
     shares_references = False  # those can cross only in Ray's own encoding
 
-    def share(self, value: Any, lasting: bool = False) -> Any:
+    def share(self, value: Arrays, lasting: bool = False) -> Ticket:
         buffer = _flat(value)
         if len(buffer) <= INLINE_BYTES and not lasting:
-            return buffer
+            return Ticket(buffer)
         self.shares_references = True
-        return ray.put(buffer)  # in the object store, it crosses the network once per node
+        return Ticket(ray.put(buffer))  # in the object store, it crosses the network once per node
 
-    def fetch(self, ticket: Any) -> Any:
-        return pickle.loads(ticket if isinstance(ticket, bytes) else _get(ticket))
+    def fetch(self, ticket: Ticket) -> Arrays:
+        return pickle.loads(ticket if isinstance(ticket, bytes) else _get(cast(ray.ObjectRef, ticket)))
 
-    def push(self, learner: Any, message: Any) -> Any:
+    def push(self, learner: Any, message: Push | Underway) -> Reply | Failure:
         reply = _get(learner.push.remote(_flat(message)))
         return pickle.loads(reply) if isinstance(reply, bytes) else reply
 
 
-def _flat(value: Any) -> bytes:
+def _flat(value: object) -> bytes:
     return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
@@ -79,7 +82,7 @@ class _Actor:
     def __repr__(self) -> str:
         return getattr(self, "_name", type(self).__name__)
 
-    def call(self, method: str, *args: Any) -> Any:
+    def call(self, method: str, *args: object) -> Any:
         return self._host.call(method, *args)
 
 
@@ -94,7 +97,7 @@ def _leave_beats(actor_id: str, seconds: float) -> None:
 # One class for each role, because the dashboard lists actors by class.
 class Learner(_Actor):
     @ray.method(concurrency_group=ASIDE, enable_task_events=False)
-    def aside(self, method: str, *args: Any) -> Any:
+    def aside(self, method: str, *args: object) -> Any:
         return self._host.call(method, *args)
 
     @ray.method(concurrency_group=PUSHES, enable_task_events=False)

@@ -4,13 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Generic, Literal, Protocol, TypeVar
+
+from marl_ray.data.trajectory import Arrays
+from marl_ray.rollout.messages import Ticket
+from marl_ray.runtime.roles.messages import Push, Reply, Underway
 
 if TYPE_CHECKING:  # actors import this file before they first answer
     from marl_ray.launch.resolve import Resolved
 
 RoleName = Literal["learner", "worker", "evaluator"]
 BEATS_PER_HANG = 6  # how often a heartbeat is given and looked at, within the time that makes a hang
+
+
+Handle = TypeVar("Handle")  # of a host
+Token = TypeVar("Token")  # of a call that is under way
 
 
 class Cause(Enum):
@@ -37,12 +45,12 @@ class Wire(Protocol):
     blocking: bool  # whether a role may wait for another. In one process they take turns, and it may not.
     address: str  # of this machine, as other nodes reach it
 
-    def share(self, value: Any, lasting: bool = False) -> Any:
+    def share(self, value: Arrays, lasting: bool = False) -> Ticket:
         """A ticket with which any role can `fetch` the value. A `lasting` one is sent often, so it never holds it."""
 
-    def fetch(self, ticket: Any) -> Any: ...
+    def fetch(self, ticket: Ticket) -> Arrays: ...
 
-    def push(self, learner: Any, message: Any) -> Any:
+    def push(self, learner: object, message: Push | Underway) -> Reply | Failure:
         """Call the learner's `push` beside whatever it is doing, and wait for the reply."""
 
 
@@ -67,7 +75,7 @@ class Capacity:
     possible: int = 1  # workers that could run, if the recipe had a use for them
 
 
-class Runtime(ABC):
+class Runtime(ABC, Generic[Handle, Token]):
     capacity: Capacity
     gpu: bool  # whether each learner gets one
     where: str  # for the start-up lines
@@ -79,23 +87,23 @@ class Runtime(ABC):
         """Work out `capacity`. It is called again, before any spawn, if the settings change."""
 
     @abstractmethod
-    def spawn(self, role: RoleName, name: str, reserve: bool) -> Any:
+    def spawn(self, role: RoleName, name: str, reserve: bool) -> Handle:
         """A handle to a new host. With `reserve` it waits, for as long as it takes, for room of its own."""
 
     @abstractmethod
-    def submit(self, handle: Any, method: str, args: tuple[Any, ...], aside: bool) -> Any:
+    def submit(self, handle: Handle, method: str, args: tuple[object, ...], aside: bool) -> Token:
         """Start a call and return a token for it. Calls run in order, but the learner's `aside` ones do not queue."""
 
     @abstractmethod
-    def wait(self, tokens: Collection[Any], timeout: float) -> list[tuple[Any, Any]]:
+    def wait(self, tokens: Collection[Token], timeout: float) -> list[tuple[Token, object]]:
         """Finished calls, each with its value or a Failure."""
 
     @abstractmethod
-    def beats(self, handle: Any) -> Any:
+    def beats(self, handle: Handle) -> object:
         """A value that changes for as long as the host makes progress."""
 
     @abstractmethod
-    def kill(self, handle: Any) -> None: ...
+    def kill(self, handle: Handle) -> None: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -104,5 +112,5 @@ class Runtime(ABC):
         """How many more workers' reservations are free now."""
         return 0
 
-    def publish(self, line: Mapping[str, float]) -> None:  # noqa: B027
+    def publish(self, line: Mapping[str, float]) -> None:
         """Offer a metrics line to the runtime's own monitoring."""

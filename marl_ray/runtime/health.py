@@ -1,7 +1,6 @@
 """Whether Ray itself is still there. When it is not, its calls wait for ever, or end the driver without a word."""
 
 import time
-from typing import Any
 
 import psutil
 from ray.exceptions import RayError
@@ -36,7 +35,7 @@ class Health:
             return "Ray's head has died or stopped answering"
         return "Ray's raylet on this machine has died" if self.node_lost else ""
 
-    def stored(self, key: str, remove: bool = False) -> Any:
+    def stored(self, key: str, remove: bool = False) -> bytes | None:
         """A value from the head's key-value store, or None if it has none or does not answer."""
         client, value = internal_kv.internal_kv_get_gcs_client(), None
         try:

@@ -22,14 +22,14 @@ class Host:
         self._name, self._wire = role, wire
         self._role: Any = None
 
-    def call(self, method: str, *args: Any) -> Any:
+    def call(self, method: str, *args: object) -> Any:
         """The reply, or a Failure. A loop runs to its end."""
         advance = self.begin(method, *args)
         while (reply := advance()) is UNFINISHED:
             pass
         return reply
 
-    def begin(self, method: str, *args: Any) -> Callable[[], Any]:
+    def begin(self, method: str, *args: object) -> Callable[[], Any]:
         """A function that takes the call one turn further, and gives UNFINISHED or the reply."""
         turns = self._turns(method, args)
 
@@ -52,7 +52,7 @@ class Host:
 
         return advance
 
-    def _turns(self, method: str, args: tuple[Any, ...]) -> Generator[None, None, Any]:
+    def _turns(self, method: str, args: tuple[object, ...]) -> Generator[None, None, Any]:
         if method == "ping":
             return None
         if method == "start":

@@ -10,6 +10,7 @@ from marl_ray.launch.plan import Plan
 from marl_ray.runtime.base import Cause, Failure, Runtime
 from marl_ray.runtime.manager import ActorManager
 from marl_ray.runtime.roles.learner_messages import Report, Seat, Spent, Start, Started
+from marl_ray.support.values import Values
 
 
 class Learners:
@@ -24,7 +25,7 @@ class Learners:
             actor.has_envs = not plan.config.has_workers
 
     @property
-    def handles(self) -> list[Any]:
+    def handles(self) -> list[object]:
         return [actor.handle for actor in self._actors]
 
     def start(self, start: Start, then: Callable[[Started], None]) -> None:
@@ -40,7 +41,7 @@ class Learners:
         self._call_all("learn", lambda _: (spent,), lambda _: then())
 
     def report(
-        self, rosters: Sequence[Roster], with_snapshot: bool, changes: dict[str, Any], then: Callable[[Report], None]
+        self, rosters: Sequence[Roster], with_snapshot: bool, changes: Values, then: Callable[[Report], None]
     ) -> None:
         self._call_all(
             "report", lambda rank: (rosters[rank], with_snapshot, changes), lambda it: then(_joined(it)), aside=True
@@ -63,7 +64,7 @@ class Learners:
             self._manager.stop(actor, answers)
 
     def _call_all(
-        self, method: str, args: Callable[[int], tuple[Any, ...]], then: Callable[[list[Any]], None], **how: bool
+        self, method: str, args: Callable[[int], tuple[object, ...]], then: Callable[[list[Any]], None], **how: bool
     ) -> None:
         replies: dict[int, Any] = {}
 

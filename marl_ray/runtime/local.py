@@ -1,21 +1,23 @@
 """The same roles in one process, taking turns: for debuggers and quick tests."""
 
 import os
-import random
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from marl_ray.data.seeds import RandomStates, swap_globals
+from marl_ray.data.trajectory import Arrays
 from marl_ray.launch.resolve import Resolved
 from marl_ray.learner.devices import why_no_gpu
-from marl_ray.runtime.base import RoleName, Runtime
+from marl_ray.rollout.messages import Ticket
+from marl_ray.runtime.base import Failure, RoleName, Runtime
 from marl_ray.runtime.capacity import Node, plan_capacity
 from marl_ray.runtime.host import UNFINISHED, Host
+from marl_ray.runtime.roles.messages import Push, Reply, Underway
 from marl_ray.support import heartbeat
 from marl_ray.support.errors import InputError, PeerLostError
 from marl_ray.support.machine import memory
@@ -28,41 +30,32 @@ class _LocalHost(Host):
     """
 
     alive = True
-    _random: tuple[Any, Any, Any] | None = None
+    _random: RandomStates | None = None
 
-    def begin_apart(self, method: str, *args: Any) -> Callable[[], Any]:
+    def begin_apart(self, method: str, *args: object) -> Callable[[], Any]:
         advance = self.begin(method, *args)
 
         def apart() -> Any:
-            theirs = _swap_random(self._random)
+            theirs = swap_globals(self._random)
             try:
                 return advance()
             finally:
-                self._random = _swap_random(theirs)
+                self._random = swap_globals(theirs)
 
         return apart
-
-
-def _swap_random(states: tuple[Any, Any, Any] | None) -> tuple[Any, Any, Any]:
-    before = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    if states:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
-    return before
 
 
 class _DirectWire:
     blocking, address = False, ""
 
-    def share(self, value: Any, lasting: bool = False) -> Any:
-        return value
+    def share(self, value: Arrays, lasting: bool = False) -> Ticket:
+        return Ticket(value)
 
-    def fetch(self, ticket: Any) -> Any:
-        return ticket
+    def fetch(self, ticket: Ticket) -> Arrays:
+        return cast(Arrays, ticket)
 
-    def push(self, learner: _LocalHost, message: Any) -> Any:
-        if not learner.alive:
+    def push(self, learner: object, message: Push | Underway) -> Reply | Failure:
+        if not (isinstance(learner, _LocalHost) and learner.alive):
             raise PeerLostError("the learner was stopped")
         return learner.call("push", message)
 
@@ -74,7 +67,7 @@ class _Call:
     turn: int  # the call with the lowest goes next
 
 
-class LocalRuntime(Runtime):
+class LocalRuntime(Runtime[_LocalHost, _Call]):
     where = "in this process"
 
     def __init__(self, run: Resolved) -> None:
@@ -93,7 +86,7 @@ class LocalRuntime(Runtime):
     def spawn(self, role: RoleName, name: str, reserve: bool) -> _LocalHost:
         return _LocalHost(role, _DirectWire())
 
-    def submit(self, handle: _LocalHost, method: str, args: tuple[Any, ...], aside: bool) -> _Call:
+    def submit(self, handle: _LocalHost, method: str, args: tuple[object, ...], aside: bool) -> _Call:
         return _Call((handle.begin if aside else handle.begin_apart)(method, *args), aside, next(self._turns))
 
     def wait(self, tokens: Collection[_Call], timeout: float) -> list[tuple[_Call, Any]]:

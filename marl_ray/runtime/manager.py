@@ -21,14 +21,14 @@ MAX_FAILURES = {Cause.RAISED: 3, Cause.HUNG: 3, Cause.DIED: 5}  # a death is mor
 @dataclass(eq=False)
 class Actor:
     name: str
-    handle: Any
+    handle: object
     on_failure: Callable[[Failure], None]
     needed: bool = False  # whether the run fails if it finds no home
     has_envs: bool = False
     placed: bool = False  # whether the runtime has found it a home
     patience: float = 0.0  # seconds without progress that make a hang
     calls: int = 0  # unanswered, on its main thread
-    beats: Any = None
+    beats: object = None
     heard: float = field(default_factory=time.monotonic)  # when it last showed progress, or had nothing to do
     checked: float = 0.0  # when its heartbeat was last looked at
 
@@ -46,9 +46,9 @@ class ActorManager:
     def __init__(self, runtime: Runtime, hang_seconds: float) -> None:
         self._runtime, self._hang_seconds = runtime, hang_seconds
         self._actors: list[Actor] = []
-        self._pending: dict[Any, _Pending] = {}
-        self._closing: dict[Any, tuple[Actor, float]] = {}  # by the token of its last call, with its deadline
-        self._replies: deque[tuple[Any, Any]] = deque()
+        self._pending: dict[object, _Pending] = {}
+        self._closing: dict[object, tuple[Actor, float]] = {}  # by the token of its last call, with its deadline
+        self._replies: deque[tuple[object, object]] = deque()
         self._watched = time.monotonic()
 
     def spawn(self, role: RoleName, name: str, on_failure: Callable[[Failure], None], reserve: bool) -> Actor:
@@ -67,7 +67,7 @@ class ActorManager:
         self,
         actor: Actor,
         method: str,
-        *args: Any,
+        *args: object,
         then: Callable[[Any], None],
         aside: bool = False,
         preliminary: bool = False,
@@ -127,7 +127,7 @@ class ActorManager:
                 self._deliver(call, reply)
         self._watch()
 
-    def _deliver(self, call: _Pending, reply: Any) -> None:
+    def _deliver(self, call: _Pending, reply: object) -> None:
         actor = call.actor
         if isinstance(reply, Failure) and reply.cause is Cause.FATAL:
             raise (InputError if reply.bad_input else RunError)(reply.summary)
@@ -183,7 +183,7 @@ class ActorManager:
         actor.on_failure(failure)
 
 
-def _ignore(_: Any) -> None:
+def _ignore(_: object) -> None:
     pass
 
 

@@ -6,10 +6,10 @@ import secrets
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 import ray
+from ray.actor import ActorHandle
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -24,6 +24,7 @@ from marl_ray.runtime.health import Health
 from marl_ray.runtime.shipping import gather_code
 from marl_ray.runtime.signals import ignoring_hangups
 from marl_ray.support.errors import InputError, RunError, describe
+from marl_ray.support.values import Values
 
 SPARE_THREADS = 2
 
@@ -55,7 +56,7 @@ def connect(address: str | None, echo: bool = True, actors: int = 0) -> tuple[st
     return dashboard, any(child.name() == "gcs_server" for child in set(psutil.Process().children()) - before)
 
 
-class RayRuntime(Runtime):
+class RayRuntime(Runtime[ActorHandle, ray.ObjectRef]):
     report_seconds = 0.25
 
     def __init__(self, run: Resolved, run_name: str) -> None:
@@ -115,8 +116,8 @@ class RayRuntime(Runtime):
             for role, actor in ACTORS.items()
         }
 
-    def spawn(self, role: RoleName, name: str, reserve: bool) -> Any:
-        options: dict[str, Any] = {"num_cpus": 0}
+    def spawn(self, role: RoleName, name: str, reserve: bool) -> ActorHandle:
+        options: Values = {"num_cpus": 0}
         gpu = role == "learner" and self.gpu
         if gpu:
             options["num_gpus"] = 1
@@ -133,17 +134,17 @@ class RayRuntime(Runtime):
         beat_seconds = self._config.hang_seconds / BEATS_PER_HANG
         return self._classes[role].options(name=unique, **options).remote(role, name, self._code, gpu, beat_seconds)
 
-    def submit(self, handle: Any, method: str, args: tuple[Any, ...], aside: bool) -> Any:
+    def submit(self, handle: ActorHandle, method: str, args: tuple[object, ...], aside: bool) -> ray.ObjectRef:
         if aside:
             return handle.aside.remote(method, *args)
         # The task's name is what the dashboard shows the actor doing.
         shown = {"enable_task_events": False} if method == "ping" else {"name": method}
         return handle.call.options(**shown).remote(method, *args)
 
-    def beats(self, handle: Any) -> Any:
+    def beats(self, handle: ActorHandle) -> object:
         return None if self._lost else self._health.stored(handle._actor_id.hex())
 
-    def wait(self, tokens: Collection[Any], timeout: float) -> list[tuple[Any, Any]]:
+    def wait(self, tokens: Collection[ray.ObjectRef], timeout: float) -> list[tuple[ray.ObjectRef, object]]:
         self._check_health()
         if self._health.node_lost:
             return [(token, Failure(Cause.DIED, "was lost with the node")) for token in tokens]
@@ -159,7 +160,7 @@ class RayRuntime(Runtime):
             self._lost = True
             raise RunError(f"{what}, so the run cannot go on. Start Ray again if it was yours, and add --resume.")
 
-    def kill(self, handle: Any) -> None:
+    def kill(self, handle: ActorHandle) -> None:
         if not self._lost:  # else it would wait for an answer. Actors end with their driver all the same.
             ray.kill(handle)
             self._health.stored(handle._actor_id.hex(), remove=True)
@@ -190,7 +191,7 @@ def _has_autoscaler() -> bool:
     return "KUBERNETES_SERVICE_HOST" in os.environ or (file.is_file() and b"max_workers" in file.read_bytes())
 
 
-def _reply(token: Any) -> Any:
+def _reply(token: ray.ObjectRef) -> object:
     try:
         return ray.get(token)
     except RayError as error:  # a dead actor, a lost node, a lost object or the memory monitor

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
-from typing import Any
 
 from marl_ray.buffers.permits import Roster
 from marl_ray.launch.plan import Plan
@@ -116,7 +115,7 @@ class Pool:
                 self._manager.stop(first.actor)
                 first.actor, self._last_placed[rank] = self._spawn(rank, reserve=False), float("inf")
 
-    def feed(self, learners: Sequence[Any]) -> None:
+    def feed(self, learners: Sequence[object]) -> None:
         """Set idle workers collecting, each for its learner. The call lasts for as long as both live."""
         for slot in self._slots:
             if slot.state is State.IDLE:

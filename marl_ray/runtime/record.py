@@ -3,7 +3,6 @@
 import json
 import math
 from dataclasses import replace
-from typing import Any
 
 from marl_ray.config.stages import is_last
 from marl_ray.data.checkpoint import Checkpoint, Snapshot
@@ -19,6 +18,7 @@ from marl_ray.runtime.meter import Clock, Meter
 from marl_ray.runtime.roles.learner_messages import Updated
 from marl_ray.runtime.saving import Saver
 from marl_ray.support.errors import RunError
+from marl_ray.support.values import Values
 
 STALL_SECONDS = 5.0  # with no update for this long, a line is written all the same
 
@@ -166,7 +166,7 @@ class Record:
             self.rewind()
         self.meter.version, self.meter.env_steps = snapshot.version, snapshot.env_steps
 
-    def finish(self, status: str) -> dict[str, Any]:
+    def finish(self, status: str) -> Values:
         """Write the last line and the summary."""
         line = self.meter.line(final=True)
         self._write_line(line)
@@ -178,7 +178,7 @@ class Record:
             raise RunError(f"the run ended, but {min(unsaved)} could not be written to {self._folder.location}.")
         return summary
 
-    def _summary(self, line: Metrics) -> dict[str, Any]:
+    def _summary(self, line: Metrics) -> Values:
         result, best, (limit, advice) = self._result, self.saver.best, bottleneck(line, self._plan)
         return {
             **{it: line.get(it) for it in ("env_steps", "seconds", "steps_per_second", "episode_return", "score")},

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import ray
 
@@ -31,7 +30,9 @@ class UserCode:
     node: str  # the driver's
     cwd: str
     import_path: tuple[str, ...]
-    archives: tuple[tuple[Path, Any], ...]  # each folder that is sent, with a reference to its zip in a list
+    archives: tuple[
+        tuple[Path, list[ray.ObjectRef]], ...
+    ]  # each folder that is sent, with a reference to its zip in a list
     packed: PackedCode
 
     def install(self, node: str) -> None:

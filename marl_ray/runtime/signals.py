@@ -7,7 +7,6 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
 
 HANGUP = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []
 
@@ -58,7 +57,7 @@ def catching_signals() -> Iterator[Callable[[], bool]]:
     caught: list[int] = []
     woken: set[int] = set()
 
-    def note(number: int, _: Any) -> None:
+    def note(number: int, _: object) -> None:
         caught.append(number)
         if caught.count(signal.SIGINT) >= 3:
             raise KeyboardInterrupt

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from marl_ray.data.checkpoint import Snapshot
 from marl_ray.data.trajectory import Arrays
@@ -18,6 +17,7 @@ from marl_ray.runtime.pool import Pool
 from marl_ray.runtime.record import Record
 from marl_ray.runtime.roles.learner_messages import Report, Spent, Start, Started
 from marl_ray.support.errors import RunError
+from marl_ray.support.values import Values
 
 POLL_SECONDS = 0.125
 HURRIED_SNAPSHOT_SECONDS = 1.5  # `ray job stop` kills the driver 3 s after its SIGTERM
@@ -39,7 +39,7 @@ class Supervisor:
         record: Record,
         interrupted: Callable[[], bool],
         inherited: Arrays,
-        changes: Callable[[], dict[str, Any]],
+        changes: Callable[[], Values],
     ) -> None:
         """`changes` gives those that have been made to the envs' arguments from Python."""
         self._inherited, self._changes = inherited, changes
@@ -52,7 +52,7 @@ class Supervisor:
         self._unproved: Failure | None = None  # the learner's latest failure, until it has learned again
         self._fetching_replay, self._replay_version = False, record.meter.version
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Values:
         """Train until the budget is spent, and return the summary."""
         record, capacity = self._record, self._runtime.capacity
         self._spawn_learner()

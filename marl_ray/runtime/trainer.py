@@ -1,8 +1,6 @@
 """`Trainer`: from a config to a finished run folder."""
 
-from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from typing import Any
 
 from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config
@@ -28,6 +26,7 @@ from marl_ray.runtime.record import Record
 from marl_ray.runtime.signals import catching_signals
 from marl_ray.runtime.supervisor import Supervisor
 from marl_ray.support.errors import InputError
+from marl_ray.support.values import Section, Values
 
 
 class Trainer:
@@ -45,7 +44,7 @@ class Trainer:
         self.run_dir = config.run_dir or new_location(config)
         self._quiet, self._stopping = quiet, False
         self._on_metrics, self._on_evaluation = ([it] if it else [] for it in (on_metrics, on_evaluation))
-        self._changes: dict[str, Any] = {}
+        self._changes: Values = {}
         self._running: tuple[Plan, Record] | None = None
 
     @property
@@ -57,7 +56,7 @@ class Trainer:
         """From a callback or another thread: save and end, as Ctrl-C does."""
         self._stopping = True
 
-    def set_env_kwargs(self, env_kwargs: Mapping[str, Any]) -> None:
+    def set_env_kwargs(self, env_kwargs: Section) -> None:
         """From a callback: lay these over the envs' arguments, from the next update on, as a new stage.
 
         Raises InputError if the env does not take them, or if they change its agents or the sizes of its spaces.
@@ -69,7 +68,7 @@ class Trainer:
             check_changes(plan.config, plan.spec, stage, plan.worker.owners.driver)
         self._changes = changes
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Values:
         """Train, and return what summary.json holds.
 
         Raises InputError before any actor starts if the settings cannot be used, and RunError if training fails.

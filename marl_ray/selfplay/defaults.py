@@ -2,22 +2,22 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
-from marl_ray.algorithms.defaults import Sections, is_continuous
+from marl_ray.algorithms.defaults import is_continuous
 from marl_ray.config.schema import Config
 from marl_ray.data.episodes import OVER_AGENTS
 from marl_ray.data.spec import Spec
 from marl_ray.data.traits import Task
 from marl_ray.envs.adapters.regrouped import regrouped
 from marl_ray.selfplay.sides import find_sides, need_sides
+from marl_ray.support.values import Values
 
 MAGNET_UPDATES, STEPS_PER_MAGNET_UPDATE = (24, 60), 25_000  # with fewer updates, the policies circle again
 
 
-def self_play_defaults(task: Task) -> Sections:
+def self_play_defaults(task: Task) -> Values:
     """Over PPO's. Policies circle around a mixed strategy, unless a magnet, entropy and short steps damp that."""
-    settings: dict[str, Any]
+    settings: Values
     rates = {"gae_lambda": 0.95, "actor_lr": 0.001}
     if task.perfect_information:  # best play needs no chance, but learning it needs varied games
         settings, rates = {"entropy": 0.2, "anneal_entropy": True}, {"gae_lambda": 0.5, "actor_lr": 0.003}

@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 
@@ -27,6 +26,7 @@ from marl_ray.selfplay.ratings import rating_against
 from marl_ray.selfplay.sides import RESULTS, find_sides, results, say_rates, with_rates
 from marl_ray.support.terminal import printable
 from marl_ray.support.user_code import portable
+from marl_ray.support.values import Section
 
 RATING, RUNGS = "rating", 4
 
@@ -107,7 +107,7 @@ class Rating(Scoring):
             cells[printable(f"{side.name} v random W/D/L")] = shown or "-"
         return cells
 
-    def conclusion(self, summary: Mapping[str, Any], last: str) -> list[str]:
+    def conclusion(self, summary: Section, last: str) -> list[str]:
         lines = [f"rating {last}"]
         for prefix in dict.fromkeys(name.partition("/")[0] for name in summary if name.startswith("versus_")):
             who = "earlier weights" if prefix == "versus_past" else prefix.removeprefix("versus_")

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from itertools import permutations
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from marl_ray.selfplay.ratings import fit_ratings, points_of, rating_intervals
 from marl_ray.selfplay.sides import RESULTS, Side, results
 from marl_ray.support.pages import html_table, html_text, write_page
 from marl_ray.support.turns import to_the_end
+from marl_ray.support.values import Values
 
 METHOD = (
     "Ratings are Bradley-Terry's, with random play at 0: a lead of 400 means odds of 10 to 1. Brackets hold 95% "
@@ -30,17 +30,17 @@ def play_tournament(
     players: dict[str, Player],
     seed: int,
     progress: Callable[[int, int], None],
-) -> dict[str, Any]:
+) -> Values:
     """The first of `players` is rated 0. Players are listed from the highest rating down."""
     names, everyone = list(players), list(players.values())
-    counts, matches = np.zeros((len(names), len(names), 3), int), list[dict[str, Any]]()
+    counts, matches = np.zeros((len(names), len(names), 3), int), list[Values]()
     pairs = list(permutations(range(len(names)), 2))
     for first, second in pairs:
         progress(len(matches), len(pairs))
         seated = [(everyone[first], sides[0].seats), (everyone[second], sides[1].seats)]
         episodes = to_the_end(evaluation.play(RandomPolicy(spec, seed), players=seated, match=[len(matches)]))
         counts[first, second] = [np.count_nonzero(results(sides[0], episodes) == it) for it in RESULTS.values()]
-        match: dict[str, Any] = {"players": [names[first], names[second]]}
+        match: Values = {"players": [names[first], names[second]]}
         match |= zip(("wins", "draws", "losses"), counts[first, second].tolist(), strict=True)
         matches.append(match | {"returns": [float(episodes.returns[:, side.seats].mean()) for side in sides]})
     points = points_of(counts)
@@ -55,7 +55,7 @@ def play_tournament(
     }
 
 
-def standings(result: dict[str, Any]) -> list[list[str]]:
+def standings(result: Values) -> list[list[str]]:
     """A header, and a row for each player with its share of the points against each other."""
     places = [str(place) for place in range(1, len(result["players"]) + 1)]
     rows = [["", "player", "rating", "95% interval", *places]]
@@ -66,7 +66,7 @@ def standings(result: dict[str, Any]) -> list[list[str]]:
     return rows
 
 
-def write_tournament(result: dict[str, Any], out: Path) -> None:
+def write_tournament(result: Values, out: Path) -> None:
     header, *rows = standings(result)
     lines = ["".join(f"<th>{name}</th>" for name in header)]
     for row, shares in zip(rows, result["table"], strict=True):

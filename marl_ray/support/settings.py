@@ -1,23 +1,24 @@
 """The base of every group of settings: typed, frozen, and with errors that a person can act on."""
 
 import reprlib
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Self, get_args
+from collections.abc import Iterator
+from typing import Annotated, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from marl_ray.support.errors import InputError, suggest
 from marl_ray.support.user_code import name_of
+from marl_ray.support.values import Section
 
 
-def _no_bool(value: Any) -> Any:
+def _no_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("it should be a number")
     return value
 
 
-def _lower(value: Any) -> Any:
+def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
@@ -27,11 +28,11 @@ def _rising(pair: tuple[float, float]) -> tuple[float, float]:
     return pair
 
 
-def _code_as_name(value: Any) -> Any:
+def _code_as_name(value: object) -> object:
     return name_of(value) if callable(value) else value
 
 
-def _one_as_many(value: Any) -> Any:
+def _one_as_many(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
@@ -53,7 +54,7 @@ class Settings(BaseModel):
     )
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
+    def parse(cls, values: Section, prefix: str = "") -> Self:
         """Validate `values`. An error names the first bad setting by its dotted path under `prefix`."""
         try:
             return cls.model_validate(values)

@@ -9,7 +9,7 @@ import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -19,11 +19,12 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from marl_ray.support.errors import InputError, RunError, describe, install_hint, suggest
+from marl_ray.support.values import Section, Values
 
 SCRIPT = "__main__:"  # how the name of something that was defined in a script or a notebook starts
 
 _copies: dict[Path, Path] = {}
-_held: dict[str, Any] = {}  # by name, what no other process could import. From another process it comes as bytes.
+_held: Values = {}  # by name, what no other process could import. From another process it comes as bytes.
 
 
 class PackedCode(NamedTuple):
@@ -37,7 +38,7 @@ class PackedCode(NamedTuple):
         _copies.update(self.copies)
 
 
-def pack_code(objects: Mapping[str, Any]) -> PackedCode:
+def pack_code(objects: Section) -> PackedCode:
     pickles = {}
     for name, value in objects.items():
         with blaming(f"{portable(name)} cannot be sent to other processes, so put it in a file"):

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import reduce
 from operator import getitem
@@ -22,6 +22,7 @@ from marl_ray.runs.checkpoints import write_file
 from marl_ray.runs.folder import CONFIG, SUMMARY, DamagedFileError, last_name, read_record
 from marl_ray.runs.remote import Mirror, is_remote
 from marl_ray.support.errors import InputError, RunError
+from marl_ray.support.values import Section, Values
 from marl_ray.sweeps.search import Sweep
 
 DEFINITION, OUTCOMES, STEP_COSTS, LINEAGE = "sweep.yaml", "outcomes.json", "step_costs.json", "lineage.json"
@@ -87,7 +88,7 @@ class SweepFolder(ExitStack):
         self.start = self._read(STARTS).get("starts", 0)  # how many came before this one
         self._write(STARTS, json.dumps({"starts": self.start + 1}))
 
-    def with_costs(self, values: dict[str, Any]) -> dict[str, Any]:
+    def with_costs(self, values: Values) -> Values:
         """A trial's settings, with its env's costs classed once for the whole sweep, so that its trials compare."""
         config = Config.parse(values)
         wanted = ["copy_cost"] * (not config.copy_cost)
@@ -105,7 +106,7 @@ class SweepFolder(ExitStack):
             self._write(STEP_COSTS, json.dumps(costs, indent=1))
         return values | {name: known[name] for name in wanted}
 
-    def outcome(self, trial: str) -> dict[str, Any]:
+    def outcome(self, trial: str) -> Values:
         """The trial's summary, if it has one, under what the sweep knows of how it ended."""
         summary = self._parsed(self._of_trial(trial, SUMMARY), f"{trial}/{SUMMARY}")
         return (
@@ -118,11 +119,11 @@ class SweepFolder(ExitStack):
         self._outcomes[trial] = {"status": status, "error": error}
         self._write(OUTCOMES, json.dumps(self._outcomes, indent=1))
 
-    def note_copy(self, event: dict[str, Any]) -> None:
+    def note_copy(self, event: Values) -> None:
         """One member of a population has gone on from another's checkpoint."""
         self._write(LINEAGE, json.dumps([*self._read(LINEAGE), event], indent=1))
 
-    def settings(self, trial: str, first: Mapping[str, Any], paths: Sequence[str]) -> dict[str, Any]:
+    def settings(self, trial: str, first: Section, paths: Sequence[str]) -> Values:
         """The trial's values of these settings: those that it last ran with, or else its `first`."""
         saved = self._of_trial(trial, CONFIG) if paths else b""
         values = read_yaml(saved.decode(), f"{trial}/{CONFIG}") if saved else first

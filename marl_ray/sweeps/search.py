@@ -15,16 +15,19 @@ from marl_ray.config.schema import Config
 from marl_ray.launch.resuming import is_fixed
 from marl_ray.support.errors import InputError
 from marl_ray.support.settings import Count, Settings
+from marl_ray.support.values import Section, Values
 
 MAX_TRIALS = 10_000
-Values = Annotated[list[JsonValue], Field(min_length=1)]
-Draw = Annotated[dict[Literal["uniform", "loguniform", "integer", "choice"], Values], Field(min_length=1, max_length=1)]
+Choices = Annotated[list[JsonValue], Field(min_length=1)]
+Draw = Annotated[
+    dict[Literal["uniform", "loguniform", "integer", "choice"], Choices], Field(min_length=1, max_length=1)
+]
 
 
 class Sweep(Settings):
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     """What all trials share, as in a train config."""
-    grid: dict[str, Values] = Field(default_factory=dict)
+    grid: dict[str, Choices] = Field(default_factory=dict)
     """Every combination of these is tried, as `key.path: [values]`."""
     random: dict[str, Draw] = Field(default_factory=dict)
     """Drawn for each sample, as `key.path: {uniform | loguniform | integer: [low, high]}` or `{choice: [values]}`."""
@@ -41,7 +44,7 @@ class Sweep(Settings):
     def first_seed(self) -> int:
         return Config.parse({"seed": self.settings.get("seed", 0)}).seed
 
-    def within_ranges(self, point: Mapping[str, Any]) -> dict[str, Any]:
+    def within_ranges(self, point: Section) -> Values:
         """A point whose numbers have been scaled, held to the ranges that they were drawn from."""
         held = dict(point)
         for path, given in self.random.items():
@@ -51,7 +54,7 @@ class Sweep(Settings):
                 held[path] = round(value) if kind == "integer" else float(f"{value:.4g}")
         return held
 
-    def trials(self) -> dict[str, dict[str, Any]]:
+    def trials(self) -> dict[str, Values]:
         """Each trial's settings, by the name of its folder. Seeds vary slowest, so a cut-off sweep is still level."""
         self._check()
         base = self.first_seed
@@ -64,7 +67,7 @@ class Sweep(Settings):
         ]
         trials = {}
         for seed, (index, point) in product(range(base, base + self.seeds), enumerate(points)):
-            values: Mapping[str, Any] = self.settings | {"seed": seed}
+            values: Section = self.settings | {"seed": seed}
             for path, value in point.items():
                 values = overlay(values, nested(path, value))
             seed = parse_config(values).seed

@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import ray
 from ray import tune
@@ -17,6 +16,7 @@ from marl_ray.runtime.shipping import UserCode
 from marl_ray.runtime.signals import release_sigterm
 from marl_ray.runtime.trainer import Trainer
 from marl_ray.support.errors import InputError, RunError
+from marl_ray.support.values import Section, Values
 from marl_ray.sweeps.folder import DONE
 from marl_ray.sweeps.halting import Halt
 
@@ -25,9 +25,9 @@ Watcher = Callable[[float, float], bool]  # from the share of the budget that is
 
 
 def run_trial(
-    chosen: Mapping[str, Any],
+    chosen: Section,
     root: str,
-    configs: Mapping[str, dict[str, Any]],
+    configs: Mapping[str, Values],
     code: UserCode,
     evolving: bool,
     halt: Halt,
@@ -46,7 +46,7 @@ def run_trial(
         tune.report(result)
 
 
-def _at_once(location: str, values: Mapping[str, Any], halt: Halt) -> dict[str, Any]:
+def _at_once(location: str, values: Section, halt: Halt) -> Values:
     """Returns nothing if Tune has stopped it."""
     stopped = list[bool]()
 
@@ -61,13 +61,13 @@ def _at_once(location: str, values: Mapping[str, Any], halt: Halt) -> dict[str, 
     return {} if stopped else {"ended": ended}
 
 
-def _in_rounds(name: str, location: str, values: Mapping[str, Any], halt: Halt) -> dict[str, Any]:
+def _in_rounds(name: str, location: str, values: Section, halt: Halt) -> Values:
     """After each round, Tune may start it again with another member's checkpoint and settings like that one's."""
     news = _adopt(name, location)
     while True:
-        rounds, reached = int(_progress(location) * ROUNDS), dict[str, Any]()
+        rounds, reached = int(_progress(location) * ROUNDS), Values()
 
-        def round_over(done: float, score: float, rounds: int = rounds, reached: dict[str, Any] = reached) -> bool:
+        def round_over(done: float, score: float, rounds: int = rounds, reached: Values = reached) -> bool:
             if rounds < int(done * ROUNDS) < ROUNDS:
                 reached.update(score=score, round=int(done * ROUNDS))
             return bool(reached)
@@ -81,7 +81,7 @@ def _in_rounds(name: str, location: str, values: Mapping[str, Any], halt: Halt) 
         news = {}
 
 
-def _adopt(name: str, location: str) -> dict[str, Any]:
+def _adopt(name: str, location: str) -> Values:
     """If Tune has handed it another member's checkpoint, make that its latest. Returns what to report of that."""
     if (handed := tune.get_checkpoint()) is None:
         return {}
@@ -101,7 +101,7 @@ def _progress(location: str) -> float:
     return 0.0
 
 
-def _train(location: str, values: Mapping[str, Any], watch: Watcher, halt: Halt) -> bool:
+def _train(location: str, values: Section, watch: Watcher, halt: Halt) -> bool:
     """Run or resume. Returns whether the run has ended."""
     if halt.asked:
         return False
@@ -110,7 +110,7 @@ def _train(location: str, values: Mapping[str, Any], watch: Watcher, halt: Halt)
         spent = find_checkpoint(location).counters["seconds"]
     left = {"seconds": max(seconds - spent, 0.001)} if seconds else {}  # a resumed trial trains as long as the rest
 
-    def see(line: Mapping[str, Any]) -> None:
+    def see(line: Section) -> None:
         if "score" in line and not (stopping or halt.asked) and watch(trainer.progress, line["score"]):
             stopping.append(True)
             trainer.stop()

@@ -12,11 +12,11 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import ray
 from ray import tune
+from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
 from ray.tune.stopper import NoopStopper
 
@@ -27,6 +27,7 @@ from marl_ray.runtime.shipping import gather_code
 from marl_ray.runtime.signals import catching_signals, holding_sigterm
 from marl_ray.support.errors import InputError
 from marl_ray.support.user_code import pack_code
+from marl_ray.support.values import Section, Values
 from marl_ray.sweeps.folder import SweepFolder
 from marl_ray.sweeps.halting import Halt
 from marl_ray.sweeps.search import Sweep, draw
@@ -39,14 +40,14 @@ class _Bookkeeper(tune.Callback):
     ) -> None:
         self._folder, self._halt, self._say, self._ended = folder, halt, say, ended
 
-    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any) -> None:
+    def on_trial_result(self, iteration: int, trials: list[Trial], trial: Trial, result: Values, **_: object) -> None:
         if "copied" in result and not result.get("done"):
             owner, steps, settings = result["copied"], result["copied_at"], result["config"]["trial"]["settings"]
             self._folder.note_copy({"trial": str(trial), "copied": owner, "env_steps": steps, "settings": settings})
             shown = ", ".join(f"{path}={value}" for path, value in settings.items())
             self._say(f"{trial}: went on from {owner} at step {steps:,}, with {shown}")
 
-    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **_: object) -> None:
         name, result = str(trial), trial.last_result
         if self._halt.asked:  # whatever ended it, it goes on at the next start
             pass
@@ -56,12 +57,12 @@ class _Bookkeeper(tune.Callback):
             self._folder.note(name, "stopped early")
         self._ended(name)
 
-    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: object) -> None:
         if not self._halt.asked:
             self._folder.note(str(trial), "failed", str(trial.get_error()).strip().splitlines()[-1])
         self._ended(str(trial))
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[()]]:
         return tune.Callback, ()  # Tune pickles its callbacks for a kind of resuming that the sweep's folder replaces
 
 
@@ -71,7 +72,7 @@ class _Stopper(tune.Stopper):
     def __init__(self, halt: Halt, interrupted: Callable[[], bool], say: Callable[[str], None]) -> None:
         self._halt, self._interrupted, self._say = halt, interrupted, say
 
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+    def __call__(self, trial_id: str, result: Values) -> bool:
         return False
 
     def stop_all(self) -> bool:
@@ -80,13 +81,13 @@ class _Stopper(tune.Stopper):
             self._halt.ask()
         return self._halt.done
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[()]]:
         return NoopStopper, ()
 
 
 def run_trials(
     folder: SweepFolder,
-    trials: Mapping[str, Mapping[str, Any]],
+    trials: Mapping[str, Section],
     sweep: Sweep,
     concurrent: int,
     address: str | None,
@@ -170,7 +171,7 @@ def _place(config: Config) -> tuple[Config, list[dict[str, float]]]:
     gpu = {"GPU": 1.0} if config.device == "cuda" else {}
     if gpu and not (own["Resources"] if config.local else ray.cluster_resources()).get("GPU"):
         raise InputError("--device cuda was given, but there is no GPU for the trials. Use --device cpu or auto.")
-    changes: dict[str, Any] = {"device": "cuda" if gpu else "cpu", "learner_threads": config.learner_threads or 1}
+    changes: Values = {"device": "cuda" if gpu else "cpu", "learner_threads": config.learner_threads or 1}
     if config.local or (config.workers is None and len(nodes) == 1 and config.learners == 1):
         bundles = [pin | gpu | {"CPU": min(cpus, changes["learner_threads"])}]
         return config.model_copy(update=changes | {"local": True}), bundles

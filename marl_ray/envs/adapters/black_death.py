@@ -1,10 +1,9 @@
 """SuperSuit's `black_death_v3` notices an end one step late, and then reports it as both an end and a time limit."""
 
-from typing import Any
-
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from marl_ray.envs.adapters.shim import layers
+from marl_ray.envs.api import Foreign
 
 
 class TrueEnd(BaseParallelWrapper):
@@ -20,7 +19,7 @@ class TrueEnd(BaseParallelWrapper):
         return observations, rewards, terminated, truncated, infos
 
 
-def watch_black_death(env: Any) -> TrueEnd | None:
+def watch_black_death(env: Foreign) -> TrueEnd | None:
     for layer in layers(env):
         if type(layer).__name__ == "black_death_par":
             layer.env = TrueEnd(layer.env)

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from marl_ray.data.spec import AgentId
 from marl_ray.envs.adapters.rllib import end_of
 from marl_ray.envs.adapters.shim import NOTES, Shim
+from marl_ray.envs.api import Action, Foreign, Info, Observation
 from marl_ray.envs.observations import MASK
 from marl_ray.support.errors import InputError
 
@@ -19,7 +20,7 @@ AS_ONE = (
 
 
 class GymShim(Shim):
-    def __init__(self, env: Any, split: bool | None) -> None:
+    def __init__(self, env: Foreign, split: bool | None) -> None:
         observed, acted = env.observation_space, env.action_space
         self._keyed = all(isinstance(it, spaces.Dict) for it in (observed, acted)) and observed.keys() == acted.keys()
         tuples = all(isinstance(it, spaces.Tuple) for it in (observed, acted)) and len(observed) == len(acted)
@@ -41,15 +42,15 @@ class GymShim(Shim):
         # lbforaging and rware report their own time limit as the end of the world.
         limits = (getattr(env.unwrapped, name, None) for name in ("_max_episode_steps", "max_steps"))
         self._limit, self._age = next(filter(None, limits), None) if self._many else None, 0
-        self._actions: dict[AgentId, Any] = {}
+        self._actions: dict[AgentId, Action] = {}
 
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
+    def reset(self, seed: int | None = None, options: object = None) -> tuple[dict, dict]:
         self._age, self.agents = 0, self.possible_agents
         observation, info = self.env.reset(seed=seed)
         observations, *_, infos = self._dicts(observation, {} if self._keyed else [0.0], False, False, info)
         return observations, infos
 
-    def step(self, actions: dict[AgentId, Any]) -> tuple[dict, ...]:
+    def step(self, actions: dict[AgentId, Action]) -> tuple[dict, ...]:
         self._age += 1
         self._actions |= actions  # the env still wants one from an agent that has ended, so that repeats its last
         if self._keyed:
@@ -57,7 +58,9 @@ class GymShim(Shim):
         joint = tuple(self._actions[agent] for agent in self.possible_agents)
         return self._dicts(*self.env.step(joint if self._many else joint[0]))
 
-    def _dicts(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> tuple[dict, ...]:
+    def _dicts(
+        self, observation: Observation, reward: Any, terminated: Any, truncated: Any, info: Info
+    ) -> tuple[dict, ...]:
         if not self._many:
             return self._everyone([observation], [np.sum(reward)], np.all(terminated), np.all(truncated), [info])
         if self._keyed:
@@ -77,7 +80,7 @@ class GymShim(Shim):
             dicts[1], self.divides_reward = dict.fromkeys(everyone, reward / len(everyone)), True
         return tuple(dicts)
 
-    def _keyed_dicts(self, seen: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> tuple[dict, ...]:
+    def _keyed_dicts(self, seen: Any, reward: Any, terminated: Any, truncated: Any, info: Info) -> tuple[dict, ...]:
         """Each of the others is by agent, or one for all."""
         present, everyone = self.agents, self.possible_agents
         flags = [it if isinstance(it, Mapping) else dict.fromkeys(present, it) for it in (terminated, truncated)]
@@ -91,7 +94,7 @@ class GymShim(Shim):
         return {it: seen[it] for it in present if it in seen}, reward, ended, late, infos
 
 
-def _has_many_agents(env: Any) -> bool:
+def _has_many_agents(env: Foreign) -> bool:
     """One agent can have such spaces too. It then has one reward and one end, and its env has no `n_agents`."""
     if hasattr(env.unwrapped, "n_agents"):
         return True

@@ -1,11 +1,10 @@
-"""Any JaxMARL env, kept batched: `--env jaxmarl:overcooked`."""
+"""Foreign JaxMARL env, kept batched: `--env jaxmarl:overcooked`."""
 
 import io
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from operator import itemgetter
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +12,14 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_ray.data.spec import Spec
-from marl_ray.data.status import Status
+from marl_ray.data.status import Array, Status
 from marl_ray.data.trajectory import VECTOR, GroupStep, Step
 from marl_ray.envs.adapters.on_jax import OnJax, Report
 from marl_ray.envs.adapters.swapping import swapped
+from marl_ray.envs.api import Foreign, Observation
 from marl_ray.envs.grouping import group_agents, particle_teams
 from marl_ray.support.errors import InputError, suggest
+from marl_ray.support.values import Values
 
 STATE, ALL = "world_state", "__all__"
 MABRAX = ("ant_4x2", "halfcheetah_6x1", "hopper_3x1", "humanoid_9|8", "walker2d_2x3")
@@ -39,7 +40,7 @@ with quietly():
 class JaxMarl(OnJax):
     """Observations are flattened. Their sizes are taken from a reset, because several envs declare other ones."""
 
-    def __init__(self, count: int, scenario: Any, device: Any = None, **options: Any) -> None:
+    def __init__(self, count: int, scenario: Foreign, device: Foreign = None, **options: object) -> None:
         """`scenario` is a name in JaxMARL's registry, or an env."""
         super().__init__(device)
         env = self._env = _make(scenario, options) if isinstance(scenario, str) else scenario
@@ -55,11 +56,11 @@ class JaxMarl(OnJax):
         teams = particle_teams(self._names) if ".mpe." in type(inner).__module__ else ()
         self.spec = Spec(groups, state_size, teams, native=True, horizon=self._limit and int(self._limit))
 
-    def _reset(self, key: Any) -> tuple:
+    def _reset(self, key: Foreign) -> tuple:
         observations, state = self._env.reset(key)
         return self._by_agent(observations), state
 
-    def _by_agent(self, values: Any) -> Any:
+    def _by_agent(self, values: Foreign) -> Foreign:
         """STORM numbers its agents, and has them on the first axis of its arrays."""
         if not isinstance(values, Mapping):
             return dict(zip(self._names, values, strict=True))
@@ -67,14 +68,14 @@ class JaxMarl(OnJax):
             return values
         return {agent: jax.tree.map(itemgetter(index), values) for index, agent in enumerate(self._names)}
 
-    def _start_one(self, seed: Any) -> tuple[Any, Report]:
+    def _start_one(self, seed: Foreign) -> tuple[Foreign, Report]:
         key, now = jax.random.split(jax.random.PRNGKey(seed))
         observations, state = self._reset(now)
         living, nothing = jnp.ones(len(self._names), bool), jnp.zeros(len(self._names))
         row = self._row(observations, state, nothing, nothing, Status.ACTIVE.value)
         return (key, state, living, jnp.int32(0)), (row, {})
 
-    def _advance_one(self, world: Any, actions: Sequence[Any], restart: Any) -> tuple[Any, Report]:
+    def _advance_one(self, world: Foreign, actions: Sequence[Array], restart: Foreign) -> tuple[Foreign, Report]:
         key, state, living, age = world
         key, stepping, resetting = jax.random.split(key, 3)
         groups = zip(self.spec.groups, actions, strict=True)
@@ -95,7 +96,7 @@ class JaxMarl(OnJax):
         status = jnp.where(before, jnp.where(fell, Status.TERMINATED, episode), Status.ABSENT)
         return (key, state, before & ~fell, age), (self._row(observations, state, paid, status, episode), {})
 
-    def _row(self, observations: Any, state: Any, paid: Any, status: Any, episode: Any) -> Step:
+    def _row(self, observations: Foreign, state: Foreign, paid: Foreign, status: Foreign, episode: Foreign) -> Step:
         legal = self._legal(_unlogged(state)) if self._legal else {}
         groups = tuple(
             GroupStep(
@@ -110,7 +111,7 @@ class JaxMarl(OnJax):
         return Step(groups, _flat(observations[STATE]) if STATE in observations else None, jnp.int8(episode))
 
 
-def _make(name: str, options: dict[str, Any]) -> Any:
+def _make(name: str, options: Values) -> Foreign:
     known = {it.lower(): it for it in jaxmarl.registered_envs}
     if name.lower() not in known:
         raise InputError(f"JaxMARL has no env {name!r}. {suggest(name, known.values())}")
@@ -125,7 +126,7 @@ def _make(name: str, options: dict[str, Any]) -> Any:
     return jaxmarl.make(known[name.lower()], **options)
 
 
-def _without_restarts(env: Any) -> Any:
+def _without_restarts(env: Foreign) -> Foreign:
     """The env under any wrappers. Its `step` would hide an episode's last observation, so it becomes `step_env`."""
     while "JaxMARLWrapper" in (it.__name__ for it in type(env).__mro__):
         env = env._env
@@ -134,18 +135,18 @@ def _without_restarts(env: Any) -> Any:
     return env
 
 
-def _unlogged(state: Any) -> Any:
+def _unlogged(state: Foreign) -> Foreign:
     """The env's own, out of those of its wrappers."""
     return _unlogged(state.env_state) if hasattr(state, "env_state") else state
 
 
-def _time_limit(env: Any) -> int | None:
+def _time_limit(env: Foreign) -> int | None:
     """Under the names that MABrax, the coin game and STORM give it too."""
     rounds = getattr(env, "num_inner_steps", 0) * getattr(env, "num_outer_steps", 1)
     return getattr(env, "max_steps", None) or getattr(env, "episode_length", None) or rounds or None
 
 
-def _find_legal(env: Any, state: Any) -> Any:
+def _find_legal(env: Foreign, state: Foreign) -> Foreign:
     for method in filter(None, (getattr(env, name, None) for name in ("get_avail_actions", "get_legal_moves"))):
         try:
             if jax.eval_shape(method, state) is not None:
@@ -155,11 +156,11 @@ def _find_legal(env: Any, state: Any) -> Any:
     return None
 
 
-def _flat(observation: Any) -> Any:
+def _flat(observation: Observation) -> Foreign:
     return jnp.concatenate([jnp.ravel(part).astype(jnp.float32) for part in jax.tree.leaves(observation)])
 
 
-def _converted(space: Any) -> spaces.Space:
+def _converted(space: Foreign) -> spaces.Space:
     if hasattr(space, "low"):
         low, high = (np.broadcast_to(np.float32(it), space.shape) for it in (space.low, space.high))
         return spaces.Box(low, high)

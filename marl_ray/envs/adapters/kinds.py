@@ -1,7 +1,6 @@
 """Tells what kind of env a factory made, and gives it PettingZoo's parallel API."""
 
 from collections.abc import Callable
-from typing import Any
 
 import gymnasium
 from pettingzoo import AECEnv
@@ -11,10 +10,11 @@ from marl_ray.envs.adapters.gym import GymShim
 from marl_ray.envs.adapters.rllib import RllibShim
 from marl_ray.envs.adapters.smac import SmacShim
 from marl_ray.envs.adapters.turns import TurnsShim
+from marl_ray.envs.api import Foreign, ParallelApi
 from marl_ray.support.errors import InputError
 
 
-def as_parallel(env: Any, name: str, wrap: Callable[[Any], Any], split_tuples: bool | None) -> Any:
+def as_parallel(env: Foreign, name: str, wrap: Callable[[Foreign], Foreign], split_tuples: bool | None) -> ParallelApi:
     """`wrap` applies the user's wrappers to a PettingZoo env."""
     if isinstance(env, AECEnv):
         simultaneous = getattr(env, "metadata", {}).get("is_parallelizable")

@@ -8,13 +8,14 @@ import numpy as np
 
 from marl_ray.data.spec import AgentId
 from marl_ray.envs.adapters.shim import layers
+from marl_ray.envs.api import Foreign
 
 AskMasks = Callable[[Sequence[AgentId]], Mapping[AgentId, Any]]
 
 
-def find_masks(env: Any) -> AskMasks | None:
+def find_masks(env: Foreign) -> AskMasks | None:
     """A function that gives the masks of the agents that act next, or None if the env has no such method."""
-    method: Any = next(filter(callable, (getattr(layer, "action_masks", None) for layer in layers(env))), None)
+    method: Foreign = next(filter(callable, (getattr(layer, "action_masks", None) for layer in layers(env))), None)
     if method is None:
         return None
     parameters = inspect.signature(method).parameters.values()

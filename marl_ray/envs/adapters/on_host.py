@@ -1,11 +1,11 @@
 """An env on CPU tensors, for callers that have NumPy arrays. The two share their memory."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 
+from marl_ray.data.status import Array
 from marl_ray.data.trajectory import Step, map_arrays
 from marl_ray.envs.base import BatchedEnv, TensorEnv
 
@@ -20,7 +20,7 @@ class OnHost(BatchedEnv):
         self.notices = self.env.notices
 
     @torch.no_grad()
-    def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:
+    def step(self, actions: Sequence[Array], restart: np.ndarray, out: Step) -> None:
         given = map_arrays(_as_action, tuple(actions))
         self.env.step(given, torch.tensor(restart), map_arrays(torch.from_numpy, out))
         self.notices = self.env.notices

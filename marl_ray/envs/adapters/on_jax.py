@@ -2,18 +2,20 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import Any
 
 import jax
 import numpy as np
 
+from marl_ray.data.status import Array
 from marl_ray.data.trajectory import Step, copy_arrays, map_arrays
+from marl_ray.envs.api import Foreign
 from marl_ray.envs.base import TensorEnv
+from marl_ray.support.values import Section, Values
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes three quarters of the learner's GPU
-Report = tuple[Step, dict[str, Any]]  # one copy's row, and its metrics
+Report = tuple[Step, Values]  # one copy's row, and its metrics
 
 
 class OnJax(TensorEnv):
@@ -22,30 +24,30 @@ class OnJax(TensorEnv):
     takes_numpy = True
     runs_on_gpu = find_spec("jax_plugins") is not None  # plain `jax` is for the CPU alone
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: Foreign) -> None:
         self._device, self._on_gpu = device, device is not None and device.type == "cuda" and self.runs_on_gpu
         self._home = jax.devices("gpu" if self._on_gpu else "cpu")[0]
         self._start, self._advance = jax.jit(jax.vmap(self._start_one)), jax.jit(jax.vmap(self._advance_one))
-        self._metrics: dict[str, Any] = {}
+        self._metrics: Values = {}
 
     @abstractmethod
-    def _start_one(self, seed: Any) -> tuple[Any, Report]:
+    def _start_one(self, seed: Foreign) -> tuple[Foreign, Report]:
         """One copy's world at its start."""
 
     @abstractmethod
-    def _advance_one(self, world: Any, actions: Sequence[Any], restart: Any) -> tuple[Any, Report]:
+    def _advance_one(self, world: Foreign, actions: Sequence[Array], restart: Foreign) -> tuple[Foreign, Report]:
         """`actions` has an array [N, ...] for each group."""
 
     def reset(self, seeds: Sequence[int], out: Step) -> None:
         self._world, report = self._start(jax.device_put(np.array(seeds, np.uint32), self._home))
         self._fill(report, out)
 
-    def step(self, actions: Sequence[Any], restart: Any, out: Step) -> None:
+    def step(self, actions: Sequence[Array], restart: Foreign, out: Step) -> None:
         given = (tuple(actions), restart)
         self._world, report = self._advance(self._world, *(map_arrays(self._to_jax, given) if self._device else given))
         self._fill(report, out)
 
-    def metrics(self) -> Mapping[str, Any]:
+    def metrics(self) -> Section:
         return self._metrics
 
     def _fill(self, report: Report, out: Step) -> None:
@@ -53,10 +55,10 @@ class OnJax(TensorEnv):
         row, self._metrics = map_arrays(self._to_torch if self._device else np.asarray, report)
         copy_arrays(out, row)
 
-    def _to_jax(self, tensor: Any) -> Any:
+    def _to_jax(self, tensor: Foreign) -> Foreign:
         return jax.dlpack.from_dlpack((tensor if self._on_gpu else tensor.cpu()).contiguous())
 
-    def _to_torch(self, array: Any) -> Any:
+    def _to_torch(self, array: Foreign) -> Foreign:
         import torch
 
         return torch.from_dlpack(array).to(self._device)

@@ -13,13 +13,14 @@ from marl_ray.data.seeds import Stream, draw_seeds, episode_seeds, seed_globals
 from marl_ray.data.sets import DEFAULT_MAX_ENTITIES, Sets
 from marl_ray.data.spaces import is_set, parts
 from marl_ray.data.spec import AgentId, Spec
-from marl_ray.data.status import TRUNCATED_WAITING, Status
+from marl_ray.data.status import TRUNCATED_WAITING, Array, Status
 from marl_ray.data.trajectory import GroupStep, Step
 from marl_ray.envs.adapters.black_death import watch_black_death
 from marl_ray.envs.adapters.masks import find_masks
 from marl_ray.envs.adapters.shim import NOTES, Shim, declared_horizon, has_state, layers
 from marl_ray.envs.adapters.slotted import Slotted
 from marl_ray.envs.adapters.turns import TurnsShim
+from marl_ray.envs.api import Observation, ParallelApi
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import check_teams, group_agents, particle_teams
 from marl_ray.envs.masking import MaskReader
@@ -36,6 +37,7 @@ from marl_ray.envs.observations import (
 from marl_ray.support import heartbeat
 from marl_ray.support.errors import EnvBreachError, InputError
 from marl_ray.support.limits import MAX_OBSERVATION_SIZE, check_agents
+from marl_ray.support.values import Section
 
 CHECKED_CASTS = 200  # the first observations
 FRESH_IDS = "If agents come with fresh ids, set max_agents."
@@ -43,11 +45,11 @@ WAITING = Status.WAITING.value
 ACTIVE, TRUNCATED, TERMINATED = Status.ACTIVE.value, Status.TRUNCATED.value, Status.TERMINATED.value
 
 
-def _is_particles(env: Any) -> bool:
+def _is_particles(env: ParallelApi) -> bool:
     return type(getattr(env, "unwrapped", env)).__module__.startswith("mpe2.")
 
 
-def _state_space(env: Any) -> spaces.Space | None:
+def _state_space(env: ParallelApi) -> spaces.Space | None:
     """None where the observations serve as the state. mpe2's is just that, and asking for it computes them again."""
     try:
         state = env.state() if has_state(env) and not _is_particles(env) else None
@@ -66,7 +68,7 @@ def _numbers(space: spaces.Space) -> int:
     return sum(int(spaces.flatdim(part)) for _, part in parts(space) if not is_set(part))
 
 
-def _space_of(state: Any) -> spaces.Space:
+def _space_of(state: Observation) -> spaces.Space:
     if isinstance(state, Mapping):
         return spaces.Dict({key: _space_of(part) for key, part in state.items()})
     if isinstance(state, tuple | list) and not all(map(np.isscalar, state)):
@@ -74,7 +76,7 @@ def _space_of(state: Any) -> spaces.Space:
     return spaces.Box(-np.inf, np.inf, np.shape(state))
 
 
-def _spec(env: Any, state_space: spaces.Space | None, max_entities: int) -> Spec:
+def _spec(env: ParallelApi, state_space: spaces.Space | None, max_entities: int) -> Spec:
     if not len(getattr(env, "possible_agents", ())):
         raise InputError(f"the env has no possible_agents. List there every agent that can appear. {FRESH_IDS}")
     check_agents(len(env.possible_agents))
@@ -104,9 +106,9 @@ def _spec(env: Any, state_space: spaces.Space | None, max_entities: int) -> Spec
 class ParallelAdapter(BatchedEnv):
     def __init__(
         self,
-        envs: Sequence[Any],
+        envs: Sequence[ParallelApi],
         max_entities: int = DEFAULT_MAX_ENTITIES,
-        made: Sequence[Any] = (),
+        made: Sequence[object] = (),
         as_deployed: bool = False,
     ) -> None:
         """`made` are the envs before they were wrapped. See `EnvRecipe` for the last argument."""
@@ -120,9 +122,9 @@ class ParallelAdapter(BatchedEnv):
         self._state_space = _state_space(envs[0])
         self.spec = _spec(envs[0], self._state_space, max_entities)
         self._slots, self._readers = self.spec.places, list(map(MaskReader, self.spec.groups))
-        self._infos: list[Any] = [{} for _ in envs]
+        self._infos: list[dict] = [{} for _ in envs]
         self._ages = [0] * len(envs)
-        self.living: list[dict[AgentId, Any]] = [{} for _ in envs]  # each one's latest observation, as it came
+        self.living: list[dict[AgentId, Observation]] = [{} for _ in envs]  # each one's latest observation, as it came
         self._acting: list[list[AgentId]] = [[] for _ in envs]
         self._metrics: dict[str, np.ndarray] = {}
 
@@ -138,7 +140,7 @@ class ParallelAdapter(BatchedEnv):
     def rest(self, copies: np.ndarray) -> None:
         self._resting = copies.tolist()
 
-    def as_made(self, copy: int) -> Any:
+    def as_made(self, copy: int) -> object:
         return self._made[copy]
 
     def as_reported(self, copy: int) -> tuple[dict, dict]:
@@ -148,7 +150,7 @@ class ParallelAdapter(BatchedEnv):
     def own_ids(self, copy: int) -> Mapping[AgentId, AgentId]:
         return env.own_ids if isinstance(env := self._envs[copy], Slotted) else {}
 
-    def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:
+    def step(self, actions: Sequence[Array], restart: np.ndarray, out: Step) -> None:
         chosen = [
             array.tolist() if group.discrete else array for group, array in zip(self.spec.groups, actions, strict=True)
         ]
@@ -191,20 +193,20 @@ class ParallelAdapter(BatchedEnv):
         if not self.living[copy]:
             raise self._breach(copy, "env.agents is empty after reset()")
 
-    def _dicts(self, copy: int, method: str, result: Any, count: int) -> Any:
+    def _dicts(self, copy: int, method: str, result: object, count: int) -> Sequence[dict]:
         if not isinstance(result, tuple | list) or len(result) != count or not hasattr(result[0], "keys"):
             raise self._breach(copy, f"{method}() did not return the {count} dicts of PettingZoo's parallel API")
         return result
 
     def _record(
-        self, copy: int, out: Step, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
+        self, copy: int, out: Step, observations: dict, rewards: dict, terminated: dict, truncated: dict, infos: dict
     ) -> None:
         heartbeat.beat()
         env, before = self._envs[copy], self.living[copy]
         listed = set(env.agents)
         if unknown := listed - self._slots.keys():
             raise self._breach(copy, f"{unknown.pop()!r} is in env.agents but not in possible_agents", FRESH_IDS)
-        living, acting, cut_short, waiting = {}, [], False, env.waiting if self.spec.turn_based else ()
+        living, acting, cut_short, waiting = {}, [], False, getattr(env, "waiting", ())
         offered: Mapping[AgentId, Any] = {}
         if ask_masks := self._masks[copy]:
             due = [it for it in env.agents if it not in waiting and not terminated.get(it) and not truncated.get(it)]
@@ -267,18 +269,18 @@ class ParallelAdapter(BatchedEnv):
             except ValueError as error:
                 raise self._breach(copy, f"the global state has {error}") from None
 
-    def _flat_state(self, space: spaces.Space, state: Any, size: int) -> np.ndarray:
+    def _flat_state(self, space: spaces.Space, state: Observation, size: int) -> np.ndarray:
         if not (sets := self.spec.state_sets).shapes:
             return flatten(space, state, size)
         return np.concatenate([it.ravel() for it in read_parts(space, state, sets.most, pictures=False).values()])
 
-    def _check_cast(self, agent: AgentId, observation: Any) -> None:
+    def _check_cast(self, agent: AgentId, observation: Observation) -> None:
         self._unchecked -= 1
         if found := lossy_cast(self.spec.groups[self._slots[agent][0]], observation):
             self._unchecked = 0
             self.notices.append(f"the observation of {agent!r} has {found}. The policy sees the changed values.")
 
-    def _read_info(self, copy: int, agent: AgentId, info: Mapping[str, Any], step: GroupStep) -> None:
+    def _read_info(self, copy: int, agent: AgentId, info: Section, step: GroupStep) -> None:
         index, slot = self._slots[agent]
         for name, array in step.labels.items():
             if info.get(name) is not None:
@@ -296,7 +298,7 @@ class ParallelAdapter(BatchedEnv):
                         self._metrics[name] = np.full((len(self._envs), len(self._slots)), np.nan)
                     self._metrics[name][copy, self.spec.slices[index].start + slot] = value
 
-    def _single_number(self, copy: int, agent: AgentId, reward: Any) -> float:
+    def _single_number(self, copy: int, agent: AgentId, reward: object) -> float:
         try:
             return float(np.asarray(reward).item())
         except (TypeError, ValueError):

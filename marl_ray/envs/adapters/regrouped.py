@@ -1,13 +1,13 @@
-"""Any batched env, with its agents in the groups that a config names."""
+"""Array batched env, with its agents in the groups that a config names."""
 
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from marl_ray.data.spec import AgentId, Group, Spec
+from marl_ray.data.status import Array
 from marl_ray.data.trajectory import Step, copy_arrays, map_arrays
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import check_teams
@@ -25,7 +25,7 @@ class Regrouped(BatchedEnv):
         self.env.reset(seeds, inner := self._blank(out))
         self._copy(inner, out)
 
-    def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:
+    def step(self, actions: Sequence[Array], restart: np.ndarray, out: Step) -> None:
         theirs = regroup(actions, self.spec, self.env.spec)
         self.env.step(theirs, restart, inner := self._blank(out))
         self._copy(inner, out)
@@ -33,7 +33,7 @@ class Regrouped(BatchedEnv):
     def rest(self, copies: np.ndarray) -> None:
         self.env.rest(copies)
 
-    def as_made(self, copy: int) -> Any:
+    def as_made(self, copy: int) -> Array:
         return self.env.as_made(copy)
 
     def as_reported(self, copy: int) -> tuple[dict, dict] | None:
@@ -88,16 +88,16 @@ def _group(name: str, agents: tuple[AgentId, ...], home: Mapping[AgentId, Group]
     return replace(first, name=name, agents=agents, interchangeable=alike)
 
 
-def regroup(groups: Sequence[Any], old: Spec, new: Spec) -> tuple[Any, ...]:
+def regroup(groups: Sequence[Array], old: Spec, new: Spec) -> tuple[Array, ...]:
     """Arrays [B, N, ...] for each group of `old`, as those for each group of `new`."""
     return tuple(_gather(groups, [old.places[agent] for agent in group.agents]) for group in new.groups)
 
 
-def _gather(groups: Sequence[Any], places: Sequence[tuple[int, int]]) -> Any:
+def _gather(groups: Sequence[Array], places: Sequence[tuple[int, int]]) -> Array:
     """Arrays [B, N, ...] of the agents at these groups and slots."""
     slots = [slot for _, slot in places]
 
-    def stack(*arrays: Any) -> Any:
+    def stack(*arrays: Array) -> Array:
         library = np if isinstance(arrays[0], np.ndarray) else sys.modules["torch"]
         return library.stack([array[:, slot] for array, slot in zip(arrays, slots, strict=True)], 1)
 

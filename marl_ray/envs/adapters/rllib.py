@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 from marl_ray.data.spec import AgentId
 from marl_ray.envs.adapters.shim import Shim
+from marl_ray.envs.api import Action, Foreign
 
 ALL = "__all__"
 
@@ -13,7 +14,7 @@ ALL = "__all__"
 class RllibShim(Shim):
     turn_based = True
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Foreign) -> None:
         inner = env.unwrapped
         by_agent = inner.observation_spaces
         agents = inner.possible_agents or inner.agents or by_agent or sorted(getattr(inner, "_agent_ids", ()), key=str)
@@ -27,12 +28,12 @@ class RllibShim(Shim):
     def action_space(self, agent: AgentId) -> spaces.Space:
         return self._spaces[agent][1] if agent in self._spaces else self.env.unwrapped.get_action_space(agent)
 
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
+    def reset(self, seed: int | None = None, options: object = None) -> tuple[dict, dict]:
         observations, infos = self.env.reset(seed=seed)
         self.agents, self.waiting = list(observations), set()
         return observations, infos
 
-    def step(self, actions: dict[AgentId, Any]) -> tuple[dict, ...]:
+    def step(self, actions: dict[AgentId, Action]) -> tuple[dict, ...]:
         observations, rewards, *flags, infos = self.env.step(actions)
         agents = list(dict.fromkeys([*self.agents, *observations]))
         ends = {agent: end_of(agent, *flags) for agent in agents}

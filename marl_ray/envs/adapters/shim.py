@@ -8,17 +8,18 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_ray.data.spec import AgentId
+from marl_ray.envs.api import Foreign
 
 NOTES = "marl_ray_notes"  # in `metadata`, which wrappers pass on
 
 
-def has_state(env: Any) -> bool:
+def has_state(env: Foreign) -> bool:
     """Envs that follow PettingZoo's tutorial keep data in an attribute `state`, which hides the method."""
     method = getattr(env, "state", None)
     return callable(method) and callable(getattr(getattr(env, "unwrapped", env), "state", method))
 
 
-def layers(env: Any) -> Iterator[Any]:
+def layers(env: Foreign) -> Iterator[Any]:
     """An env, and each one that it wraps."""
     seen: list[Any] = []
     while env is not None and not any(env is it for it in seen):
@@ -28,7 +29,7 @@ def layers(env: Any) -> Iterator[Any]:
         env = own.get("env", own.get("aec_env"))
 
 
-def declared_horizon(env: Any) -> int | None:
+def declared_horizon(env: Foreign) -> int | None:
     """The most steps in an episode, under the names that PettingZoo, Gymnasium's TimeLimit and SMAC give it."""
     owners = [it for layer in layers(env) for it in (layer, getattr(layer, "unwrapped", None))]
     limits = [
@@ -44,7 +45,7 @@ class Shim(ParallelEnv):
     divides_reward = False  # whether it has shared out one reward for the team
     waiting: Set[AgentId] = frozenset()
 
-    def __init__(self, env: Any, agents: Mapping[AgentId, tuple[spaces.Space, spaces.Space]]) -> None:
+    def __init__(self, env: Foreign, agents: Mapping[AgentId, tuple[spaces.Space, spaces.Space]]) -> None:
         self.env, self._spaces = env, agents
         self.possible_agents, self.agents = list(agents), list[AgentId]()
         self.metadata = {"name": type(env).__name__, **getattr(env, "metadata", {})}

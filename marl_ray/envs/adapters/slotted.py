@@ -7,6 +7,7 @@ from typing import Any
 from marl_ray.data.spec import AgentId, Group
 from marl_ray.envs.adapters.masks import find_masks
 from marl_ray.envs.adapters.shim import NOTES, Shim, has_state
+from marl_ray.envs.api import Action, Foreign
 from marl_ray.envs.grouping import group_agents
 from marl_ray.envs.observations import MASK, observed_space
 from marl_ray.envs.seats import Seats, is_of_kind, kind_of
@@ -18,7 +19,7 @@ FEW_SPARE = 8
 class Slotted(Shim):
     """Each kind of agent has `most` slots and some spare ones, because an agent keeps its slot for its last row."""
 
-    def __init__(self, env: Any, most: int) -> None:
+    def __init__(self, env: Foreign, most: int) -> None:
         self.env, self._most = env, most
         env.reset(seed=0)
         listed = list(getattr(env, "possible_agents", None) or ())
@@ -41,13 +42,13 @@ class Slotted(Shim):
         self.metadata[NOTES] = [*self.metadata.get(NOTES, ()), note]
         self.metadata["teams"] = [self._with_slots(team, listed) for team in self.metadata.get("teams", ())]
 
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
+    def reset(self, seed: int | None = None, options: object = None) -> tuple[dict, dict]:
         self._seats = Seats(self._groups)
         observations, infos = self.env.reset(seed=seed)
         observations, *_, infos = self._renamed(observations, {}, {}, {}, infos)
         return observations, infos
 
-    def step(self, actions: dict[AgentId, Any]) -> tuple[dict, ...]:
+    def step(self, actions: dict[AgentId, Action]) -> tuple[dict, ...]:
         slots = self._seats.slots
         return self._renamed(*self.env.step({agent: actions[slot] for agent, slot in slots.items() if slot in actions}))
 

@@ -1,7 +1,6 @@
 """JaxMARL's SMAX against its built-in opponent, kept batched: `--env smax:3m`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +8,11 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_ray.data.spec import Group, Spec
-from marl_ray.data.status import Status
+from marl_ray.data.status import Array, Status
 from marl_ray.data.trajectory import VECTOR, GroupStep, Step
 from marl_ray.envs.adapters.jaxmarl import quietly
 from marl_ray.envs.adapters.on_jax import OnJax, Report
+from marl_ray.envs.api import Foreign
 from marl_ray.support.errors import InputError, suggest
 
 with quietly():
@@ -25,7 +25,7 @@ class Smax(OnJax):
 
     divides_reward = True
 
-    def __init__(self, count: int, scenario: str, device: Any = None, **options: Any) -> None:
+    def __init__(self, count: int, scenario: str, device: Foreign = None, **options: object) -> None:
         super().__init__(device)
         if scenario not in MAP_NAME_TO_SCENARIO:
             raise InputError(f"SMAX has no map {scenario!r}. {suggest(scenario, MAP_NAME_TO_SCENARIO)}")
@@ -36,12 +36,12 @@ class Smax(OnJax):
         group = Group("ally", agents, seen, spaces.Discrete(env.num_ally_actions), masked=True)
         self.spec = Spec((group,), state_size=env.state_size, teams=(agents,), native=True, horizon=env.max_steps)
 
-    def _start_one(self, seed: Any) -> tuple[Any, Report]:
+    def _start_one(self, seed: Foreign) -> tuple[Foreign, Report]:
         key, now = jax.random.split(jax.random.PRNGKey(seed))
         observations, state = self._env.reset(now)
         return (key, state), self._report_of(observations, state, 0.0, self._allies(state))
 
-    def _advance_one(self, world: Any, actions: Sequence[Any], restart: Any) -> tuple[Any, Report]:
+    def _advance_one(self, world: Foreign, actions: Sequence[Array], restart: Foreign) -> tuple[Foreign, Report]:
         (key, now), living = jax.random.split(world[0]), self._allies(world[1])
         stop = self._env.num_movement_actions - 1  # all that a dead unit may do
         joint = dict(zip(self._env.agents, jnp.where(living, actions[0], stop), strict=True))
@@ -50,11 +50,11 @@ class Smax(OnJax):
         reward = jnp.where(restart, 0.0, rewards[self._env.agents[0]])
         return (key, state), self._report_of(observations, state, reward, living & ~restart)
 
-    def _allies(self, state: Any) -> Any:
+    def _allies(self, state: Foreign) -> Foreign:
         """Which of them are alive."""
         return state.state.unit_alive[: len(self._env.agents)]
 
-    def _report_of(self, observations: Any, state: Any, reward: Any, living_before: Any) -> Report:
+    def _report_of(self, observations: Foreign, state: Foreign, reward: Foreign, living_before: Foreign) -> Report:
         allies, done = self._allies(state), state.state.done
         lost, beaten = ~allies.any(), ~state.state.unit_alive[len(allies) :].any()
         episode = jnp.where(lost | beaten, Status.TERMINATED, jnp.where(done, Status.TRUNCATED, Status.ACTIVE))

@@ -8,16 +8,17 @@ import pyspiel
 from gymnasium import spaces
 
 from marl_ray.data.spec import AgentId, Spec
-from marl_ray.data.status import Status
+from marl_ray.data.status import Array, Status
 from marl_ray.data.trajectory import VECTOR, Step
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import group_agents
 from marl_ray.support.errors import InputError, suggest
+from marl_ray.support.values import Values
 
 Kind = pyspiel.GameType
 
 
-def load_game(name: str, options: dict[str, Any]) -> Any:
+def load_game(name: str, options: Values) -> Any:
     """`name` may have parameters, as in `go(board_size=9)`. Those in `options` lie over them."""
     known = {it.short_name: it for it in pyspiel.registered_games()}
     if (plain := name.partition("(")[0].strip().lower()) not in known:
@@ -37,12 +38,12 @@ def load_game(name: str, options: dict[str, Any]) -> Any:
     return pyspiel.convert_to_turn_based(game) if kind.dynamics == Kind.Dynamics.SIMULTANEOUS else game
 
 
-def _hides_nothing(game: Any) -> bool:
+def _hides_nothing(game: pyspiel.Game) -> bool:
     """A simultaneous game that is played in turns hides the first mover's choice, and says so."""
     return game.get_type().information == Kind.Information.PERFECT_INFORMATION
 
 
-def view_of(game: Any) -> tuple[Any, tuple[int, ...]]:
+def view_of(game: pyspiel.Game) -> tuple[Any, tuple[int, ...]]:
     """What a player is shown, as a function of a state and a player, and its shape.
 
     Where something is hidden, that is all that it has seen so far, if the game offers it.
@@ -54,7 +55,7 @@ def view_of(game: Any) -> tuple[Any, tuple[int, ...]]:
 
 
 class Spiel(BatchedEnv):
-    def __init__(self, count: int, scenario: str, **options: Any) -> None:
+    def __init__(self, count: int, scenario: str, **options: object) -> None:
         self._game = game = load_game(scenario, options)
         self._view, shape = view_of(game)
         # Some games deal from a generator of their own, and not at chance nodes.
@@ -75,7 +76,7 @@ class Spiel(BatchedEnv):
         self._rngs = [np.random.default_rng(seed) for seed in seeds]
         self.step([np.zeros(self._paid.shape, int)], np.ones(len(seeds), bool), out)
 
-    def step(self, actions: Sequence[Any], restart: np.ndarray, out: Step) -> None:
+    def step(self, actions: Sequence[Array], restart: np.ndarray, out: Step) -> None:
         (step,), players = out.groups, range(self._paid.shape[1])
         assert step.masks is not None
         seen, returns = [], []
@@ -119,7 +120,7 @@ class Spiel(BatchedEnv):
         state.apply_action(chosen[state.current_player()])
         return self._past_chance(copy, state)
 
-    def _past_chance(self, copy: int, state: Any) -> Any:
+    def _past_chance(self, copy: int, state: pyspiel.State) -> Any:
         while state.is_chance_node():
             state.apply_action(pyspiel.sample_action(state.chance_outcomes(), self._rngs[copy].random())[0])
         return state

@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 from marl_ray.data.spec import AgentId
 from marl_ray.envs.adapters.shim import Shim, has_state
+from marl_ray.envs.api import Action, Foreign
 
 
 class TurnsShim(Shim):
@@ -13,7 +14,7 @@ class TurnsShim(Shim):
 
     turn_based = True
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Foreign) -> None:
         if not hasattr(env, "possible_agents"):
             env.reset(seed=0)
         agents = getattr(env, "possible_agents", ())
@@ -27,12 +28,12 @@ class TurnsShim(Shim):
     def action_space(self, agent: AgentId) -> spaces.Space:
         return self._spaces[agent][1] if agent in self._spaces else self.env.action_space(agent)
 
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
+    def reset(self, seed: int | None = None, options: object = None) -> tuple[dict, dict]:
         self.env.reset(seed=seed)
         observations, *_, infos = self._report()
         return observations, infos
 
-    def step(self, actions: dict[AgentId, Any]) -> tuple[dict, ...]:
+    def step(self, actions: dict[AgentId, Action]) -> tuple[dict, ...]:
         self.env.step(actions[self.env.agent_selection])
         return self._report()
 

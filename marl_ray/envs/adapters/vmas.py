@@ -13,10 +13,11 @@ from torch import Tensor
 from vmas.simulator.environment import Environment
 
 from marl_ray.data.spec import Spec
-from marl_ray.data.status import Status
+from marl_ray.data.status import Array, Status
 from marl_ray.data.trajectory import VECTOR, Step, leaves
 from marl_ray.envs.adapters.swapping import swapped
 from marl_ray.envs.adapters.vmas_restarts import Restarter
+from marl_ray.envs.api import Foreign, Observation
 from marl_ray.envs.base import TensorEnv
 from marl_ray.envs.grouping import group_agents
 from marl_ray.support.errors import InputError, suggest
@@ -26,7 +27,12 @@ class Vmas(TensorEnv):
     """The copies draw from one random stream, so a batch depends on all of its seeds together."""
 
     def __init__(
-        self, count: int, scenario: str | Callable[[], Any], device: torch.device, max_steps: int = 100, **options: Any
+        self,
+        count: int,
+        scenario: str | Callable[[], Any],
+        device: torch.device,
+        max_steps: int = 100,
+        **options: object,
     ) -> None:
         """`scenario` is one of VMAS's, or a function that makes a scenario or a whole env."""
         known = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
@@ -48,7 +54,7 @@ class Vmas(TensorEnv):
             self._fill(self._env.reset(int(np.random.SeedSequence(list(seeds)).generate_state(1)[0])), out)
 
     @torch.inference_mode()
-    def step(self, actions: Sequence[Any], restart: Any, out: Step) -> None:
+    def step(self, actions: Sequence[Array], restart: Foreign, out: Step) -> None:
         env, groups = self._env, zip(self.spec.groups, actions, strict=True)
         joint = {it: array[:, slot] for group, array in groups for slot, it in enumerate(group.agents)}
         restarting = int(restart.sum())  # VMAS waits for the GPU many times in a step anyway, and a reset is dear
@@ -73,7 +79,7 @@ class Vmas(TensorEnv):
     def render(self, copy: int) -> np.ndarray | None:
         return self._env.render("rgb_array", copy)
 
-    def _fill(self, observations: Sequence[Any], out: Step) -> None:
+    def _fill(self, observations: Sequence[Foreign], out: Step) -> None:
         for group, step in zip(self.spec.groups, out.groups, strict=True):
             step.status[:] = out.status[:, None]
             seen = [_flat(observations[self._names.index(agent)]) for agent in group.agents]
@@ -87,11 +93,11 @@ class Vmas(TensorEnv):
         self._random_state = list(self._env.vmas_random_state)
 
 
-def _as_batch_of(count: int, device: torch.device, max_steps: int) -> Any:
+def _as_batch_of(count: int, device: torch.device, max_steps: int) -> Foreign:
     """An env forgets its scenario's arguments, so one that a user's function has made cannot be remade any wider."""
     original = Environment.__init__
 
-    def make(self: Any, scenario: Any, *given: Any, **options: Any) -> None:
+    def make(self: Foreign, scenario: Foreign, *given: Foreign, **options: object) -> None:
         options = dict(zip(("num_envs", "device", "max_steps", "continuous_actions"), given, strict=False)) | options
         ours = {"num_envs": count, "device": device, "dict_spaces": False, "terminated_truncated": True}
         original(self, scenario, **options | ours | {"max_steps": options.get("max_steps") or max_steps})
@@ -99,12 +105,12 @@ def _as_batch_of(count: int, device: torch.device, max_steps: int) -> Any:
     return swapped(Environment, "__init__", make)
 
 
-def _flat(observation: Any) -> Tensor:
+def _flat(observation: Observation) -> Tensor:
     parts = [part.reshape(len(part), -1) for part in leaves(observation)]
     return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
 
-def _converted(space: Any) -> spaces.Space:
+def _converted(space: Foreign) -> spaces.Space:
     """VMAS has the spaces of the old `gym`."""
     if hasattr(space, "low"):
         return spaces.Box(space.low, space.high)

@@ -12,24 +12,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marl_ray.envs.api import Foreign
+
 MOST_ONE_BY_ONE = 2  # up to here, VMAS's own way is as quick
 
 
 class _Held(NamedTuple):
     """What a dict, a list or an object held before a reset."""
 
-    holder: Any
-    key: Any
-    value: Any
-    copy: Any  # of a tensor's or an array's numbers
+    holder: Foreign
+    key: Foreign
+    value: Foreign
+    copy: Foreign  # of a tensor's or an array's numbers
 
     @property
-    def now(self) -> Any:
+    def now(self) -> Foreign:
         return self.holder[self.key]
 
 
 class Restarter:
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Foreign) -> None:
         self._env, self.at_once = env, True
 
     def restart(self, copies: Tensor, count: int) -> None:
@@ -63,25 +65,25 @@ class Restarter:
         return it.now.shape == it.copy.shape and it.copy.shape[:1] == (self._env.num_envs,)
 
 
-def _holders(root: Any) -> list[Any]:
+def _holders(root: Foreign) -> list[Foreign]:
     """Every dict, list, tuple and object's attributes that can be reached from `root`."""
     found, waiting = {}, [root]
     while waiting:
         node = waiting.pop()
         if isinstance(node, Tensor | type | ModuleType | FunctionType | MethodType):
             continue
-        holder: Any = node if isinstance(node, dict | list | tuple) else getattr(node, "__dict__", None)
+        holder: Foreign = node if isinstance(node, dict | list | tuple) else getattr(node, "__dict__", None)
         if holder is not None and id(holder) not in found:
             found[id(holder)] = holder
             waiting += [holder[key] for key in _keys(holder)]
     return list(found.values())
 
 
-def _keys(holder: Any) -> list[Any]:
+def _keys(holder: Foreign) -> list[Foreign]:
     return list(holder) if isinstance(holder, dict) else list(range(len(holder)))
 
 
-def _numbers(value: Any) -> Any:
+def _numbers(value: Foreign) -> Foreign:
     return value.clone() if isinstance(value, Tensor) else value.copy() if isinstance(value, np.ndarray) else None
 
 
@@ -93,7 +95,7 @@ def _unchanged(it: _Held) -> bool:
     return it.now is it.value or (isinstance(it.value, int | float | str) and it.now == it.value)
 
 
-def _undo(holders: list[tuple[Any, Any]], held: list[_Held]) -> None:
+def _undo(holders: list[tuple[Foreign, Any]], held: list[_Held]) -> None:
     for holder, before in holders:
         if isinstance(holder, dict):
             holder.clear()
@@ -105,7 +107,7 @@ def _undo(holders: list[tuple[Any, Any]], held: list[_Held]) -> None:
             _write(it.value, it.copy)
 
 
-def _write(target: Any, numbers: Any) -> None:
+def _write(target: Foreign, numbers: Foreign) -> None:
     """An expanded tensor or array cannot be written to, by a reset either."""
     if 0 not in (target.stride() if isinstance(target, Tensor) else target.strides):
         target[...] = numbers

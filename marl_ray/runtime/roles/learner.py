@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -27,6 +27,7 @@ from marl_ray.support import heartbeat, stopwatch
 from marl_ray.support.errors import InputError
 from marl_ray.support.machine import available_bytes
 from marl_ray.support.user_code import blaming
+from marl_ray.support.values import Values
 
 PERMIT_WAIT_SECONDS = 10.0  # then the worker asks again, so that a dead one does not hold a thread for ever
 BATCH_WAIT_SECONDS = 0.5  # then expired permits are looked for
@@ -39,7 +40,7 @@ class _Standing(NamedTuple):
     done: bool
     ready: bool  # whether it has its share of the batch
     progress: float
-    changes: dict[str, Any]
+    changes: Values
 
 
 class LearnerRole(Role):
@@ -140,7 +141,7 @@ class LearnerRole(Role):
         grant = self._permits.request(push.place, push.version, seconds)
         return Reply(grant, time.perf_counter() - began, self._over)
 
-    def report(self, roster: Roster, with_snapshot: bool, changes: dict[str, Any]) -> Report:
+    def report(self, roster: Roster, with_snapshot: bool, changes: Values) -> Report:
         """`changes` are those that a callback has made to the envs' arguments."""
         self._over, self._changes = roster.over, changes
         self._permits.enrol(roster)

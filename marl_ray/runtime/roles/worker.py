@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import Any
 
 from marl_ray.rollout.messages import Place
 from marl_ray.rollout.plan import WorkerPlan
@@ -29,7 +28,7 @@ class WorkerRole(Role):
         self._turn_seconds = TURN_SECONDS * max(1, workers / WORKERS_PER_TURN)
         self._worker.prepare(envs)
 
-    def collect(self, learner: Any) -> Iterator[None]:
+    def collect(self, learner: object) -> Iterator[None]:
         """Goes on until training is over or the learner is lost."""
         assert self._worker is not None
         worker, version = self._worker, -1  # a restored learner uses versions again
@@ -53,7 +52,7 @@ class WorkerRole(Role):
                     push = yield from self._collect_fragment(learner, rows)
                 push = push._replace(version=version, transfer_seconds=transfer_seconds)
 
-    def _collect_fragment(self, learner: Any, rows: Iterator[int]) -> Generator[None, None, Push]:
+    def _collect_fragment(self, learner: object, rows: Iterator[int]) -> Generator[None, None, Push]:
         """In turns of a second or so, between which the learner hears how far it has come."""
         assert self._worker is not None
         seconds, sections = 0.0, Counter[str]()
@@ -79,7 +78,7 @@ class WorkerRole(Role):
                 return Push(self._place, -1)
             yield
 
-    def _push(self, learner: Any, message: Push | Underway) -> Reply:
+    def _push(self, learner: object, message: Push | Underway) -> Reply:
         reply = self._wire.push(learner, message)
         if isinstance(reply, Failure):
             raise RunError(f"the learner could not take a fragment: {reply.summary}\n{reply.details}".strip())
