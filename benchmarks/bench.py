@@ -176,8 +176,6 @@ def publish(found: dict) -> None:
         rate, last = f"{median(it['rates']):,.0f} ({min(it['rates']):,.0f} to {max(it['rates']):,.0f})", it["last"]
         end = f"{last['score']:.0f} after {last['seconds']} s and {last['env_steps'] / 1e6:.2g}M steps"
         text.append(f"| {name} | {rate} | {it['start_up_seconds']:.0f} s | {it['peak_bytes'] / 1e9:.1f} GB | {end} |")
-    text += ["", "| target | measured | |", "|---|---|---|"]
-    text += [f"| {target} | {figure} | {'met' if met else '**missed**'} |" for target, figure, met in targets(found)]
     page = DOCS / "performance.md"
     page.write_text(
         re.sub(

@@ -1,4 +1,4 @@
-"""Trains every algorithm on the same few tasks, into docs/algorithms.json and the tables of docs/algorithms.md.
+"""Trains every algorithm on the same few tasks, into docs/algorithms.json and docs/comparisons.md.
 
 Each run is one process on one core, and as many go at once as there are cores. What the file already has is skipped.
 """
@@ -84,7 +84,7 @@ def write_tables(docs: Path, results: dict) -> None:
         for algo in row.algos:
             counts = [str(row.budget["seconds"]), str(len(runs(key, algo)))]
             longer.append([row.title, f"`{algo}`", *counts, *(cell(key, it) for it in (algo, "random", "scripted"))])
-    text = (page := docs / "algorithms.md").read_text()
+    text = (page := docs / "comparisons.md").read_text()
     for mark, (heading, *body) in {"every": every, "longer": longer}.items():
         lines = [f"| {' | '.join(line)} |" for line in (heading, ["---"] * len(heading), *body)]
         text = re.sub(f"(?s)(?<=<!-- {mark} -->\n).*(?=<!-- /{mark} -->)", "\n".join([*lines, ""]), text)

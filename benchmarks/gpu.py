@@ -1,4 +1,4 @@
-"""Each family on the CPU and on a GPU, eager and compiled, with and without Ray. It writes docs/gpu.md's tables."""
+"""Each family on the CPU and on a GPU, eager and compiled, with and without Ray. It writes comparisons.md."""
 
 import argparse
 import json
@@ -96,11 +96,11 @@ def table(part: str, found: dict) -> str:
 
 def write(docs: Path, found: dict) -> None:
     (docs / "gpu.json").write_text(json.dumps(found, indent=1) + "\n")
-    page = (docs / "gpu.md").read_text()
+    page = (docs / "comparisons.md").read_text()
     for part, it in found.items():
         text = f"<!-- {part} -->\n{table(part, it['found'])}\n\nOn an {it['machine']}.\n<!-- /{part} -->"
         page = re.sub(rf"(?s)<!-- {part} -->.*<!-- /{part} -->", lambda _, text=text: text, page)
-    (docs / "gpu.md").write_text(page)
+    (docs / "comparisons.md").write_text(page)
 
 
 def targets(found: dict) -> dict[str, bool]:

@@ -1,4 +1,4 @@
-"""Trains games with the defaults, keeps each run in docs/self-play.json, and writes the table of docs/self-play.md.
+"""Trains games with the defaults, keeps each run in docs/self-play.json, and writes docs/comparisons.md.
 
 Each run is one process on one core, and as many go at once as there are cores. What the file already has is skipped.
 """
@@ -125,7 +125,7 @@ def write_table(docs: Path, results: dict) -> None:
         for index, key in enumerate(keys):
             heading = f"| {title} | {len(runs)} " if not index else "| | "
             lines.append(f"{heading}| {key} | {shown_scores([run[key] for run in runs])} |")
-    page, table = docs / "self-play.md", "\n".join(["<!-- results -->", *lines, "<!-- /results -->"])
+    page, table = docs / "comparisons.md", "\n".join(["<!-- results -->", *lines, "<!-- /results -->"])
     page.write_text(re.sub("(?s)<!-- results -->.*<!-- /results -->", table, page.read_text()))
 
 

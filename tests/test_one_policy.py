@@ -20,6 +20,7 @@ from marl_ray.data.trajectory import VECTOR, blank_step
 from marl_ray.envs.naming import find_factory
 from marl_ray.envs.observations import read_observation
 from marl_ray.runs.checkpoints import LATEST, write_checkpoint
+from marl_ray.support.turns import to_the_end
 from tests.making import pair, plan, shake
 from tests.toys import toy
 
@@ -91,12 +92,12 @@ class Exported:
 
 def in_training(worker, made):
     """The worker's own loop and steppers, with greedy choices."""
-    stepper, scores = worker.prepare(1), []
-    worker._mapping._generator = None
+    stepper, scores = worker.prepare(1).stepper, []
+    worker._runner.mapping._generator = None
     for seed in SEEDS:
-        worker._last_row, worker._mapping.memory = blank_step(made.spec, 1), worker._policy.blank_memory(1)
-        stepper.reset([seed], worker._last_row)
-        worker.roll_out(stepper)
+        worker._runner.mapping.memory = worker._policy.blank_memory(1)
+        worker._runner.reset([seed])
+        to_the_end(worker.rolling_out(worker._runner))
         scores.append(stepper.take_episodes().returns[0].sum())
     return scores
 
@@ -118,7 +119,9 @@ def check(case, onnx):
     learner._commit()
     worker._policy = policy.eval()
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(printed := io.StringIO()):
-        saved = Checkpoint(learner.snapshot(), made.config.stored(), made.spec, made.algorithm.head, {"progress": 0.0})
+        saved = Checkpoint(
+            learner.snapshot(), made.config.stored(), made.spec, made.algorithm.kind.head, {"progress": 0.0}
+        )
         write_checkpoint(Path(folder, "checkpoints"), saved, LATEST, 1)
         assert main(["evaluate", folder, "--json", "--episodes", str(EPISODES)]) == 0
         evaluated, players = json.loads(printed.getvalue())["scores"], [load_policy(folder)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
+from marl_ray.algorithms.base import Algorithm
 from marl_ray.algorithms.plan import AlgorithmPlan
 from marl_ray.algorithms.registry import ALGORITHMS
 from marl_ray.buffers.base import BufferPlan
@@ -63,7 +64,9 @@ def check(resolved: Resolved) -> Checked:
     codings = partial(resolved.probe.codings, config, spec)
     buffer = SOURCES[kind.learns_from].plan_buffer(Needs(config, settings, shape, envs, policy, codings))
     opponents = tuple(ready_to_send(it, spec, config.model.custom) for it in resolved.probe.opponents)
-    return Checked(resolved, algorithm, buffer, blueprints(policy, spec, kind.head, config.memory), opponents)
+    makes_its_own = "make_policy" in (name for it in kind.__mro__ if it is not Algorithm for name in vars(it))
+    copied = () if makes_its_own else blueprints(policy, spec, kind.head, config.memory)
+    return Checked(resolved, algorithm, buffer, copied, opponents)
 
 
 def _check_networks(config: Config, spec: Spec, settings: Settings) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -38,7 +39,8 @@ class OnDevice:
     @torch.no_grad()
     def act(self, step: Step, memory: Sequence[Tensor], generator: torch.Generator) -> list[Choice]:
         self._generator = generator
-        return list(self._act(tuple(it._replace(rewards=None, labels={}) for it in step.groups), tuple(memory)))
+        shown = tuple(it._replace(rewards=None, labels={}) for it in step.groups)
+        return list(cast(tuple[Choice, ...], self._act(shown, tuple(memory))))
 
     def _decide(self, groups: tuple[GroupStep, ...], memories: tuple[Tensor, ...]) -> tuple[Choice, ...]:
         choices = []

@@ -115,7 +115,7 @@ def averaging(average, max_lag):
 
 
 def test_repeated_stale_and_non_finite_gradients_are_dropped_and_named():
-    feed, fresh = GradientBuffer(averaging(1, 1), torch.device("cpu"), 5, {}), Permit(6, 0, 1)
+    feed, fresh = GradientBuffer(averaging(1, 1).buffer, torch.device("cpu"), 5), Permit(6, 0, 1)
     given = [part(fresh, 1), part(fresh, 1), part(fresh, 2, np.nan), part(fresh, 3), part(fresh, 4)]
     expected = [None, "repeated_gradients", "non_finite_gradients", None, "stale_gradients"]
     assert [feed.put(it, 0.0) for it in given] == expected
@@ -124,7 +124,7 @@ def test_repeated_stale_and_non_finite_gradients_are_dropped_and_named():
 
 @given(st.integers(0, 4), st.integers(1, 3), st.randoms(use_true_random=True))
 def test_in_any_order_of_events_no_gradient_is_applied_twice_or_too_late(max_lag, average, random):
-    feed = GradientBuffer(averaging(average, max_lag), torch.device("cpu"), 0, {})
+    feed = GradientBuffer(averaging(average, max_lag).buffer, torch.device("cpu"), 0)
     collecting, applied, published = [], [], 0
     for _ in range(20_000):
         match random.choice(["grant", "grant", "deliver", "deliver", "lose", "update"]):

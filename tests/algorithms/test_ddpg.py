@@ -62,7 +62,7 @@ class Slow:
         return [
             views[me],
             *state,
-            *(actions | {me: actions[me] * self.it.algorithm.settings.whole_joint_action}).values(),
+            *(actions | {me: actions[me] * self.it.settings.whole_joint_action}).values(),
         ]
 
     def q(self, critic, t, b, me, actions):

@@ -29,7 +29,7 @@ def test_a_discount_that_is_set_holds_from_the_start_and_looks_past_a_time_limit
 
 def test_the_discount_rises_to_1_and_a_larger_budget_does_not_lower_it():
     made = plan(algorithm={"gamma_start": 0.9})
-    objective, found = Objective(made.spec, True, made.settings), []
+    objective, found = Objective(made.spec, True, made.algorithm.settings), []
     for progress in (0, 0.4, 0.8, 0.1):
         objective.reach(progress)
         found.append(float(objective.gamma()))
@@ -59,7 +59,7 @@ def test_a_time_limit_is_an_end_and_each_row_has_its_age():
 def test_the_baseline_is_what_the_mean_step_would_add_up_to(gamma):
     made = plan(**WAGES, algorithm={"gamma": gamma, "episodic": True})
     objective, steps = (
-        Objective(made.spec, False, made.settings),
+        Objective(made.spec, False, made.algorithm.settings),
         tensors(collect(pair(**WAGES)[1], envs=512).payload).steps,
     )
     objective.observe(steps)
@@ -73,7 +73,7 @@ def test_the_baseline_is_what_the_mean_step_would_add_up_to(gamma):
 def test_centring_changes_every_return_by_the_baseline_at_its_start_alone(teams):
     settings = {"env": toy("tasks:Shifts"), "teams": teams, "algorithm": {"gamma": 0.9, "episodic": True}}
     made, steps = plan(**settings), tensors(collect(pair(**settings)[1]).payload).steps
-    objective = Objective(made.spec, True, made.settings)
+    objective = Objective(made.spec, True, made.algorithm.settings)
     objective.observe(steps)
     plain, centred, b, status = (
         it(steps).numpy() for it in (objective.rewards, objective.centred, objective.baseline, objective.status)

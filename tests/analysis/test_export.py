@@ -16,6 +16,7 @@ from marl_ray.envs.observations import as_observed
 from marl_ray.launch.plan import make_plan
 from marl_ray.rollout.worker import Worker
 from marl_ray.runs.folder import find_checkpoint
+from marl_ray.support.turns import to_the_end
 from tests.making import train
 from tests.toys import toy
 
@@ -48,9 +49,9 @@ def test_onnx_load_policy_and_the_worker_take_the_same_actions(tmp_path, setting
     made = make_plan(Config.parse(checkpoint.config))
     worker = Worker(replace(made.worker, make_policy=made.algorithm.make_policy), (0,))  # through torch
     worker._policy.load_weights(checkpoint.snapshot.policy)
-    stepper = worker.prepare(5)
-    worker._mapping._generator = None  # greedy
-    batch, groups = worker.roll_out(stepper), checkpoint.spec.groups
+    worker.prepare(5)
+    worker._runner.mapping._generator = None  # greedy
+    batch, groups = to_the_end(worker.rolling_out(worker._runner)), checkpoint.spec.groups
     loaded, session = load_policy(tmp_path, model=model), onnxruntime.InferenceSession(tmp_path / "it.onnx")
     memory = {f"{group.name}.memory": did.memory[0] for group, did in zip(groups, batch.decisions, strict=True)}
     compared = set()

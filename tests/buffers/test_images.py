@@ -60,7 +60,7 @@ def test_a_replay_gives_back_the_envs_images_from_a_fraction_of_their_bytes(env_
     replay, given = filled(plan, 9)
     assert replay.rows >= 5.5 * 96
     torch.testing.assert_close(everything(replay), given[:, -(replay.rows // 12) :], atol=1e-6, rtol=0)
-    whole = planned(env_kwargs, replay_size=6 * 96, compact_images=False).replay.bytes
+    whole = planned(env_kwargs, replay_size=6 * 96, compact_images=False).buffer.replay.bytes
     assert replay._store.nbytes == pytest.approx(plan.buffer.replay.bytes, rel=0.001)
     assert plan.buffer.replay.bytes < whole / (4 if as_bytes else 1) * (1.4 / depth)
 
@@ -84,7 +84,7 @@ def test_where_short_episodes_use_up_the_frames_the_oldest_slots_go_and_none_is_
 @pytest.mark.parametrize(("before", "after"), [(True, True), (False, True), (True, False)])
 def test_a_saved_replay_opens_however_its_images_were_held(before, after, batches):
     replay, _ = filled(planned({"scale": 1 / 255}, compact_images=before), batches)
-    again = Replay(planned({"scale": 1 / 255}, compact_images=after))
+    again = Replay(planned({"scale": 1 / 255}, compact_images=after).buffer.replay)
     again.restore(replay.arrays())
     assert again.rows >= 0.9 * replay.rows
     torch.testing.assert_close(everything(again), everything(replay)[:, -(again.rows // 12) :], atol=1e-6, rtol=0)

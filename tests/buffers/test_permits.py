@@ -19,7 +19,7 @@ cached_plan = cache(plan)
 
 
 def queue(envs, max_lag, version=0):
-    return QueueBuffer(replace(cached_plan(max_lag=max_lag), batch_envs=envs), torch.device("cpu"), version, {})
+    return QueueBuffer(replace(cached_plan(max_lag=max_lag).buffer, envs=envs), torch.device("cpu"), version)
 
 
 def part(permit, version=0):
@@ -34,7 +34,7 @@ def desk(max_lag, *places):
 
 @given(st.integers(1, 600), st.integers(1, 600))
 def test_a_batch_is_cut_evenly_and_every_worker_gets_a_part(batch_envs, workers):
-    width = replace(cached_plan(), batch_envs=batch_envs).buffer.fragment_envs(workers)
+    width = replace(cached_plan().buffer, envs=batch_envs).fragment_envs(workers)
     assert batch_envs % width == 0
     assert batch_envs // width >= min(workers, batch_envs)
 

@@ -33,7 +33,7 @@ def evenly(count):
 def numbered(batches, **algorithm):
     """A replay in which each row's reward is 1000 x its batch + 100 x its env + its place."""
     settings = ENDLESS | {"algorithm": {"replay_warmup": 1} | algorithm}
-    replay, worker = Replay(plan.buffer.replay(**settings)), pair(**settings)[1]
+    replay, worker = Replay(plan(**settings).buffer.replay), pair(**settings)[1]
     for batch in range(batches):
         part = collect(worker)
         numbers = 1000 * batch + 100 * np.arange(8) + np.arange(13)[:, None]
@@ -92,7 +92,7 @@ def test_priorities_set_the_chances_and_importance_weights_undo_them():
 def test_stored_memory_with_burn_in_gives_the_values_that_the_worker_acted_on(env):
     model = {"hidden": [8], "last_action": True}
     settings = {"algo": "iql", "env": toy(env), "rnn": "gru", "model": model, "algorithm": {"epsilon_start": 0.3}}
-    (learner, worker), replay = pair(**settings), Replay(plan.buffer.replay(**settings))
+    (learner, worker), replay = pair(**settings), Replay(plan(**settings).buffer.replay)
     algorithm = learner.algorithm
     algorithm.policy.observe(tensors(collect(worker).payload).steps)
     shake(algorithm.policy)
@@ -113,7 +113,7 @@ def test_stored_memory_with_burn_in_gives_the_values_that_the_worker_acted_on(en
 
 def test_a_burn_in_never_comes_from_another_workers_envs_or_from_an_overwritten_slot():
     settings = ENDLESS | {"rnn": "gru", "algorithm": {"replay_size": 2 * 96, "replay_warmup": 1}}
-    replay, worker = Replay(plan.buffer.replay(**settings)), pair(**settings)[1]
+    replay, worker = Replay(plan(**settings).buffer.replay), pair(**settings)[1]
     linked = []
     for origin in [(0, 1), (0, 2), (1, 3), (0, 4)]:
         replay.insert(tensors(collect(worker).payload), origin)

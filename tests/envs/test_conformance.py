@@ -48,7 +48,7 @@ def play(recipe, seeds, rows=70, stepper=None):
     for t in range(rows - 1):
         actions = []
         for copies, step in zip(players, at(steps, t).groups, strict=True):
-            each = [who.act(at(step, [copy]), None, None).env_actions for copy, who in enumerate(copies)]
+            each = [who.act(at(step, [copy])).env_actions for copy, who in enumerate(copies)]
             actions.append(map_arrays(lambda *arrays: np.concatenate(arrays), *each))
         stepper.step(actions, at(steps, t + 1))
     return steps, stepper

@@ -67,7 +67,7 @@ def test_a_time_limit_keeps_whose_turn_it_was():
     assert (waits(cut) == waits(whole)).all()
     assert has_future(cut).all()
     assert waits(cut).sum(1).tolist() == [2] * 8
-    assert not replace(plan(**settings), config=Config(algo=toy("algorithms:ByHand"))).keeps_turns
+    assert not plan(**settings | {"algo": toy("algorithms:ByHand"), "algorithm": {}}).buffer.shape.keeps_turns
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ def test_graphs_are_refused_for_a_model_that_replaces_its_storage():
 
 
 def test_a_checkpoint_moves_between_gpu_and_cpu_unchanged():
-    settings = CASES[4] | {"algorithm": CASES[4]["algorithm"] | {"save_replay": True}}
+    settings = CASES[4]
     learner, parts = fed(settings, CUDA)
     update(learner, parts[0])
     on_cpu = Learner(plan(**settings).learner, CPU, learner.snapshot())

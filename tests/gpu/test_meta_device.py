@@ -9,6 +9,7 @@ from marl_ray.data.trajectory import leaves
 from marl_ray.optim import optimiser
 from marl_ray.rollout.messages import Fragment, Permit
 from marl_ray.rollout.on_device import DeviceWorker
+from marl_ray.support.turns import to_the_end
 from tests.gpu.cases import AT_ONCE, CASES, named
 from tests.making import EXAMPLES, collect, pair, plan
 from tests.toys import toy
@@ -81,9 +82,9 @@ def test_a_rollout_on_the_device_and_its_update_never_wait_for_it(settings):
     made = plan(**settings, rollouts="learner")
     algorithm, feed = on_meta(made)
     worker = DeviceWorker(made.worker, (0,), algorithm.policy, META)
-    stepper = worker.prepare(8)
+    stepper = worker.prepare(8).stepper
     with OneDevice():
-        batch = worker.roll_out(stepper)
+        batch = to_the_end(worker.rolling_out(worker._runner))
         part = feed.stage(Fragment(Permit(0, 0, 8), batch, 0, 96, stepper.take_episodes()))
         learned = feed.learn(algorithm, [part], 96, 0.0, torch.Generator())
     assert learned.stepped

@@ -77,7 +77,7 @@ def test_an_algorithm_for_one_team_refuses_rivals(surveyed, how):
     ],
 )
 def test_a_bonus_for_novelty_comes_only_where_random_play_earns_nothing(surveyed, env, sparse):
-    assert bool(surveyed(env).settings.novelty) == sparse
+    assert bool(surveyed(env).algorithm.settings.novelty) == sparse
 
 
 @pytest.mark.parametrize(("env", "length"), [("demands:Debt", 201), ("demands:Annuity", 41), ("tasks:Echo", 16)])

@@ -1,4 +1,5 @@
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -22,7 +23,7 @@ def step(learner, worker, spoil=False):
     return part, learn(learner, part)
 
 
-KEPT = {"save_replay": True, "replay_warmup": 1, "replay_ratio": 5, "burn_in": 0, "priority_exponent": 0.6}
+KEPT = {"replay_warmup": 1, "replay_ratio": 5, "burn_in": 0, "priority_exponent": 0.6}
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,9 @@ KEPT = {"save_replay": True, "replay_warmup": 1, "replay_ratio": 5, "burn_in": 0
 def test_a_restored_learner_goes_on_exactly_as_the_first_does(settings):
     learner, worker = pair(**settings)
     step(learner, worker)
-    restored = Learner(plan(**settings).learner, torch.device("cpu"), learner.snapshot())
+    restored = Learner(
+        plan(**settings).learner, torch.device("cpu"), replace(learner.snapshot(), replay=learner.buffer.saved())
+    )
     learn(restored, step(learner, worker)[0])
     np.testing.assert_equal(vars(restored.snapshot()), vars(learner.snapshot()))
 

@@ -6,7 +6,6 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 import torch
-from tests.engine import in_pairs
 
 from marl_ray import InputError
 from marl_ray.buffers.sampling import Replay
@@ -15,6 +14,7 @@ from marl_ray.learner.learner import Learner
 from marl_ray.learner.peers import LOOPBACK, Peers, open_store
 from marl_ray.runs.replay_file import read_replay, write_replay
 from tests.buffers.test_replay import ENDLESS, evenly, numbered, numbers
+from tests.learner import in_pairs
 from tests.making import plan
 from tests.toys import toy
 
@@ -48,7 +48,7 @@ def test_shards_are_dealt_evenly_to_any_number_of_learners(tmp_path, learners):
     np.testing.assert_equal(saved := read_replay(file), join_shards(shards))
     firsts = []
     for rank in range(learners):
-        replay = Replay(plan.buffer.replay(**ENDLESS, learners=learners))
+        replay = Replay(plan(**ENDLESS, learners=learners).buffer.replay)
         replay.restore(saved, rank, learners)
         assert replay.rows == 24 // learners * 12
         firsts += numbers(replay.draw(evenly(24 // learners), 0.0))[0].tolist()
@@ -74,4 +74,4 @@ def test_an_algorithm_that_steps_by_other_means_is_refused():
     two = Peers()
     two.size = 2
     with pytest.raises(InputError, match=r"marl_ray\.Optimiser"):
-        Learner(plan.learner(algo=toy("algorithms:ByHand"), learners=2), torch.device("cpu"), None, peers=two)
+        Learner(plan(algo=toy("algorithms:ByHand"), learners=2).learner, torch.device("cpu"), None, peers=two)

@@ -43,8 +43,8 @@ def test_the_compiled_program_learns_what_the_eager_one_does(settings):
 )
 def test_graphs_are_for_a_gpu_alone(settings, on_gpu):
     config = Config.parse(settings)
-    assert launching(config, torch.device("cuda")) == on_gpu
-    assert launching(config, CPU) == on_gpu.replace("graphs", "off")
+    assert launching(config.compile, torch.device("cuda")) == on_gpu
+    assert launching(config.compile, CPU) == on_gpu.replace("graphs", "off")
 
 
 @pytest.mark.parametrize("settings", [{"rnn": "gru"}, {"profile": True}, {"algo": "mine.py:Mine"}])

@@ -10,6 +10,7 @@ import torch
 
 from marl_ray.data.status import Status, acts
 from marl_ray.data.trajectory import leaves, map_arrays, rows
+from marl_ray.models.actor import Actor
 from marl_ray.models.numpy_actor import NumpyPolicy
 from tests.making import collect, pair, plan, shake, tensors
 from tests.toys import toy
@@ -115,4 +116,23 @@ from marl_ray.rollout.messages import Permit
 assert Worker(pickle.load(sys.stdin.buffer), (0,)).collect(Permit(0, 0, 2)).env_steps
 assert not {"torch", "numba", "pyarrow", "rich", "tensorboard"} & sys.modules.keys()
 """
-    subprocess.run([sys.executable, "-c", program], input=dumps(plan(algo=algo, rnn="gru")), check=True)
+    subprocess.run([sys.executable, "-c", program], input=dumps(plan(algo=algo, rnn="gru").worker), check=True)
+
+
+@pytest.mark.parametrize("layer", [lambda: torch.nn.Linear(16, 16), torch.nn.Tanh])
+def test_a_layer_that_the_copy_lacks_is_not_left_out(monkeypatch, layer):
+    make, perceive = Actor.__init__, Actor.perceive
+
+    def with_layer(self, *given):
+        make(self, *given)
+        self.extra = layer()
+        for parameter in self.extra.parameters():
+            torch.nn.init.zeros_(parameter)
+
+    def through_layer(self, *given):
+        seen, memory = perceive(self, *given)
+        return seen._replace(features=seen.features + self.extra(seen.features)), memory
+
+    monkeypatch.setattr(Actor, "__init__", with_layer)
+    monkeypatch.setattr(Actor, "perceive", through_layer)
+    assert not isinstance(plan().worker.make_policy(), NumpyPolicy)

@@ -95,7 +95,7 @@ def test_a_pattern_reads_the_same_wherever_it_lies(first):
 @pytest.mark.parametrize("algo", ["mappo", "masac"])
 @pytest.mark.parametrize(("beyond", "inward"), [(50.0, 1), (-50.0, -1)])
 def test_a_deviation_beyond_its_bound_gets_only_the_gradient_that_leads_back(algo, beyond, inward):
-    head = plan(algo=algo, env=toy("tasks:Aim")).make_policy().actors[0].head
+    head = plan(algo=algo, env=toy("tasks:Aim")).algorithm.make_policy().actors[0].head
     outputs = torch.full((1, 4 if algo == "masac" else 2), beyond, requires_grad=True)
     source = outputs if algo == "masac" else head.spread
     source.data.fill_(beyond)

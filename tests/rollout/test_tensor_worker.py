@@ -39,10 +39,16 @@ CPU = torch.device("cpu")
     ids=lambda it: it["env"].rpartition(":")[2],
 )
 def test_its_trajectories_and_episodes_are_those_of_a_worker_on_numpy(settings):
-    made = replace(plan(**settings), blueprints=())  # so that both draw their actions through torch
+    made = plan(**settings)
+    made = replace(
+        made, worker=replace(made.worker, make_policy=made.algorithm.make_policy)
+    )  # so that both draw their actions through torch
     shake(policy := made.algorithm.make_policy())
     found = []
-    for worker in (DeviceWorker(made.worker, (0,), policy, CPU), Worker(made.worker, (0,), policy)):
+    for worker in (
+        DeviceWorker(made.worker, (0,), policy, CPU),
+        Worker(replace(made.worker, make_policy=lambda: policy), (0,)),
+    ):
         worker.version = 0
         parts = [collect(worker) for _ in range(3)]
         found.append([(map_arrays(np.asarray, it.payload), it.env_steps, it.episodes) for it in parts])

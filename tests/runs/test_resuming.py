@@ -82,7 +82,7 @@ def test_a_larger_budget_moves_schedules_back_little_by_little():
         worker.load(version, learner.weights())
         ended = learn(learner, collect(worker, version)).progress
     longer = Learner(
-        plan.learner(env=toy("faulty:Endless"), steps=9600), torch.device("cpu"), learner.snapshot(), ended
+        plan(env=toy("faulty:Endless"), steps=9600).learner, torch.device("cpu"), learner.snapshot(), ended
     )
     found = []
     for version in range(10, 35):
@@ -116,7 +116,7 @@ def test_where_the_schedules_stood_is_saved(tmp_path):
 
 def test_matd3s_delay_goes_on_counting():
     settings = {"algo": "matd3", "env": toy("tasks:Aim"), "algorithm": {"replay_warmup": 1, "sample_size": 96}}
-    settings["algorithm"] |= {"replay_ratio": 1, "save_replay": True}  # one critic step for each batch
+    settings["algorithm"] |= {"replay_ratio": 1}  # one critic step for each batch
     learner, worker = pair(**settings)
     assert "actor_grad_norm" not in learn(learner, collect(worker)).metrics
     restored = Learner(plan(**settings).learner, torch.device("cpu"), learner.snapshot())

@@ -34,7 +34,7 @@ def test_with_one_killed_ten_times_and_one_stopped_the_run_reaches_its_score(tmp
 @pytest.mark.parametrize(("env", "more"), [("tasks:Echo", {}), ("on_tensors:Echo", {"rollouts": "learner"})])
 def test_a_run_and_its_replay_go_on_with_another_number_of_learners(tmp_path, address, capsys, env, more):
     settings = {"algo": "qmix", "env": toy(env), "device": "cpu", "resume": True, "quiet": False} | more
-    settings["algorithm"] = {"save_replay": bool(more), "replay_warmup": 96} if more else {"replay_warmup": 96}
+    settings["algorithm"] = {"replay_warmup": 96}
     settings["algorithm"]["replay_share"] = 1
     train(tmp_path, local=False, learners=2, steps=8000, **settings)
     rows = find_checkpoint(tmp_path).snapshot.version * 96

@@ -18,7 +18,6 @@ from marl_ray.rollout.messages import Fragment, Games, Opponent
 from marl_ray.rollout.seating import LEAGUE
 from marl_ray.rollout.worker import Worker
 from marl_ray.runs.folder import find_checkpoint
-from marl_ray.selfplay.league import League
 from marl_ray.selfplay.past import evenly_spread, unpack_policies
 from marl_ray.selfplay.sides import find_sides
 from tests.making import (
@@ -105,7 +104,7 @@ def test_an_opponents_steps_change_nothing_that_is_learned(algo, kwargs):
 
 def test_opponents_are_drawn_by_how_often_they_win():
     made = plan(env=STAKES, self_play={"snapshot_updates": 1})
-    league = League(made, {})
+    league = made.learner.make_pool({})
     for version in range(3):
         league.advance(version, dict)
     # The learner beats 0 from the second side, loses to 1 from the first, and has not met 2.
