@@ -128,7 +128,7 @@ class QLearning(OffPolicy):
     def make_q_star(self, model: ModelSettings, rnn: Rnn) -> JointValue | None:
         return None
 
-    def profile_env(self, q_tot: Tensor, targets: Tensor, greedy_values: Tensor, took_greedy: Tensor) -> Tensor:
+    def weigh(self, q_tot: Tensor, targets: Tensor, greedy_values: Tensor, took_greedy: Tensor) -> Tensor:
         return torch.ones_like(targets)
 
     def targets(self) -> Iterable[tuple[nn.Module, nn.Module]]:
@@ -215,7 +215,7 @@ class QLearning(OffPolicy):
         q_tot = self.q_tot.mix(utilities, taken, present, state)
         strayed = torch.cat(taken, -1) != torch.cat(greedy, -1)[:length]
         took_greedy = strayed.float() @ self.objective.shares == 0
-        weights = self.profile_env(q_tot.detach(), targets, greedy_values[:length], took_greedy)
+        weights = self.weigh(q_tot.detach(), targets, greedy_values[:length], took_greedy)
         squares = weights * (q_tot - targets).square()
         if self.q_star is not None:
             unrestricted = sample.unroll(self.q_star.agents, inputs, stop=length, stored=False)
@@ -277,10 +277,10 @@ class WeightedQmix(Qmix):
 
 
 class OwQmix(WeightedQmix):
-    def profile_env(self, q_tot: Tensor, targets: Tensor, greedy_values: Tensor, took_greedy: Tensor) -> Tensor:
+    def weigh(self, q_tot: Tensor, targets: Tensor, greedy_values: Tensor, took_greedy: Tensor) -> Tensor:
         return optimistic_weights(q_tot, targets, self.settings.alpha)
 
 
 class CwQmix(WeightedQmix):
-    def profile_env(self, q_tot: Tensor, targets: Tensor, greedy_values: Tensor, took_greedy: Tensor) -> Tensor:
+    def weigh(self, q_tot: Tensor, targets: Tensor, greedy_values: Tensor, took_greedy: Tensor) -> Tensor:
         return central_weights(took_greedy, greedy_values, targets, self.settings.alpha)
