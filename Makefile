@@ -30,7 +30,12 @@ lint: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-test-slow: $(READY)
+.venv-numpy1/.installed:
+	$(PYTHON) -m venv .venv-numpy1
+	.venv-numpy1/bin/pip install --quiet 'numpy<2' 'gymnasium==0.29.1' 'pettingzoo==1.24.3'
+	touch $@
+
+test-slow: $(READY) .venv-numpy1/.installed
 	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 test-install test-cluster test-monitoring test-gpu: $(READY)

@@ -24,7 +24,7 @@ from marl_ray.support.turns import to_the_end
 from tests.toys import toy
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-SMALL = {"env": toy("tasks:Echo"), "batch": {"envs": 8, "length": 12}, "model": {"hidden": [16]}}
+SMALL = {"env": toy("tasks:Echo"), "batch": {"envs": 8, "length": 12}, "model": {"hidden": [16]}, "isolate_envs": False}
 
 
 def plan(**settings):

@@ -16,7 +16,7 @@ from marl_ray.maths.losses import masked_mean, standardise
 from marl_ray.maths.returns import generalised_advantages, lambda_returns
 from marl_ray.models.actor import Actor, Inputs, Unrolled
 from marl_ray.models.critic_input import CriticInput
-from marl_ray.models.critics import AttentionCritic, Critic, FlatCritic
+from marl_ray.models.critics import AttentionCritic, Critic, FlatCritic, PooledCritic
 from marl_ray.models.normaliser import ValueNormaliser
 from marl_ray.support.settings import Lowered, NonNegative, Positive, Share, Widths
 
@@ -30,8 +30,8 @@ class ActorCriticSettings(LearningSettings):
     """Of continuous actions, where their bounds are -1 and 1. It is learned from there."""
     critic_hidden: Widths = (64, 64)
     """Widths of the critic's ReLU layers."""
-    critic: Annotated[Literal["flat", "attention"], Lowered] = "flat"
-    """How a central critic reads agents. `attention` is the default with over 16, with `max_agents`, or with sets."""
+    critic: Annotated[Literal["flat", "attention", "pooled"], Lowered] = "flat"
+    """How a central critic reads agents. Over 16 or a changing number get attention, and over 16 teams pooled."""
     normalise_advantages: bool = True
     """Standardise each group's advantages over the batch."""
     normalise_values: bool = True
@@ -66,7 +66,8 @@ class AdvantageEstimator(nn.Module):
             )
         if self._settings.critic == "flat":
             return FlatCritic(given.joint_size, self.objective.size, widths, given.make_reader())
-        return AttentionCritic(given.own_sizes, given.state_size, self.objective.shares, widths, given.make_reader())
+        kind = AttentionCritic if self._settings.critic == "attention" else PooledCritic
+        return kind(given.own_sizes, given.state_size, self.objective.shares, widths, given.make_reader())
 
     def scale_for(self, critic: nn.Module) -> None:
         """Keep this critic's values as they are when the moments move."""

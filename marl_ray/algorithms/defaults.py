@@ -178,7 +178,8 @@ def _state_critic(task: Task) -> Values:
     """Attention where agents are many, or where their number may vary."""
     varies = task.fresh_ids or any(group.sets.shapes for group in task.groups)
     kind = "attention" if len(task.agents) > FEW_AGENTS or (varies and len(task.agents) > 1) else "flat"
-    return {"critic_hidden": widths(task), "critic": kind}
+    values = len(task.teams) + len(task.agents) - sum(map(len, task.teams))
+    return {"critic_hidden": widths(task), "critic": "pooled" if values > FEW_AGENTS else kind}
 
 
 def _for_late_rewards(values: Values, task: Task, trace: str = "gae_lambda") -> Values:

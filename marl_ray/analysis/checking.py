@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import closing
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import getitem
 from statistics import fmean
@@ -13,21 +13,20 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_ray.data.episodes import Episodes
-from marl_ray.data.seeds import RandomStates, seed_globals, swap_globals
 from marl_ray.data.spaces import is_set, parts
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import alive
-from marl_ray.data.trajectory import VECTOR, Step, leaves
+from marl_ray.data.trajectory import VECTOR, Step
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.observations import lossy_cast, split_mask
 from marl_ray.envs.stepper import Stepper
+from marl_ray.launch.sharing import first_difference
 from marl_ray.rollout.runner import random_runner
 from marl_ray.support.errors import EnvBreachError, InputError
 from marl_ray.support.user_code import blaming
 
 MAX_STEPS, MAX_SECONDS, COMPARED_STEPS = 10_000, 10.0, 50  # of each episode
 ROUNDING = 1e-4
-ISOLATE = "Set isolate_envs=true to give each copy a process of its own"
 
 
 @dataclass
@@ -54,71 +53,14 @@ def check_env(recipe: EnvRecipe, spec: Spec, episodes: int) -> Findings:
         hint = """Some envs draw only with --env-kwargs '{"render_mode": "rgb_array"}'"""
         findings.breach(False, f"the images of the group {name!r} never changed within an episode. {hint}")
     again = _episode(recipe, spec, 0, Findings(), COMPARED_STEPS)
-    if difference := _first_difference(spec, records[0], again):
+    if difference := first_difference(spec, records[0], again):
         findings.breach(False, f"the env ignores its seed, so runs will not repeat: with the same seed, {difference}")
-    elif len(again) > 1 and not _first_difference(
-        spec, again, _episode(recipe, spec, 1, Findings(), COMPARED_STEPS, 0)
-    ):
+    elif len(again) > 1 and not first_difference(spec, again, _episode(recipe, spec, 1, Findings(), COMPARED_STEPS, 0)):
         findings.breach(
             False,
             "seeds 0 and 1 play alike. If the env is random, check that it uses its seed, or all copies play the same",
         )
-    if not spec.native and not any(harmful for harmful, _ in findings.breaches.values()):
-        _side_by_side(recipe, spec, findings)
     return findings
-
-
-def _side_by_side(recipe: EnvRecipe, spec: Spec, findings: Findings) -> None:
-    """A copy must play beside another as it does alone."""
-    try:
-        with blaming("playing on into later episodes raised"):
-            alone = _beside(recipe, spec, 1)
-    except (EnvBreachError, InputError) as error:
-        findings.breach(True, str(error).rstrip("."))
-        return
-    try:
-        with blaming("a second copy beside the first raised"):
-            together = _beside(recipe, spec, 2)
-    except (EnvBreachError, InputError) as error:
-        index = "give the env's factory a parameter env_index, for a port or a folder of its own"
-        advice = index.capitalize() if recipe.isolated else f"{ISOLATE}, or {index}"
-        findings.breach(True, f"{str(error).rstrip('.')}. {advice}")
-        return
-    difference = _first_difference(spec, alone, together)
-    if difference and not _first_difference(spec, alone, _beside(recipe, spec, 1)):
-        advice = "Give each its own files, through a parameter env_index" if recipe.isolated else ISOLATE
-        findings.breach(True, f"copies of the env share state: beside a second one, {difference}. {advice}")
-
-
-def _beside(recipe: EnvRecipe, spec: Spec, copies: int) -> list[Step]:
-    """The first copy's rows, across episodes. Each has global generators of its own, as sharing those does no harm."""
-    states: dict[int, RandomStates] = {}
-
-    @contextmanager
-    def own_generators(copy: int) -> Iterator[None]:
-        if copy in states:
-            swap_globals(states[copy])
-        else:
-            seed_globals(copy)
-        yield
-        states[copy] = swap_globals(None)
-
-    with ExitStack() as stack:
-        runners = []
-        for copy in range(copies):
-            with own_generators(copy):
-                runner = random_runner(replace(recipe, first_copy=copy), spec, 1, copy)
-                runners.append(stack.enter_context(closing(runner)))
-        for copy, runner in enumerate(runners):
-            with own_generators(copy):
-                runner.reset([copy])
-        began, rows = time.monotonic(), [runners[0].row]
-        while len(rows) <= COMPARED_STEPS and time.monotonic() - began < MAX_SECONDS / 2:
-            for copy, runner in enumerate(runners):
-                with own_generators(copy):
-                    runner.step(runner.act())
-            rows.append(runners[0].row)
-    return rows
 
 
 def _episode(
@@ -130,7 +72,7 @@ def _episode(
         with blaming("making the env again, after closing the first, raised"):
             runner = random_runner(recipe, spec, 1, seed if acting_seed is None else acting_seed)
     except InputError as error:
-        findings.breach(True, f"{error}. {ISOLATE}")
+        findings.breach(True, f"{error}. Set isolate_envs=true")
         return record
     with closing(stepper := runner.stepper):
         try:
@@ -169,7 +111,7 @@ def _still_pictures(spec: Spec, records: list[list[Step]]) -> Iterator[str]:
 
 
 def _inspect(stepper: Stepper, row: Step, findings: Findings) -> None:
-    living = getattr(getattr(stepper.env, "env", stepper.env), "living", [{}])[0]
+    living = stepper.env.as_observed(0)
     for group, step in zip(stepper.spec.groups, row.groups, strict=True):
         if step.masks is not None and not step.masks.all():
             findings.masked.add(group.name)
@@ -204,13 +146,3 @@ def _outside(space: spaces.Space, value: Any) -> Iterator[tuple[bool, str]]:
                 yield True, f"is out of its space: {numbers.flat[excess.argmax()]:g} is not in {part}{where}"
         elif (found != found.round()).any() or not part.contains(found.astype(part.dtype)):
             yield True, f"is out of its space: {found} is not in {part}{where}"
-
-
-def _first_difference(spec: Spec, one: list[Step], other: list[Step]) -> str | None:
-    for t, rows in enumerate(zip(one, other, strict=False)):
-        for index, group in enumerate(spec.groups):
-            for slot, agent in enumerate(group.agents):
-                pairs = zip(*(leaves(row.groups[index]._replace(labels={})) for row in rows), strict=True)
-                if not all(np.array_equal(a[0, slot], b[0, slot]) for a, b in pairs):
-                    return f"{agent!r} saw or earned something else at step {t}"
-    return None

@@ -39,7 +39,7 @@ IGNORED: tuple[str, ...] = (
     "log_episodes",
     "hang_seconds",
 )
-IGNORED += ("isolate_envs", "copy_cost", "track", "track_group")
+IGNORED += ("env_python", "isolate_envs", "copy_cost", "track", "track_group")
 
 
 @dataclass

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from marl_ray.data.spec import Spec
     from marl_ray.launch.probe import Probe
 
-FLAGS = {"env_kwargs": "JSON", "max_episode_steps": "N"}
+FLAGS = {"env_kwargs": "JSON", "env_python": "PATH", "max_episode_steps": "N"}
 SHOWN = ("gamma", "epochs", "replay_ratio", "sample_size")  # of each algorithm's defaults, beside its learning rates
 
 
@@ -34,19 +34,25 @@ def run(arguments: argparse.Namespace) -> None:
     from marl_ray.analysis.checking import check_env
     from marl_ray.envs.from_config import env_recipe
     from marl_ray.launch.probe import probe
+    from marl_ray.launch.sharing import why_not_shared
 
     try:
         # One algorithm's settings would not suit the others.
-        probed = probe(config.changed(algo="mappo", algorithm={}), measured=False)
+        probed = probe(config.changed(algo="mappo", algorithm={}))
     except EnvBreachError as error:
         raise RunError(f"{config.env} breaks its contract: {error}") from None
     spec, why_heavy = probed.spec, probed.why_heavy
-    findings = check_env(env_recipe(config), spec, episodes)
+    findings = check_env(env_recipe(probed.config), spec, episodes)
+    if config.isolate_envs is not None and not spec.native and (why := why_not_shared(config, env_recipe(config))):
+        index = "a parameter env_index in the env's factory, for a port or a folder of its own"
+        findings.breach(
+            True, f"{why}. Give each copy {index if config.isolate_envs else 'a process: isolate_envs=true'}"
+        )
     probed.surveyed = not any(harmful for harmful, _ in findings.breaches.values())
     probed.step_seconds = findings.step_seconds
     rows = [("env", config.env), *_describe(spec, findings), *_defaults(probed)]
     rows += [("copies", f"heavy, because {why_heavy}, so a run starts few")] * bool(why_heavy)
-    rows += _advice(spec, findings) + [("note", note) for note in _notes(spec, findings)]
+    rows += _budget(probed) + [("note", note) for note in _notes(spec, findings)]
     rows += [("HARMFUL" if harmful else "harmless", f"{text}.") for harmful, text in findings.breaches.values()]
     for name, text in rows + [("breaches", "none found")] * (not findings.breaches):
         print(printable(f"{name:<11} {text}"))
@@ -107,18 +113,17 @@ def _defaults(probed: "Probe") -> list[tuple[str, str]]:
     return rows
 
 
-def _advice(spec: "Spec", findings: "Findings") -> list[tuple[str, str]]:
-    from marl_ray.launch.recipe import advise_batch
+def _budget(probed: "Probe") -> list[tuple[str, str]]:
+    """How long a Python env takes here, and how many workers one learner keeps up with."""
+    from marl_ray.launch.recipe import COSTS, DEAR, classify
 
-    cpus = os.cpu_count() or 1
-    if spec.native or not findings.step_seconds:
+    if probed.spec.native or not (seconds := probed.step_seconds):
         return []
-    seconds = findings.step_seconds / cpus
-    default, advised = advise_batch(seconds, cpus)
-    text = f"{default['envs'] * default['length'] * seconds:.2g} s for the default one on these {cpus} CPUs"
-    if advised != default:
-        text += f". For more frequent updates: --set batch.envs={advised['envs']} batch.length={advised['length']}"
-    return [("batch", text)]
+    cost, cpus = classify(seconds, probed.spec), os.cpu_count() or 1
+    steps, workers = 100_000 if cost in DEAR else 1_000_000, COSTS[cost].kept_up_with
+    minutes = steps * seconds / min(cpus, workers) / 60
+    took = f"{minutes:,.0f} minutes" if minutes >= 2 else f"{60 * minutes:.0f} s"
+    return [("budget", f"{steps:,} steps take {took} or more on these {cpus} CPUs. Up to {workers} workers help fully")]
 
 
 def _notes(spec: "Spec", findings: "Findings") -> list[str]:

@@ -23,7 +23,14 @@ if TYPE_CHECKING:
     from marl_ray.data.episodes import Episodes
     from marl_ray.data.spec import Spec
 
-FLAGS = {"env": "ENV", "env_kwargs": "JSON", "max_episode_steps": "N", "seed": "N", "score": "SCORE"}
+FLAGS = {
+    "env": "ENV",
+    "env_kwargs": "JSON",
+    "env_python": "PATH",
+    "max_episode_steps": "N",
+    "seed": "N",
+    "score": "SCORE",
+}
 MAX_EPISODES, WATCHED_EPISODES = 1_000_000, 3
 
 
@@ -181,7 +188,7 @@ def _check_saving(arguments: argparse.Namespace, given: Mapping[str, object]) ->
     from marl_ray.runs.folder import CONFIG, locate
 
     other = [name for name in ("best", "explore", "play") if getattr(arguments, name)]
-    if other := other + [name for name in given if name != "seed"]:
+    if other := other + [name for name in given if name not in ("seed", "env_python")]:
         flag = other[0].replace("_", "-")
         raise InputError(
             f"--save keeps the score of the run's own final weights and task, so it cannot go with --{flag}."

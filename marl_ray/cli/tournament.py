@@ -16,7 +16,7 @@ from marl_ray.support.terminal import printable
 if TYPE_CHECKING:
     from marl_ray.rollout.players import Entrant
 
-FLAGS = {"env": "ENV", "env_kwargs": "JSON", "max_episode_steps": "N", "seed": "N"}
+FLAGS = {"env": "ENV", "env_kwargs": "JSON", "env_python": "PATH", "max_episode_steps": "N", "seed": "N"}
 MOST_PLAYERS, MOST_GAMES = 64, 1_000_000
 
 

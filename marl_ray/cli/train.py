@@ -9,6 +9,7 @@ FLAGS = {
     "algo": "NAME",
     "env": "ENV",
     "env_kwargs": "JSON",
+    "env_python": "PATH",
     "max_episode_steps": "N",
     "self_play": "",
     "rnn": "KIND",

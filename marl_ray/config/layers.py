@@ -9,7 +9,7 @@ from marl_ray.support.errors import InputError, suggest
 from marl_ray.support.values import Section, Values
 
 BUDGET = ("steps", "seconds", "episodes")
-TEXT = ("note", "env", "run_dir", "name", "address", "init_from")  # taken as typed, never read as YAML
+TEXT = ("note", "env", "env_python", "run_dir", "name", "address", "init_from")  # taken as typed, never read as YAML
 SECTIONS = ("model", "batch", "algorithm", "evaluation", "checkpoint", "env_kwargs", "groups")
 LISTS = ("wrappers", "curriculum")
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
@@ -23,6 +24,11 @@ def _plain_algorithm(name: str) -> str:
 
 def _path_as_text(value: object) -> object:
     return value.__fspath__() if hasattr(value, "__fspath__") else value
+
+
+def _program(name: str) -> str:
+    """A path reads the same from any folder. Links stay, since a venv's Python is one."""
+    return str(Path(name).expanduser().absolute()) if "/" in name else name
 
 
 def _check_name(name: str) -> str:
@@ -124,8 +130,10 @@ class Config(Settings):
     """Make each entry of a Gymnasium env's Tuple or Dict spaces an agent. By default, if each has its own reward."""
     max_agents: Annotated[Count, Field(le=MAX_AGENTS)] | None = None
     """For an env whose agents come with ids that possible_agents does not list: the most that are alive at once."""
-    isolate_envs: bool = False
-    """Give each copy of the env a process of its own, and replace one that crashes."""
+    env_python: Annotated[Location, AfterValidator(_program)] | None = None
+    """The Python under which the env runs, such as that of its own venv. It needs nothing of marl_ray installed."""
+    isolate_envs: bool | None = None
+    """Give each copy of the env a process of its own. By default, if two in one process disturb each other."""
     copy_cost: Annotated[Literal["light", "heavy"], Lowered] | None = None
     """With heavy, the recipe and evaluation start few copies of the env. By default one copy is weighed."""
     curriculum: Annotated[tuple[StageSettings, ...], Field(max_length=100)] = ()

@@ -61,11 +61,11 @@ RandomStates = tuple[Any, ...]
 
 def swap_globals(states: RandomStates | None) -> RandomStates:
     """Put these in place of the global generators' states, if there are any. Returns those that were there."""
-    import torch
-
-    before = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    torch = sys.modules.get("torch")
+    before = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
     if states:
         random.setstate(states[0])
         np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
+        if torch and states[2] is not None:
+            torch.set_rng_state(states[2])
     return before

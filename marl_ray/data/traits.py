@@ -17,6 +17,8 @@ class Traits:
     rivals: tuple[str | int, ...] = ()  # two agents of whom one wins what the other loses
     doubles: bool = False  # whether float32 would lose the changes in an observed number
     mean_length: float | None = field(default=None, kw_only=True)  # of the episodes that ended
+    longest: int = field(default=0, kw_only=True)  # the most steps that any was seen to last
+    step_seconds: float | None = field(default=None, kw_only=True, compare=False)  # of one copy of a Python env
     image_bounds: dict[str, tuple[float, float]] = field(default_factory=dict)  # where the space's are far off
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from marl_ray.data.spec import AgentId, Spec
 from marl_ray.data.status import Array
 from marl_ray.data.trajectory import Step
+from marl_ray.envs.api import Observation
 
 
 class BatchedEnv(ABC):
@@ -44,6 +45,10 @@ class BatchedEnv(ABC):
     def as_reported(self, copy: int) -> tuple[dict, dict] | None:
         """The latest observations and infos of the agents that act next, if the env gave them as dicts."""
         return None
+
+    def as_observed(self, copy: int) -> Mapping[AgentId, Observation]:
+        """The latest observation of each agent that is alive, if the env gave them as a dict."""
+        return {}
 
     def own_ids(self, copy: int) -> Mapping[AgentId, AgentId]:
         """By slot, the env's own id of each agent that came with a fresh one."""

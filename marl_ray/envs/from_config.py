@@ -23,7 +23,8 @@ def env_recipe(config: Config, stage: Stage | None = None) -> EnvRecipe:
         split_tuples=config.split_tuples,
         max_agents=config.max_agents,
         max_entities=config.model.max_entities,
-        isolated=config.isolate_envs,
+        isolated=bool(config.isolate_envs or config.env_python),
+        python=config.env_python,
         heavy=config.copy_cost == "heavy",
         as_deployed=bool(config.model.hear_ended),
     )
@@ -31,7 +32,7 @@ def env_recipe(config: Config, stage: Stage | None = None) -> EnvRecipe:
 
 def packed_code(config: Config) -> PackedCode:
     """What other processes need of this one's script."""
-    return pack_names(config.env, config.other_code)
+    return pack_names(None if config.env_python else config.env, config.other_code)
 
 
 def task_of(checkpoint: Checkpoint, given: Section) -> Config:

@@ -49,6 +49,7 @@ class EnvRecipe:
     max_agents: int | None = None
     max_entities: int | None = None
     isolated: bool = False
+    python: str | None = None  # the interpreter under which it runs, if that is not ours
     heavy: bool = False  # whether copies should be few
     final_limits: bool = False  # whether a time limit is reported as an end, from which nothing bootstraps
     keeps_turns: bool = False  # whether a time limit leaves an agent that waits as TRUNCATED_WAITING
@@ -65,7 +66,7 @@ class EnvRecipe:
             from marl_ray.envs.isolation import Isolated
 
             return Isolated(self, count)
-        factory = find_factory(self.name)
+        factory: Factory = _elsewhere if self.python else find_factory(self.name)
         made = getattr(factory, "func", factory)
         if isinstance(made, type) and issubclass(made, BatchedEnv):
             env = self._batched(partial(factory, count, **with_switches(self.kwargs, factory, self.name)))
@@ -138,6 +139,14 @@ class EnvRecipe:
 
     def _bind(self, factory: Factory, copy: int, until: ExitStack) -> Callable[[], Any]:
         """The factory with the arguments of one copy."""
+        if self.python:
+            from marl_ray.envs.adapters.foreign import open_foreign
+
+            offered = {PARAMETER: claim_index(self.owner, until)} | (
+                {"render_mode": "rgb_array"} if self.pictures else {}
+            )
+            numbers = vars(EnvConfig({}, self.owner.number, copy, self.owner.among))
+            return partial(open_foreign, self.python, self.name, self.kwargs, offered, numbers)
         parameters = inspect.signature(factory).parameters
         kwargs = with_switches(self.kwargs, factory, self.name)
         if list(parameters) in (["config"], ["env_config"]) and kwargs.keys() != parameters.keys():
@@ -189,6 +198,10 @@ def _anyone_waits(env: BatchedEnv, row: Step) -> bool:
         restart, row = ~alive(row.status), blank_step(env.spec, 1)
         env.step([it.env_actions for it in choices], restart, row)
     return False
+
+
+def _elsewhere() -> None:
+    """Stands for a factory that only another Python can import."""
 
 
 def _ancestry(kind: type) -> set[str]:

@@ -52,9 +52,11 @@ def find_factory(name: str) -> Factory:
     raise InputError(f"{source} has no parallel_env or env. Name the function that makes the env: {source}:NAME.")
 
 
-def pack_names(env: str, others: Iterable[str] = ()) -> PackedCode:
+def pack_names(env: str | None, others: Iterable[str] = ()) -> PackedCode:
     """What this process's script has defined or registered, of an env and of a model or an algorithm."""
     objects = {name: find_member(name) for name in others if name.startswith(SCRIPT)}
+    if env is None:
+        return pack_code(objects)
     factory = find_factory(env)  # first, because a factory that has come in a packed registers its ids now
     registry = getattr(sys.modules.get("gymnasium"), "registry", {})
     if env.startswith(SCRIPT):  # it may make any id. Those that would need an import to arrive are left out.

@@ -7,6 +7,8 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.traits import Traits
 from marl_ray.support.errors import InputError
 
+SUSPECT_STEPS = 2000
+
 
 def with_findings(config: Config, spec: Spec, algorithm: type[Algorithm], traits: Traits) -> tuple[Config, list[str]]:
     """The config with those choices made, and a line for each that is not the plain one."""
@@ -28,6 +30,8 @@ def with_findings(config: Config, spec: Spec, algorithm: type[Algorithm], traits
         model = model.changed(image_bounds=traits.image_bounds)
         for name, (low, high) in traits.image_bounds.items():
             said.append(f"{name} holds {low:g} to {high:g}, so it is scaled by those (model.image_bounds)")
+    if traits.longest >= SUSPECT_STEPS and not (traits.mean_length or spec.horizon or config.max_episode_steps):
+        said.append(f"no episode ended in {traits.longest:,} random steps. If none does, give --max-episode-steps")
     if model.float64 is None:
         model = model.changed(float64=spec.doubles or traits.doubles)
         said += ["float32 would blur an observed number, so it is shifted first (model.float64)"] * bool(model.float64)

@@ -71,7 +71,7 @@ def _critics_carry_over(source: Checkpoint, run: Resolved) -> bool:
     spec = source.spec
     if len({bool(it.get("whole_joint_action")) for it in (source.config["algorithm"], run.config.algorithm)}) > 1:
         return False  # their tensors would fit, but stand for other inputs
-    if run.config.algorithm.get("critic") == "attention" and len(spec.groups) == len(run.spec.groups):
+    if run.config.algorithm.get("critic") in ("attention", "pooled") and len(spec.groups) == len(run.spec.groups):
         spec = spec.with_agents([group.agents for group in run.spec.groups])
     return spec.same_task(run.spec)
 

@@ -13,11 +13,13 @@ from marl_ray.data.stage import Stage
 from marl_ray.data.traits import Traits
 from marl_ray.envs.from_config import env_recipe
 from marl_ray.envs.loading import EnvRecipe
-from marl_ray.envs.naming import BUILT_IN
+from marl_ray.envs.naming import BATCHED, BUILT_IN, find_factory
 from marl_ray.envs.numbering import Owner, Owners
 from marl_ray.envs.profiling import profile_env
+from marl_ray.launch.apart import apart
+from marl_ray.launch.sharing import why_not_shared
 from marl_ray.launch.survey.traits import survey
-from marl_ray.launch.trials import apart, time_step, watch_images
+from marl_ray.launch.trials import time_step, watch_images
 from marl_ray.rollout.players import Entrant
 from marl_ray.runs.folder import find_entrant
 from marl_ray.support.errors import InputError
@@ -32,6 +34,7 @@ class Probe:
     spec: Spec
     stage: Stage  # at the start of this invocation
     why_heavy: str  # if copies were found to be so
+    why_isolated: str  # the same
     surveyed: bool
     measured: bool
     _codings: Codings | None = None
@@ -64,6 +67,10 @@ def probe(config: Config, stage: Stage | None = None, surveyed: bool = True, mea
     # Actors, and a resumed run, may start in another folder.
     config = config.with_code(lambda name: name.lower() if name.lower() in BUILT_IN else absolute(name))
     _refuse_early(config)
+    why_isolated = ""
+    if config.isolate_envs is None:
+        why_isolated = _why_isolate(config) if measured else ""
+        config = config.changed(isolate_envs=bool(why_isolated or config.env_python))
     if config.copy_cost:
         spec, why_heavy = env_recipe(config).probe(), ""
     else:
@@ -78,7 +85,18 @@ def probe(config: Config, stage: Stage | None = None, surveyed: bool = True, mea
         check_changes(config, spec, stage)
     if (limit := config.max_episode_steps) and not spec.takes_turns:  # there it counts moves, which tell less
         spec = replace(spec, horizon=min(limit, spec.horizon or limit))
-    return Probe(config, spec, stage or stages[0], why_heavy, surveyed, measured)
+    return Probe(config, spec, stage or stages[0], why_heavy, why_isolated, surveyed, measured)
+
+
+def _why_isolate(config: Config) -> str:
+    if config.env in BUILT_IN or config.env.partition(":")[0].lower() in BATCHED:
+        return ""
+    if config.env_python:
+        return ""
+    with env_recipe(config).blaming():
+        find_factory(config.env)
+    why = why_not_shared(config, env_recipe(config))
+    return why and f"each copy of the env gets a process of its own (isolate_envs), because {why}"
 
 
 def check_changes(config: Config, spec: Spec, stage: Stage, owner: Owner | None = None) -> None:

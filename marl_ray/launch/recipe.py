@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from marl_ray.algorithms.base import Algorithm
-from marl_ray.algorithms.defaults import BATCH_STEPS, FEWEST_ENVS, usual_batch
+from marl_ray.algorithms.defaults import BATCH_STEPS, FEWEST_ENVS
 from marl_ray.buffers.queue import divisible
 from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config, StepCost
@@ -55,6 +55,8 @@ COSTS: dict[StepCost, CostClass] = {
     "moderate": CostClass(10e-3, 4e-3, 32, 256),
     "slow": CostClass(math.inf, 25e-3, 256, math.inf),
 }
+DEAR = ("moderate", "slow")  # steps that cost far more than learning from them does
+DEAR_UPDATES, FEWEST_DEAR_ROWS, DEAR_REUSE = 200, 128, 2
 # What the learner spends on one core, in seconds: for a fragment, for a gradient step, and for each row in that step.
 FRAGMENT_SECONDS, GRADIENT_STEP_SECONDS, ROW_SECONDS = 1e-3, 5e-3, 8e-6
 # An estimate of how many times the workers a GPU takes. With a Python env, receiving their fragments is the limit.
@@ -63,7 +65,6 @@ MOST_GROWTH, MOST_BATCH_ROWS, MOST_SAMPLE_GROWTH = 16, 16_384, 4
 FEWEST_UPDATES, SMALL_BUDGET_ENVS = 20, 16
 FEWEST_WIDE_UPDATES, SPARE_WORKERS = 100, 4  # the second is a factor: up to it, more workers still help a little
 HEAVY_ENVS, LONGEST_HEAVY_BATCH = 8, 128
-PATIENT_SECONDS = 8.0  # for one batch
 DEFAULT_BATCH_BYTES = 128 * 2**20
 SHARED_BATCH_BYTES = 2**30  # a default batch may grow to this, to give each worker an env
 
@@ -71,15 +72,6 @@ SHARED_BATCH_BYTES = 2**30  # a default batch may grow to this, to give each wor
 def classify(seconds: float, spec: Spec) -> StepCost:
     """The class of a step that takes this long. Only a batched env without images can be `compiled`."""
     return next(name for name, it in COSTS.items() if seconds < it.below and (spec.batched or name != "compiled"))
-
-
-def advise_batch(seconds: float, workers: int) -> tuple[dict[str, int], dict[str, int]]:
-    """The usual batch of a Python env, and one that is not waited for long, where steps come `seconds` apart."""
-    usual = usual_batch(recurrent=False)
-    envs = usual["envs"]
-    while envs * usual["length"] * seconds > PATIENT_SECONDS and envs // 2 >= max(FEWEST_ENVS, workers):
-        envs //= 2
-    return usual, usual | {"envs": envs}
 
 
 def follows_step_cost(config: Config, workers: int) -> bool:
@@ -90,6 +82,7 @@ class Recipe:
     """How one kind of algorithm's settings scale."""
 
     shown: tuple[str, ...]  # the algorithm's settings that it may change, beside the learning rates
+    reused: tuple[str, ...] = ()  # those that say how often a step is learned from
     relief: str
     relief_on_gpu: str
     most_gpu_envs = 4096
@@ -111,12 +104,15 @@ class Recipe:
         }
         self._base = merge(merge({"algorithm": typed.model_dump(mode="json")}, base), self._chosen)
         self._row_bytes, batch = row_bytes(spec), self._base["batch"]
+        self._least_length = batch["length"]  # which memory or a late reward may need
         if config.copy_cost == "heavy" and config.batch.envs is None:
             batch |= self._with_few_envs(batch) | self._chosen["batch"]
         while config.batch.envs is None and batch["envs"] > FEWEST_ENVS and not self._fits(batch, DEFAULT_BATCH_BYTES):
             batch["envs"] //= 2
         if config.batch.envs is None:
             batch["envs"] = self._usable_envs(batch)
+        if config.step_cost in DEAR:
+            self._base = self._changed(self._for_dear_steps())
         self._cost, self._compiled = COSTS[config.step_cost or "slow"], config.step_cost == "compiled"
         self._gain = config.learners * ((COMPILED_GPU_GAIN if self._compiled else GPU_GAIN) if hardware.gpu else 1)
 
@@ -144,6 +140,19 @@ class Recipe:
             batch = {"envs": divisible(sections["batch"]["envs"], running, config.learners)}
             sections = merge(sections, {"batch": batch})
         return sections, Scale(self._say(sections), *limit, learner_limits, self.relief, self.relief_on_gpu)
+
+    def _for_dear_steps(self) -> Values:
+        """Many updates from few steps: a batch that the budget holds often, and more use of it."""
+        config, batch, workers = self._config, dict(self._base["batch"]), min(self._hardware.workers, FEW_WORKERS)
+        steps = config.steps or (config.seconds or math.inf) * workers / COSTS[config.step_cost or "slow"].typical
+        rows = max(FEWEST_DEAR_ROWS, steps / DEAR_UPDATES)
+        fewest_envs = max(self._base["algorithm"].get("minibatches", 1) * config.learners, HEAVY_ENVS)
+        while batch["envs"] * batch["length"] >= 2 * rows and batch["envs"] >= 2 * fewest_envs:
+            batch["envs"] //= 2
+        while batch["envs"] * batch["length"] >= 2 * rows and batch["length"] >= 2 * self._least_length:
+            batch["length"] //= 2
+        reuse = {it: DEAR_REUSE * self._base["algorithm"][it] for it in self.reused if it in self._base["algorithm"]}
+        return {"batch": batch, "algorithm": reuse}
 
     def _changed(self, changes: Values) -> Values:
         return merge(merge(self._base, changes), self._chosen)

@@ -1,5 +1,6 @@
 """The second step of a launch: every default worked out, for this env and this hardware."""
 
+import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,13 +19,14 @@ from marl_ray.envs.grouping import check_teams
 from marl_ray.envs.naming import BUILT_IN
 from marl_ray.launch.findings import with_findings
 from marl_ray.launch.probe import Probe
-from marl_ray.launch.recipe import Hardware, Scale, classify, follows_step_cost
+from marl_ray.launch.recipe import DEAR, Hardware, Scale, classify, follows_step_cost
 from marl_ray.launch.sources import SOURCES
 from marl_ray.selfplay.defaults import with_like_sides_joined
 from marl_ray.support.user_code import blaming, find_member
 
 # On-policy runs on cheap built-in envs have about one speed. Others differ a thousandfold, so no step count suits all.
-NATIVE_BUDGET, TIME_BUDGET = {"steps": 6_000_000}, {"seconds": 60.0}
+NATIVE_STEPS, FIRST_LOOK_SECONDS = 6_000_000, 60.0
+FIRST_LOOK_EPISODES, FIRST_LOOK_STEPS = 24, 5000  # on a slow env, it lasts for these
 EVALUATION_SHARE = 1 / 8  # with the survey's sixteenth, under a fifth
 GROWING_SECONDS = 1800.0  # a cloud node takes 5 to 15 minutes to boot and install the package
 
@@ -47,17 +49,19 @@ class Resolved:
 def resolve(probe: Probe, hardware: Hardware) -> Resolved:
     config, spec, algorithm = probe.config, probe.spec, find_algorithm(probe.config.algo)
     source, settings = SOURCES[algorithm.learns_from], algorithm.settings_type.parse(config.algorithm, "algorithm.")
-    config = _with_budget(_with_model(source.placed(config, spec, hardware), spec, algorithm), spec, algorithm)
+    config = _with_model(source.placed(config, spec, hardware), spec, algorithm)
     # What the algorithm cannot learn with any batch is refused before the survey, which takes a while.
     algorithm.check_model(config.algo, config.model)
     algorithm.check(config.algo, replace(spec, teams=_teams(config, spec, algorithm)), settings, sys.maxsize)
 
     config, findings = with_findings(config, spec, algorithm, probe.traits)
+    findings += filter(None, [probe.why_isolated])
     config, spec = _with_groups(config, spec, algorithm)
+    config, timing = _with_step_cost(config, probe, hardware.workers)
+    config = _with_budget(config, probe, algorithm, hardware.workers)
     task = Task.of(spec, config.steps, probe.traits)
     config = _unless_set(config, {"hidden": tuple(widths(task))})
 
-    config, timing = _with_step_cost(config, probe, hardware.workers)
     sections, scale = source.work_out(config, algorithm, task, _remembers(config, spec), hardware)
     sections["algorithm"] = algorithm.settings_type.parse(sections["algorithm"], "algorithm.").model_dump(mode="json")
     config = Config.parse(merge(config.model_dump(), sections | {"evaluation": _evaluation(config, spec)}))
@@ -69,11 +73,16 @@ def _has_budget(config: Config) -> bool:
     return any(getattr(config, name) is not None for name in BUDGET)
 
 
-def _with_budget(config: Config, spec: Spec, algorithm: type[Algorithm]) -> Config:
+def _with_budget(config: Config, probe: Probe, algorithm: type[Algorithm], workers: int) -> Config:
     if _has_budget(config):
         return config
-    steady = spec.batched and config.env in BUILT_IN and issubclass(algorithm, OnPolicy)
-    return config.changed(**NATIVE_BUDGET) if steady else config.changed(**TIME_BUDGET)
+    if probe.spec.batched and config.env in BUILT_IN and issubclass(algorithm, OnPolicy):
+        return config.changed(steps=NATIVE_STEPS)
+    if config.step_cost not in DEAR or not probe.traits.step_seconds:
+        return config.changed(seconds=FIRST_LOOK_SECONDS)
+    length = probe.traits.mean_length or probe.spec.horizon or 2 * probe.traits.longest
+    seconds = max(FIRST_LOOK_EPISODES * length, FIRST_LOOK_STEPS) * probe.traits.step_seconds / workers
+    return config.changed(seconds=min(GROWING_SECONDS, 60.0 * math.ceil(seconds / 60)))
 
 
 def _unless_set(config: Config, model: Mapping[str, object]) -> Config:
@@ -123,7 +132,11 @@ def _remembers(config: Config, spec: Spec) -> bool:
 
 def _with_step_cost(config: Config, probe: Probe, workers: int) -> tuple[Config, str]:
     """With the class of its steps, if the recipe depends on it, and a remark on how that was found."""
-    if config.step_cost or not follows_step_cost(config, workers):
+    if config.step_cost:
+        return config, ""
+    if config.max_lag != 0 and (seconds := probe.traits.step_seconds) and classify(seconds, probe.spec) in DEAR:
+        return config.changed(step_cost=classify(seconds, probe.spec)), f"; a step took {seconds * 1e3:.2g} ms"
+    if not follows_step_cost(config, workers):
         return config, ""
     if probe.spec.batched and config.env in BUILT_IN:
         return config.changed(step_cost="compiled"), ""

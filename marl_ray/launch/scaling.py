@@ -26,6 +26,7 @@ PROXIMAL_DECAY = 0.889  # the average is 8 gradient steps old, as in Hilton et a
 
 class BatchRecipe(Recipe):
     shown = ("epochs", "proximal_decay")
+    reused = ("epochs",)
     relief = "use a GPU, more learner_threads if cores are idle, or fewer algorithm.epochs"
     relief_on_gpu = "raise batch.envs, or lower algorithm.epochs or algorithm.minibatches"
 
@@ -63,6 +64,7 @@ class BatchRecipe(Recipe):
 
 class ReplayRecipe(Recipe):
     shown = ("replay_ratio", "sample_size")
+    reused = ("replay_ratio",)
     relief = "use a GPU, more learner_threads if cores are idle, or a lower algorithm.replay_ratio"
     relief_on_gpu = "raise algorithm.sample_size, or lower algorithm.replay_ratio"
     most_gpu_envs = 1024

@@ -1,35 +1,21 @@
-"""Short runs of random play before training: how long a step takes, and what the env's images are like.
+"""Short runs of random play before training: how long a step takes, and what the env's images are like."""
 
-Each has a process of its own, so that an env that crashes or hangs costs no more than it does on a worker.
-"""
-
-import pickle
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
 from statistics import median
-from typing import TypeVar
 
 import numpy as np
 
 from marl_ray.config.model import ModelSettings
-from marl_ray.config.schema import Config
 from marl_ray.data.image_coding import Codings, find_coding
-from marl_ray.data.seeds import seed_globals
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import map_arrays
 from marl_ray.envs.loading import EnvRecipe
-from marl_ray.envs.naming import pack_names
 from marl_ray.rollout.runner import random_runner
 from marl_ray.support.stopwatch import unhindered_seconds
 
-SECONDS, MOST_ROWS, PATIENCE_SECONDS = 0.5, 200, 70.0
+SECONDS, MOST_ROWS = 0.5, 200
 BATCHED_ENVS, WATCHED_ROWS = 64, 48
-Result = TypeVar("Result")
 
 
 def time_step(recipe: EnvRecipe, spec: Spec) -> float:
@@ -61,25 +47,3 @@ def watch_images(recipe: EnvRecipe, spec: Spec, model: ModelSettings) -> Codings
         }
         for group, step in zip(spec.groups, steps.groups, strict=True)
     )
-
-
-def apart(config: Config, trial: Callable[..., Result], *arguments: object) -> Result | None:
-    """What `trial` gives in a process that can find the config's env. None if it fails or takes too long."""
-    with tempfile.TemporaryDirectory(prefix="marl_ray-") as folder:
-        file = Path(folder, "trial")
-        file.write_bytes(pickle.dumps((trial, arguments, pack_names(config.env))))
-        program = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _main; _main(sys.argv[1])"
-        silent = subprocess.DEVNULL
-        try:
-            command = [sys.executable, "-c", program, str(file)]
-            subprocess.run(command, stdin=silent, stdout=silent, stderr=silent, timeout=PATIENCE_SECONDS, check=True)
-            return pickle.loads(file.with_name("result").read_bytes())
-        except (subprocess.SubprocessError, FileNotFoundError):
-            return None
-
-
-def _main(file: str) -> None:
-    trial, arguments, packed = pickle.loads(Path(file).read_bytes())
-    packed.open()
-    seed_globals(0)
-    Path(file).with_name("result").write_bytes(pickle.dumps(trial(*arguments)))

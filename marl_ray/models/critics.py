@@ -69,10 +69,34 @@ class AttentionCritic(nn.Module):
         *views, state = inputs
         h = torch.cat([embed(view) for embed, view in zip(self.embeddings, views, strict=True)], -2)
         present = torch.cat([view[..., 0] for view in views], -1).unsqueeze(-2)
+        mean, count, others = self.summarise(h, present)
+        state = self.reader(state).unsqueeze(-2).expand(*count.shape[:-1], -1)
+        return self.head(self.body(mean, others, count.log1p(), state)).squeeze(-1).float()
+
+    def summarise(self, h: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each value: m, how many of its agents are present, and what it makes of everyone."""
         own = self.shares * present
         count = own.sum(-1, keepdim=True)
         mean = own @ h / count.clamp(min=1)
         keys, values = self.show(h).chunk(2, -1)
-        others = attend(self.ask(mean), keys, values, present > 0)
-        state = self.reader(state).unsqueeze(-2).expand(*count.shape[:-1], -1)
-        return self.head(self.body(mean, others, count.log1p(), state)).squeeze(-1).float()
+        return mean, count, attend(self.ask(mean), keys, values, present > 0)
+
+
+class PooledCritic(AttentionCritic):
+    """For many values, where attention would cost the square of the agents. It is linear (Katharopoulos et al. 2020):
+
+        others_v = sum_i f(ask(m_v)) . f(key_i) value_i / sum_i f(ask(m_v)) . f(key_i)        f = elu + 1
+
+    so the sums over agents are taken once for all values.
+    """
+
+    def summarise(self, h: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        present, of_agent = present.mT, self.shares.argmax(0)
+        own = torch.cat([h * present, present], -1)
+        sums = own.new_zeros(*own.shape[:-2], len(self.shares), own.shape[-1]).index_add(-2, of_agent, own)
+        count = sums[..., -1:]
+        mean = sums[..., :-1] / count.clamp(min=1)
+        keys, values = self.show(h).chunk(2, -1)
+        queries, keys = nn.functional.elu(self.ask(mean)) + 1, (nn.functional.elu(keys) + 1) * present
+        weights = queries @ keys.sum(-2, keepdim=True).mT
+        return mean, count, queries @ (keys.mT @ values) / weights.clamp(min=1e-6)

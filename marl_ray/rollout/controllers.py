@@ -34,7 +34,9 @@ class Controllers:
         self._in_dicts = callable(getattr(given, "act", None))
         self._told = not self._in_dicts and "agent" in _parameters(given.__call__ if inspect.isclass(given) else given)
         self.is_function = inspect.isfunction(given)
+        self._takes_env = inspect.isclass(given) and "env" in _parameters(given)
         self._env: BatchedEnv | None = None
+        self._envs: dict[tuple[int, AgentId | None], object] = {}
         self._made: dict[tuple[int, AgentId | None], Any] = {}
         self._under_way: set[tuple[int, AgentId | None]] = set()
 
@@ -100,6 +102,11 @@ class Controllers:
 
     def _controller(self, copy: int, agent: AgentId | None) -> Any:
         key = copy, agent
+        if key not in self._under_way and self._takes_env and self._env:
+            made = self._env.as_made(copy)
+            if self._envs.get(key) is not made:  # its process has been replaced
+                self._made.pop(key, None)
+            self._envs[key] = made
         if key not in self._made:
             with blaming(f"could not make a {self._name} for each copy of the env"):
                 self._made[key] = self._construct(copy) if inspect.isclass(self._given) else deepcopy(self._given)
@@ -118,7 +125,7 @@ class Controllers:
         env = self._env and self._env.as_made(copy)
         if env is None and wanted.default is wanted.empty:
             raise InputError(
-                f"{self._name} takes the env, but a batched or isolated env has no object for one copy. Leave that "
+                f"{self._name} takes the env, but a batched env has no object for one copy. Leave that "
                 "parameter out, or give it a default."
             )
         return self._given() if env is None else self._given(env)

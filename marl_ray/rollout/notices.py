@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.spec import Spec
-from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.scales import repeated_reward, repeated_reward_remark, zero_sum, zero_sum_remark
+from marl_ray.envs.stepper import Stepper
+
+LONG_EPISODE = 5000
 
 
 class Notices:
@@ -14,8 +16,10 @@ class Notices:
         self._episodes = join_episodes(spec, []) if self._score in ("sum", "mean") else None  # until they have told
         self._said, self._new = set[str](), list[str]()
 
-    def see(self, env: BatchedEnv, episodes: Episodes, others: Sequence[str]) -> None:
-        found = [*env.notices, *others]
+    def see(self, stepper: Stepper, episodes: Episodes, others: Sequence[str]) -> None:
+        env, found = stepper.env, [*stepper.env.notices, *others]
+        if stepper.in_first_episode.all() and stepper.ages.min() >= LONG_EPISODE and not env.spec.horizon:
+            found.append(f"no episode has ended in {LONG_EPISODE:,} steps. If none does, give --max-episode-steps.")
         if self._episodes is not None and len(episodes.lengths):
             seen = join_episodes(self._spec, [self._episodes, episodes])
             self._episodes = Episodes(seen.returns[seen.returns.any(1)], seen.lengths[seen.returns.any(1)], {})

@@ -62,7 +62,8 @@ class Worker:
             plan, stage = self._plan, self._stage
             place = [*self._place, envs, *([stage.number] if stage.number > 1 else [])]
             sampling, everyone, *seeds = draw_seeds(plan.seed, Stream.WORKER, *place, count=envs + 2)
-            find_factory(plan.envs.name)  # its module may import torch, which is then seeded too
+            if not plan.envs.isolated:
+                find_factory(plan.envs.name)  # its module may import torch, which is then seeded too
             seed_globals(everyone)
             stepper = self._make_stepper(plan.envs.at(stage, plan.owners.worker(self._slot)), envs)
             self._runner = runner = Runner(stepper, self._spec, timed)
@@ -87,7 +88,7 @@ class Worker:
         episodes, games = self.seating.take(runner.stepper.take_episodes())
         self._check_labels(steps, ended=len(episodes.lengths) > 0)
         payload = self._sender.payload(trajectory)
-        self.notices.see(runner.stepper.env, episodes, self._sender.notices)
+        self.notices.see(runner.stepper, episodes, self._sender.notices)
         self._serial += 1
         origin, stage = (*self._place, self._serial), self._stage.number
         return Fragment(permit, payload, self.version, env_steps, episodes, origin, self._slot, stage, games)

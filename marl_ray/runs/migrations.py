@@ -61,6 +61,9 @@ LACKING: dict[int, Values] = {
             "replay_share": 1.0,
         },
     },
+    4: {
+        "env_python": None,
+    },
 }
 RENAMED_SINCE_1 = {  # the starts of the learner's tensors' names
     "appraiser.outlook.normaliser.": "estimator.critic_input.normaliser.",
@@ -96,6 +99,8 @@ def migrate_manifest(manifest: Section) -> Values:
     if (stored := manifest["format"]) == FORMAT:
         return dict(manifest)
     config = migrate_settings(manifest["config"], stored)
+    if stored >= 4:
+        return {**manifest, "config": config}
     groups = {group["name"]: group["agents"] for group in manifest["spec"]["groups"]}
     if not config["groups"] and any(re.search(r"\d[A-Za-z]", str(it)) for agents in groups.values() for it in agents):
         config["groups"] = groups  # a code such as that of `car_1a2f` did not count as a number

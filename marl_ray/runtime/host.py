@@ -19,7 +19,7 @@ UNFINISHED = object()
 
 class Host:
     def __init__(self, role: RoleName, wire: Wire) -> None:
-        self._name, self._wire = role, wire
+        self.role, self._wire = role, wire
         self._role: Any = None
 
     def call(self, method: str, *args: object) -> Any:
@@ -56,6 +56,6 @@ class Host:
         if method == "ping":
             return None
         if method == "start":
-            self._role = find_member(ROLES[self._name])(self._wire)
+            self._role = find_member(ROLES[self.role])(self._wire)
         reply = getattr(self._role, method)(*args)
         return (yield from reply) if isinstance(reply, Generator) else reply

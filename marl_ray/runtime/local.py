@@ -1,8 +1,11 @@
 """The same roles in one process, taking turns: for debuggers and quick tests."""
 
 import os
+import traceback
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, cast
 
@@ -14,10 +17,13 @@ from marl_ray.data.trajectory import Arrays
 from marl_ray.launch.resolve import Resolved
 from marl_ray.learner.devices import why_no_gpu
 from marl_ray.rollout.messages import Ticket
-from marl_ray.runtime.base import Failure, RoleName, Runtime
+from marl_ray.runtime.base import Cause, Failure, RoleName, Runtime
 from marl_ray.runtime.capacity import Node, plan_capacity
 from marl_ray.runtime.host import UNFINISHED, Host
+from marl_ray.runtime.manager import START_SECONDS
 from marl_ray.runtime.roles.messages import Push, Reply, Underway
+from marl_ray.runtime.signals import stopping
+from marl_ray.runtime.watchdog import HungError, Watchdog
 from marl_ray.support import heartbeat
 from marl_ray.support.errors import InputError, PeerLostError
 from marl_ray.support.machine import memory
@@ -32,13 +38,18 @@ class _LocalHost(Host):
     alive = True
     _random: RandomStates | None = None
 
-    def begin_apart(self, method: str, *args: object) -> Callable[[], Any]:
+    def begin_apart(
+        self, watching: Callable[[], AbstractContextManager[None]], method: str, *args: object
+    ) -> Callable[[], Any]:
         advance = self.begin(method, *args)
 
         def apart() -> Any:
             theirs = swap_globals(self._random)
             try:
-                return advance()
+                with watching():
+                    return advance()
+            except HungError as error:
+                return Failure(Cause.HUNG, str(error), traceback.format_exc())
             finally:
                 self._random = swap_globals(theirs)
 
@@ -75,6 +86,7 @@ class LocalRuntime(Runtime[_LocalHost, _Call]):
         if run.config.device == "cuda" and not self.gpu:
             raise InputError(f"--device cuda was given, but there is no GPU to use: {why_no_gpu()}. Use --device cpu.")
         self.fit(run)
+        self._watchdog, self._hang_seconds = Watchdog(stopping.is_set), run.config.hang_seconds
         self._threads, self._turns = torch.get_num_threads(), count()
         # As Ray does for its workers. NumPy's threads would spin beside torch's, and gain nothing on products so small.
         self._blas = threadpool_limits(max(1, int(run.config.worker_cpus)), "blas")
@@ -87,7 +99,11 @@ class LocalRuntime(Runtime[_LocalHost, _Call]):
         return _LocalHost(role, _DirectWire())
 
     def submit(self, handle: _LocalHost, method: str, args: tuple[object, ...], aside: bool) -> _Call:
-        return _Call((handle.begin if aside else handle.begin_apart)(method, *args), aside, next(self._turns))
+        if aside:
+            return _Call(handle.begin(method, *args), aside, next(self._turns))
+        seconds = max(self._hang_seconds, START_SECONDS) if method == "start" else self._hang_seconds
+        watching = nullcontext if handle.role == "learner" else partial(self._watchdog.watching, seconds)
+        return _Call(handle.begin_apart(watching, method, *args), aside, next(self._turns))
 
     def wait(self, tokens: Collection[_Call], timeout: float) -> list[tuple[_Call, Any]]:
         """Gives one turn to the call that has waited longest, and then answers those made aside."""
@@ -107,5 +123,6 @@ class LocalRuntime(Runtime[_LocalHost, _Call]):
         handle.call("close")  # its own turn to close may not have come
 
     def close(self) -> None:
+        self._watchdog.close()
         torch.set_num_threads(self._threads)
         self._blas.restore_original_limits()

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+stopping = threading.Event()  # set from when a signal has been caught until the run has ended
 HANGUP = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []
 
 
@@ -59,6 +60,7 @@ def catching_signals() -> Iterator[Callable[[], bool]]:
 
     def note(number: int, _: object) -> None:
         caught.append(number)
+        stopping.set()
         if caught.count(signal.SIGINT) >= 3:
             raise KeyboardInterrupt
 
@@ -70,6 +72,7 @@ def catching_signals() -> Iterator[Callable[[], bool]]:
         return bool(caught) or not woken.isdisjoint(numbers)
 
     with ExitStack() as stack:
+        stack.callback(stopping.clear)
         reader, writer = (stack.enter_context(end) for end in socket.socketpair())
         reader.setblocking(False)
         writer.setblocking(False)

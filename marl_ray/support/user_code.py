@@ -70,6 +70,11 @@ def relocate(folder: Path, copy: Path) -> None:
     _copies[folder] = copy
 
 
+def located(file: Path) -> Path:
+    """Where a user's file is on this node."""
+    return _copies.get(file.parent, file.parent) / file.name
+
+
 def split_name(name: str) -> tuple[str, str]:
     """The module or file, and the function or class in it ('' if none is named)."""
     source, colon, member = name.rpartition(":")
@@ -114,7 +119,7 @@ def portable(name: str) -> str:
 def find_module(name: str) -> ModuleType | None:
     """The module or file that `name` starts with, or None if there is no such module."""
     if file := file_of(name):
-        return _import_file(_copies.get(file.parent, file.parent) / file.name)
+        return _import_file(located(file))
     return _import_module(split_name(name)[0])
 
 

@@ -11,12 +11,11 @@ from marl_ray import Config, InputError, RunError
 from marl_ray.cli.main import main
 from marl_ray.data.status import Status
 from marl_ray.data.trajectory import blank_step, leaves
-from marl_ray.envs.isolation import IsolatedEnvError
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import find_factory
+from marl_ray.envs.process import IsolatedEnvError
 from marl_ray.envs.stepper import Stepper
 from marl_ray.launch.plan import make_plan
-from marl_ray.launch.recipe import advise_batch
 from tests.envs.test_conformance import play
 from tests.live import free_ports
 from tests.making import plan, train
@@ -69,11 +68,12 @@ def test_copies_that_were_made_are_closed_when_the_next_cannot_be():
 @pytest.mark.parametrize(
     ("name", "words", "status", "message"),
     [
-        ("SharedWorld", [], 1, "share state"),
+        ("SharedWorld", ["--set", "isolate_envs=false"], 1, "share state"),
+        ("SharedWorld", ["--episodes", "1"], 0, "(isolate_envs), because copies share state"),
         ("SharedWorld", ["--set", "isolate_envs=true", "--episodes", "1"], 0, "none found"),
         ("GloballyRandom", [], 0, "none found"),
-        ("Simulator", [], 1, "the engine is already running"),
-        ("OnlyOnce", [], 1, "cannot be started again"),
+        ("Simulator", ["--episodes", "1"], 0, "the engine is already running"),
+        ("OnlyOnce", ["--episodes", "1"], 0, "cannot be started again"),
     ],
 )
 @pytest.mark.slow
@@ -85,12 +85,6 @@ def test_check_plays_two_copies_side_by_side(capsys, name, words, status, messag
     assert ("isolate_envs=true" in shown) == bool(status)
 
 
-def test_check_advises_a_smaller_batch_only_for_a_slow_env():
-    assert advise_batch(1e-3, 2)[1] == {"envs": 64, "length": 16}
-    assert advise_batch(0.05, 2)[1] == {"envs": 8, "length": 16}
-    assert advise_batch(0.05, 32)[1]["envs"] == 32
-
-
 @pytest.mark.parametrize("name", ["tasks:Shifts", "spaces:Console", "apis:Skirmish"])
 def test_isolated_copies_play_exactly_as_the_others_and_leave_no_process(name):
     before = set(psutil.Process().children())
@@ -99,7 +93,7 @@ def test_isolated_copies_play_exactly_as_the_others_and_leave_no_process(name):
     together, plain = play(EnvRecipe(toy(name)), [5, 6])
     np.testing.assert_equal(leaves(apart), leaves(together))
     np.testing.assert_equal(stepper.take_episodes(), plain.take_episodes())
-    assert not [it for it in set(psutil.Process().children()) - before if "tracker" not in " ".join(it.cmdline())]
+    assert not set(psutil.Process().children()) - before
 
 
 def test_a_crashed_copy_is_replaced_and_its_episode_is_cut_short_and_not_scored(tmp_path):
@@ -130,7 +124,7 @@ def test_a_batched_env_cannot_be_isolated():
     ("settings", "batch"),
     [
         ({}, (8, 128)),
-        ({"workers": 32, "step_cost": "slow"}, (32, 64)),
+        ({"workers": 32, "step_cost": "slow", "steps": 10**6}, (32, 64)),
         ({"algo": "qmix"}, (8, 16)),
         ({"algo": "a3c"}, (2, 128)),
         ({"batch": {"envs": 20}}, (20, 32)),

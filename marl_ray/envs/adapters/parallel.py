@@ -147,6 +147,9 @@ class ParallelAdapter(BatchedEnv):
         acting, infos = self._acting[copy], self._infos[copy]
         return {it: self.living[copy][it] for it in acting}, {it: infos.get(it) or {} for it in acting}
 
+    def as_observed(self, copy: int) -> Mapping[AgentId, Observation]:
+        return self.living[copy]
+
     def own_ids(self, copy: int) -> Mapping[AgentId, AgentId]:
         return env.own_ids if isinstance(env := self._envs[copy], Slotted) else {}
 

@@ -1,4 +1,4 @@
-"""Array batched env, with its agents in the groups that a config names."""
+"""Any batched env, with its agents in the groups that a config names."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from marl_ray.data.spec import AgentId, Group, Spec
 from marl_ray.data.status import Array
 from marl_ray.data.trajectory import Step, copy_arrays, map_arrays
+from marl_ray.envs.api import Observation
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import check_teams
 from marl_ray.support.errors import InputError
@@ -33,11 +34,14 @@ class Regrouped(BatchedEnv):
     def rest(self, copies: np.ndarray) -> None:
         self.env.rest(copies)
 
-    def as_made(self, copy: int) -> Array:
+    def as_made(self, copy: int) -> object:
         return self.env.as_made(copy)
 
     def as_reported(self, copy: int) -> tuple[dict, dict] | None:
         return self.env.as_reported(copy)
+
+    def as_observed(self, copy: int) -> Mapping[AgentId, Observation]:
+        return self.env.as_observed(copy)
 
     def own_ids(self, copy: int) -> Mapping[AgentId, AgentId]:
         return self.env.own_ids(copy)

@@ -16,6 +16,7 @@ from marl_ray.data.trajectory import VECTOR, GroupStep, leaves, map_arrays
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.scales import ImageWatch
 from marl_ray.rollout.runner import random_runner
+from marl_ray.support.stopwatch import unhindered_seconds
 
 MOST_STEPS, FEWEST_STEPS, BUDGET_SHARE = 8192, 256, 1 / 16
 MOST_AGENT_STEPS, MOST_NUMBERS = 65_536, 128  # the second is of one agent's observation
@@ -43,6 +44,7 @@ class Played(NamedTuple):
     play: Play
     doubles: bool
     image_bounds: dict[str, tuple[float, float]]
+    step_seconds: float  # less any wait for a core
 
 
 def survey_steps(config: Config, spec: Spec) -> int:
@@ -62,7 +64,7 @@ def play_at_random(config: Config, spec: Spec, recipe: EnvRecipe) -> Played:
     seed_globals(0)
     with closing(random_runner(recipe, spec, envs, 0)) as runner:
         runner.reset(range(envs))
-        deadline = math.inf
+        deadline, timings = math.inf, list[float]()
         while len(rows) * envs <= steps and time.monotonic() < deadline:
             row, choices = runner.row, runner.act()
             images.see(row)
@@ -70,9 +72,12 @@ def play_at_random(config: Config, spec: Spec, recipe: EnvRecipe) -> Played:
             rewards, status = (np.concatenate(it, 1) for it in zip(*(it[2:4] for it in row.groups), strict=True))
             shown, actions = tuple(map(_summary, row.groups)), tuple(it.actions for it in choices)
             rows.append(Play(shown, actions, rewards, status, row.status, runner.stepper.ages))
+            began = unhindered_seconds()
             runner.step(choices)
+            timings.append(unhindered_seconds() - began)
             deadline = min(deadline, time.monotonic() + seconds)  # from the first step on, which may compile
-    return Played(map_arrays(lambda *arrays: np.stack(arrays), *rows), extremes.too_fine, images.better_bounds())
+    play = map_arrays(lambda *arrays: np.stack(arrays), *rows)
+    return Played(play, extremes.too_fine, images.better_bounds(), float(np.median(timings)))
 
 
 def _summary(step: GroupStep) -> np.ndarray:

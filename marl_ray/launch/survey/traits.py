@@ -1,14 +1,16 @@
 """From an env to its `Traits`."""
 
+from dataclasses import replace
+
 from marl_ray.config.schema import Config
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import alive
 from marl_ray.data.traits import Traits
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import BUILT_IN
+from marl_ray.launch.apart import apart
 from marl_ray.launch.survey import history, rewards
 from marl_ray.launch.survey.playing import FEWEST_STEPS, play_at_random, survey_steps
-from marl_ray.launch.trials import apart
 
 
 def survey(config: Config, spec: Spec, recipe: EnvRecipe) -> Traits:
@@ -20,18 +22,24 @@ def survey(config: Config, spec: Spec, recipe: EnvRecipe) -> Traits:
     if played is None:
         return Traits()
     play = played.play
+    lengths = play.age[~alive(play.episode_status)]
+    seen = Traits(
+        doubles=played.doubles,
+        image_bounds=played.image_bounds,
+        mean_length=float(lengths.mean()) if len(lengths) else None,
+        longest=int(play.age.max()),
+        step_seconds=None if spec.native else played.step_seconds,
+    )
     if play.age.size < FEWEST_STEPS:
-        return Traits(doubles=played.doubles, image_bounds=played.image_bounds)
+        return seen
     rivals = rewards.rivals(spec, play)
-    return Traits(
-        rewards.fixed_length(play),
-        rewards.ends_early(spec, play),
-        rewards.delay(play),
-        config.rnn == "auto" and history.needs_memory(spec, play),
-        rewards.novelty(spec, play),
-        not rivals and rewards.linked(spec, play),
-        rivals,
-        played.doubles,
-        played.image_bounds,
-        mean_length=float(lengths.mean()) if len(lengths := play.age[~alive(play.episode_status)]) else None,
+    return replace(
+        seen,
+        length=rewards.fixed_length(play),
+        ends_early=rewards.ends_early(spec, play),
+        delay=rewards.delay(play),
+        needs_memory=config.rnn == "auto" and history.needs_memory(spec, play),
+        novelty=rewards.novelty(spec, play),
+        linked=not rivals and rewards.linked(spec, play),
+        rivals=rivals,
     )

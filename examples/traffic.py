@@ -1,0 +1,101 @@
+"""Traffic signals in SUMO, on RESCO's networks, with the controllers to beat.
+
+    pip install sumo-rl eclipse-sumo libsumo
+    marl-ray train --env examples/traffic.py:Traffic --steps 100_000 --name traffic
+    marl-ray evaluate traffic --episodes 10 --baseline examples/traffic.py:MaxPressure
+
+Each junction pays for the vehicles that queue at it. `delay` is what RESCO reports: the seconds that a trip loses.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import sumo
+from pettingzoo import ParallelEnv
+
+os.environ.setdefault("SUMO_HOME", sumo.SUMO_HOME)
+os.environ["LIBSUMO_AS_TRACI"] = "1"  # much quicker, with one simulation in a process. A run finds that out.
+import sumo_rl
+
+BEGINS = {"cologne1": 25_200, "cologne3": 25_200, "cologne8": 25_200, "ingolstadt1": 57_600, "ingolstadt7": 57_600}
+
+
+class Traffic(ParallelEnv):
+    """One hour, in steps of 10 s with 3 s of yellow, as in RESCO's paper."""
+
+    metadata = {"name": "traffic"}  # noqa: RUF012
+    max_cycles = 360
+
+    def __init__(self, network="cologne8"):
+        files = Path(sumo_rl.__file__).parent / "nets" / "RESCO" / network / network
+        self.simulator = sumo_rl.SumoEnvironment(
+            f"{files}.net.xml",
+            f"{files}.rou.xml",
+            begin_time=BEGINS[network],
+            num_seconds=3600,
+            delta_time=10,
+            yellow_time=3,
+            reward_fn="queue",
+            add_system_info=False,
+            add_per_agent_info=False,
+            sumo_warnings=False,
+            additional_sumo_cmd="--no-step-log --device.tripinfo.probability 1",
+        )
+        self.possible_agents = list(self.simulator.ts_ids)
+
+    def observation_space(self, agent):
+        return self.simulator.observation_spaces(agent)
+
+    def action_space(self, agent):
+        return self.simulator.action_spaces(agent)
+
+    def reset(self, seed=None, options=None):
+        self.agents = self.possible_agents
+        return self.simulator.reset(seed=seed), {}
+
+    def step(self, actions):
+        observations, rewards, done, _ = self.simulator.step(actions)
+        over, everyone = done["__all__"], self.possible_agents
+        self.agents = [] if over else everyone
+        infos = {everyone[0]: {"metrics": {"delay": self.delay()}}} if over else {}
+        return observations, rewards, dict.fromkeys(everyone, False), dict.fromkeys(everyone, over), infos
+
+    def delay(self):
+        """Over the trips that have ended, and those that are under way or wait to begin."""
+        simulation, vehicle = self.simulator.sumo.simulation, self.simulator.sumo.vehicle
+        ended, lost, late = (
+            float(simulation.getParameter("", f"device.tripinfo.{it}")) for it in ("count", "timeLoss", "departDelay")
+        )
+        others = [vehicle.getTimeLoss(it) + vehicle.getDepartDelay(it) for it in vehicle.getIDList()]
+        others += [vehicle.getDepartDelay(it) for it in simulation.getPendingVehicles()]
+        return (ended * (lost + late) + sum(others)) / (ended + len(others))
+
+    def movements(self, junction):
+        """For each of its green phases, the pairs of lanes that it joins."""
+        links = self.simulator.sumo.trafficlight.getControlledLinks(junction)
+        return [
+            {link[0][:2] for link, light in zip(links, phase.state, strict=False) if link and light in "Gg"}
+            for phase in self.simulator.traffic_signals[junction].green_phases
+        ]
+
+    def queues(self, lanes):
+        return {lane: self.simulator.sumo.lane.getLastStepHaltingNumber(lane) for lane in lanes}
+
+    def close(self):
+        self.simulator.close()
+
+
+class MaxPressure:
+    """Gives green to the phase whose queues are longest, less those that they would join (Varaiya 2013)."""
+
+    def __init__(self, env):
+        self.env, self.phases = env, {junction: env.movements(junction) for junction in env.possible_agents}
+        self.lanes = {lane for phases in self.phases.values() for pairs in phases for pair in pairs for lane in pair}
+
+    def act(self, observations, infos):
+        queue = self.env.queues(self.lanes)
+        return {
+            junction: int(np.argmax([sum(queue[a] - queue[b] for a, b in pairs) for pairs in self.phases[junction]]))
+            for junction in observations
+        }
