@@ -10,9 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.algorithms.defaults import usual_batch
+from marl_ray.algorithms.limits import Multipliers
 from marl_ray.algorithms.novelty import Novelty
 from marl_ray.algorithms.objective import Objective
 from marl_ray.algorithms.registry import SourceName
+from marl_ray.algorithms.teaching import Teaching
 from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.data.spec import AgentId, Spec, Teams
 from marl_ray.data.traits import Task
@@ -109,6 +111,7 @@ class Algorithm(nn.Module, ABC):
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # settings that decide which tensors a checkpoint holds
     self_play: ClassVar[bool] = False  # whether it keeps the seats that `Trajectory.own` rules out from all it learns
     has_objective: ClassVar[bool] = False  # whether it learns through an `Objective`, and so can do without a discount
+    keeps_limits: ClassVar[bool] = False  # whether it trains by playing as it will be deployed, and so knows its costs
     regained_lr: ClassVar[float] = 1.0  # a larger budget raises an annealed learning rate to this share at most
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: Any) -> None:
@@ -118,6 +121,10 @@ class Algorithm(nn.Module, ABC):
         self.policy.freeze(model.frozen)
         weight = settings.novelty if isinstance(settings, LearningSettings) else 0.0
         self._novelty = Novelty(spec, weight) if weight else None
+        self.multipliers = Multipliers(spec) if spec.limits else None
+        self.teaching = teaching = Teaching(self.policy, spec.guided == "data") if spec.guided else None
+        if teaching:
+            self.policy.imitating = lambda: teaching.weight
 
     @classmethod
     def make_policy(cls, spec: Spec, model: ModelSettings, rnn: Rnn) -> Policy:
@@ -148,10 +155,9 @@ class Algorithm(nn.Module, ABC):
         """Raise InputError if the algorithm, which users know as `name`, cannot learn this env with these settings."""
 
     def with_bonus(self, batch: Trajectory, fresh: bool = True) -> Trajectory:
-        """With any bonus for novelty in its rewards. Buffers pass every batch and sample through here."""
-        if self._novelty is None:
-            return batch
-        return self._novelty.added(batch, fresh)
+        """With any bonus for novelty and any price of costs in its rewards. Buffers pass everything through here."""
+        batch = self.multipliers.charged(batch) if self.multipliers else batch
+        return self._novelty.added(batch, fresh) if self._novelty else batch
 
     def reach(self, progress: float) -> None:
         """The run has come this far through its budget."""
@@ -159,8 +165,8 @@ class Algorithm(nn.Module, ABC):
             module.reach(progress)
 
     @cached_property
-    def _scheduled(self) -> list[Novelty | Objective]:
-        return [it for it in self.modules() if isinstance(it, Novelty | Objective)]
+    def _scheduled(self) -> list[Novelty | Objective | Teaching]:
+        return [it for it in self.modules() if isinstance(it, Novelty | Objective | Teaching)]
 
     def restored(self) -> None:
         """Its tensors have been loaded. Work out again whatever it keeps on the host."""
@@ -178,7 +184,7 @@ class Algorithm(nn.Module, ABC):
 class OnPolicy(Algorithm):
     """It learns from each batch once, while the batch is fresh."""
 
-    learns_from = "batches"
+    learns_from: ClassVar[SourceName] = "batches"
 
     @abstractmethod
     def update(self, batch: Trajectory, progress: float, generator: torch.Generator) -> dict[str, Tensor]:

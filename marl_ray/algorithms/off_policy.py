@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from marl_ray.algorithms.base import Algorithm, LearningSettings
+from marl_ray.algorithms.registry import SourceName
 from marl_ray.data.trajectory import Trajectory, rows
 from marl_ray.models.actor import Inputs, Unrolled
 from marl_ray.models.policy import Policy
@@ -71,7 +72,7 @@ class Sample(NamedTuple):
 
 
 class OffPolicy(Algorithm):
-    learns_from = "replay"
+    learns_from: ClassVar[SourceName] = "replay"
     regained_lr = 0.25  # with no clip to hold it, a trained policy is shaken apart by the steps that first taught it
 
     @abstractmethod

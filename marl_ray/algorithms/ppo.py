@@ -100,7 +100,7 @@ class Ppo(OnPolicy):
         "magnet",
     )
     has_objective = True
-    self_play = True
+    self_play = keeps_limits = True
     central: ClassVar[bool]
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: PpoSettings) -> None:

@@ -11,8 +11,9 @@ from marl_ray.support.values import Section
 if TYPE_CHECKING:
     from marl_ray.algorithms.base import Algorithm
 
-SourceName = Literal["batches", "replay", "gradients"]
+SourceName = Literal["batches", "replay", "gradients", "logs", "replayed logs"]
 
+FROM_LOGS = ("logs", "replayed logs")
 ALGORITHMS = {
     "mappo": "marl_ray.algorithms.ppo:Mappo",
     "ippo": "marl_ray.algorithms.ppo:Ippo",
@@ -30,6 +31,9 @@ ALGORITHMS = {
     "matd3": "marl_ray.algorithms.ddpg:Matd3",
     "masac": "marl_ray.algorithms.sac:Masac",
     "isac": "marl_ray.algorithms.sac:Isac",
+    "bc": "marl_ray.algorithms.offline:Bc",
+    "cql": "marl_ray.algorithms.offline:Cql",
+    "td3bc": "marl_ray.algorithms.offline:Td3bc",
 }
 
 

@@ -58,6 +58,7 @@ class Tried(NamedTuple):
 class Sac(ActionCritics):
     settings_type = SacSettings
     head = "soft"
+    keeps_limits = True
     fixed_on_resume = ("optimiser", "scale_rewards", "critic_hidden", "whole_joint_action")
 
     def __init__(self, spec: Spec, model: ModelSettings, rnn: Rnn, settings: SacSettings) -> None:

@@ -39,7 +39,7 @@ IGNORED: tuple[str, ...] = (
     "log_episodes",
     "hang_seconds",
 )
-IGNORED += ("env_python", "isolate_envs", "copy_cost", "track", "track_group")
+IGNORED += ("baseline", "env_python", "isolate_envs", "copy_cost", "track", "track_group")
 
 
 @dataclass
@@ -53,11 +53,16 @@ class Run:
     task: str = ""
     method: str = ""
     stages_left: int = 0
+    measured: dict[str, float] = field(default_factory=dict)  # in its last evaluation: costs, limits and baselines
 
     @property
     def score(self) -> float:
         """Its last evaluation's. Taking its best would favour noisy methods."""
         return float(self.evaluations[-1, SCORE])
+
+    @property
+    def costs(self) -> dict[str, float]:
+        return {name.removeprefix("cost/"): it for name, it in self.measured.items() if name.startswith("cost/")}
 
     @property
     def scored_steps(self) -> int:
@@ -128,6 +133,7 @@ def _read(folder: Path, name: str, warnings: list[str]) -> Run:
         _curve(evaluations),
         _curve(_rows(lines[::-1], "")),
         stages_left=summary.get("stages_left", 0),
+        measured={name: it for name, it in summary.items() if name.startswith(("cost/", "limit/", "baseline/"))},
     )
 
 
@@ -212,6 +218,9 @@ def _doubts(task: str, method: str, runs: list[Run]) -> Iterable[str]:
     if cut := [run.name for run in runs if run.status not in ("finished", "solved")]:
         yield f"{', '.join(cut)} did not finish, and count{'s' * (len(cut) == 1)} with the last evaluation."
     for run in runs:
+        for name, cost in run.costs.items():
+            if cost > (limit := run.measured[f"limit/{name}"]):
+                yield f"{run.name} is over its limit: {name} is {cost:.4g}, and may be {limit:g}."
         if run.stages_left:
             yield f"{run.name} did not reach the last stage of its curriculum, so its score is of an earlier one."
         if run.scored_steps < run.final_steps:

@@ -82,12 +82,40 @@ def draw_curves(methods: Mapping[str, list[Run]], colours: Mapping[str, str], st
             panel.label_outer()
         for panel in panels[0]:
             panel.set_xlim(left=0)
+            _draw_baselines(panel, [run for runs in methods.values() for run in runs])
         keys = [Line2D([], [], color=colours[method], label=printable(method)[:60]) for method in methods]
         figure.legend(handles=keys, loc="outside lower center", ncols=min(3, len(keys)), frameon=False)
-        for suffix in (".png", ".pdf"):
-            figure.savefig(stem.with_suffix(suffix), dpi=150)
+        return _saved(figure, stem, "Scores against steps and against time")
+
+
+def draw_costs(methods: Mapping[str, list[Run]], colours: Mapping[str, str], stem: Path) -> str:
+    """Each run's score against each of its costs, with a line at its limit. Empty if none has any."""
+    names = dict.fromkeys(name for runs in methods.values() for run in runs for name in run.costs)
+    if not names:
+        return ""
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
+        figure = Figure((9.5, 3.5), layout="constrained")
+        for panel, name in zip(figure.subplots(1, len(names), sharey=True, squeeze=False)[0], names, strict=True):
+            for method, runs in methods.items():
+                for run in (it for it in runs if name in it.costs):
+                    panel.plot(run.costs[name], run.score, "o", color=colours[method])
+                    panel.axvline(run.measured[f"limit/{name}"], color=colours[method], linestyle=":")
+            panel.set(xlabel=printable(name), ylabel="evaluation score")
+        return _saved(figure, stem, "Scores against costs")
+
+
+def _saved(figure: Figure, stem: Path, title: str) -> str:
+    for suffix in (".png", ".pdf"):
+        figure.savefig(stem.with_suffix(suffix), dpi=150)
     data = base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
-    return f'<img alt="Scores against steps and against time" src="data:image/png;base64,{data}">'
+    return f'<img alt="{title}" src="data:image/png;base64,{data}">'
+
+
+def _draw_baselines(panel: Axes, runs: Sequence[Run]) -> None:
+    for key in dict.fromkeys(name for run in runs for name in run.measured if name.startswith("baseline/")):
+        score = float(np.mean([run.measured[key] for run in runs if key in run.measured]))
+        panel.axhline(score, color="0.4", linestyle="--")
+        panel.annotate(key.removeprefix("baseline/"), (0.01, score), xycoords=("axes fraction", "data"), va="bottom")
 
 
 def _draw(panel: Axes, curves: Sequence[np.ndarray], axis: int, colour: str, marked: bool) -> None:

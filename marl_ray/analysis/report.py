@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from marl_ray.analysis.comparison import KEYS, Comparison, Run
-from marl_ray.analysis.curves import draw_curves
+from marl_ray.analysis.curves import draw_costs, draw_curves
 from marl_ray.analysis.statistics import Estimate, interquartile_mean, probability_of_improvement
 from marl_ray.support.pages import html_table, html_text, write_page
 from marl_ray.support.terminal import printable
@@ -36,6 +36,7 @@ def write_report(comparison: Comparison, out: Path) -> None:
     body += [f'<p class="warning">{html_text(warning)}</p>' for warning in comparison.warnings]
     for number, (task, methods) in enumerate(table.items(), 1):
         body += [f"<h2>{html_text(task)}</h2>", draw_curves(methods, colours, out / f"curves-{number}")]
+        body.append(draw_costs(methods, colours, out / f"costs-{number}"))
         body += _verdicts({method: [np.array([run.score for run in runs])] for method, runs in methods.items()})
     telling = {task: methods for task, methods in table.items() if not _all_tie(methods)}
     if len(table) > 1 and (everywhere := _normalised(telling)):

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from marl_ray.analysis.person import HUMAN, Person
-from marl_ray.config.self_play import RANDOM
+from marl_ray.config.players import RANDOM
 from marl_ray.data.checkpoint import Checkpoint
 from marl_ray.data.seeds import Stream, draw_seed
 from marl_ray.data.spec import Spec
+from marl_ray.envs.random_play import RandomPolicy
 from marl_ray.models.restoring import restore_policy
 from marl_ray.rollout.controllers import Controllers
 from marl_ray.rollout.mapping import Acting, Player
@@ -28,7 +29,7 @@ class Cast(NamedTuple):
 
 def seat_players(
     run: str,
-    checkpoint: Checkpoint,
+    checkpoint: Checkpoint | None,
     spec: Spec,
     assignments: Sequence[str],
     seed: int,
@@ -36,6 +37,7 @@ def seat_players(
     model: str | None,
     sample: bool | None,
 ) -> Cast:
+    """Without a `checkpoint`, `run` is a player like the others."""
     names = {str(agent): run for agent in spec.agents}
     named = {side.name: list(map(str, side.agents)) for side in find_sides(spec)}
     named |= {agent: [agent] for agent in names} | {it.name: list(map(str, it.agents)) for it in spec.groups}
@@ -48,7 +50,7 @@ def seat_players(
         names |= dict.fromkeys(named[seat], who.lower() if who.lower() in (RANDOM, HUMAN) else who)
 
     players, person = [], None
-    for index, who in enumerate(it for it in dict.fromkeys(names.values()) if it != run):
+    for index, who in enumerate(it for it in dict.fromkeys(names.values()) if it != run or not checkpoint):
         agents = [agent for agent in spec.agents if names[str(agent)] == who]
         if who == HUMAN:
             person = Person(spec, agents)
@@ -57,4 +59,4 @@ def seat_players(
             check_entrant(entrant := find_entrant(who, best), spec, repr(agents[0]))
             player = entrant.player(spec, draw_seed(seed, Stream.PLAYER, index), model, sample)
         players.append((player, np.array([agent in agents for agent in spec.agents])))
-    return Cast(restore_policy(checkpoint, model), players, names, person)
+    return Cast(restore_policy(checkpoint, model) if checkpoint else RandomPolicy(spec, seed), players, names, person)

@@ -1,4 +1,4 @@
-"""Play a trained policy and report its returns."""
+"""Play a trained policy or a controller, and report its returns beside those of any baselines."""
 
 import argparse
 import json
@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from marl_ray.cli.flags import add_run_arguments, add_setting_flags, add_style_flags, read_count, read_setting_flags
-from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import read_yaml
 from marl_ray.support.errors import InputError
 from marl_ray.support.terminal import number, printable, some
 from marl_ray.support.user_code import blaming
+from marl_ray.support.values import Section
 
 if TYPE_CHECKING:
     from marl_ray.analysis.seating import Cast
@@ -37,6 +37,8 @@ MAX_EPISODES, WATCHED_EPISODES = 1_000_000, 3
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
     parser.add_argument("--episodes", metavar="N", help=f"Default: 100, or {WATCHED_EPISODES} with --video or --show.")
+    baseline = "Also let random play, a run or a controller as file.py:name play the same episodes, and compare."
+    parser.add_argument("--baseline", metavar="PLAYER", action="append", default=[], help=baseline)
     parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
     add_style_flags(parser)
     parser.add_argument(
@@ -68,119 +70,128 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.save:
         _check_saving(arguments, given)
 
+    if arguments.max_entities:
+        given["model"] = {"max_entities": read_yaml(arguments.max_entities, "--max-entities")}
+
     import torch
 
+    from marl_ray.analysis.baselines import compare, comparison_lines
     from marl_ray.analysis.seating import seat_players
+    from marl_ray.analysis.subject import find_subject
     from marl_ray.analysis.video import check_video
-    from marl_ray.data.episodes import episode_metrics, join_episodes, scores
-    from marl_ray.envs.from_config import task_of
-    from marl_ray.maths.interval import mean_interval, say_interval
-    from marl_ray.runs.folder import find_checkpoint, locate, save_evaluation
+    from marl_ray.data.episodes import join_episodes, scores
+    from marl_ray.rollout.limits import WithinLimits, say_cost
+    from marl_ray.runs.folder import locate, save_evaluation
     from marl_ray.selfplay.sides import find_sides, say_rates, with_rates
 
     if arguments.video:
         check_video(Path(arguments.video))
     torch.set_num_threads(1)
-    checkpoint = find_checkpoint(arguments.run, arguments.best)
-    config, stage = task_of(checkpoint, given), checkpoint.snapshot.stage
-    if arguments.max_entities:
-        config = Config.parse(
-            merge(config.model_dump(), {"model": {"max_entities": read_yaml(arguments.max_entities, "--max-entities")}})
-        )
-    staged = "env_kwargs" not in given and bool(checkpoint.config.get("curriculum") or stage.number > 1)
-    explore = checkpoint.samples if arguments.explore is None else arguments.explore
-    if arguments.save and checkpoint.self_played:
-        raise InputError("--save keeps a return, but this run is scored by its rating. Use `marl-ray tournament`.")
-    if arguments.save and explore != checkpoint.samples:
-        raise InputError("--save keeps the score of the run's own way of playing, so it cannot go with --greedy.")
     with redirect_stdout(sys.stderr):  # an env that prints must not spoil the JSON
-        checkpoint, spec = _fitted(arguments.run, checkpoint, config)
+        (_, checkpoint), config, spec = find_subject(arguments.run, arguments.best, given)
+        samples, self_played = (checkpoint.samples, checkpoint.self_played) if checkpoint else (False, False)
+        explore = samples if arguments.explore is None else arguments.explore
+        if arguments.save and self_played:
+            raise InputError("--save keeps a return, but this run is scored by its rating. Use `marl-ray tournament`.")
+        if arguments.save and explore != samples:
+            raise InputError("--save keeps the score of the run's own way of playing, so it cannot go with --greedy.")
         scores(spec, join_episodes(spec, []), config.score)
-        seating = seat_players(
-            arguments.run,
-            checkpoint,
-            spec,
-            arguments.play,
-            config.seed,
-            arguments.best,
-            arguments.model,
-            arguments.explore,
-        )
-        exact = (
-            {"exploitability": _exploitability(arguments, checkpoint, config, explore)}
-            if arguments.exploitability
-            else {}
-        )
-        episodes, notes = _play(arguments, config, spec, seating, count, explore)
+        how = config.seed, arguments.best, arguments.model, arguments.explore
+        cast = seat_players(arguments.run, checkpoint, spec, arguments.play, *how)
+        exact = _exploitability(arguments, checkpoint, config, explore) if arguments.exploitability else None
+        episodes, baselines, notes = _play(arguments, config, spec, cast, count, explore)
 
-    seats, own_tallies, sides = seating.names, list(episodes.tallies), find_sides(spec)
-    sides = sides if checkpoint.self_played or arguments.play else ()
+    own_tallies = [name for name in episodes.tallies if not name.startswith("cost/")]
+    sides, rated = find_sides(spec) if self_played or arguments.play else (), episodes
     for side in sides:
-        episodes = with_rates(episodes, side)
-    if checkpoint.self_played and not arguments.play:
+        rated = with_rates(rated, side)
+    if self_played and not arguments.play:
         notes.append(
             f"the run played both sides. To judge it, try --play {sides[1].name}=random, or `marl-ray tournament`."
         )
-    returns, scored = episodes.returns.sum(1), scores(spec, episodes, config.score)
-    interval = mean_interval(scored)
-    result = {"env": config.env, "env_steps": checkpoint.snapshot.env_steps, "episodes": len(returns)}
-    result |= {"stage": stage.number} if staged else {}
-    metrics = episode_metrics(spec, episodes, config.score) | {"episode_return_std": float(returns.std())} | exact
-    if arguments.save:
+    scored, origin = scores(spec, episodes, config.score), _origin(checkpoint, given)
+    metrics = WithinLimits(spec, config.score, "auto", count, False).result(rated)
+    interval = (metrics.pop("score_low"), metrics.pop("score_high")) if "score_low" in metrics else None
+    result = {"env": config.env, **origin, "episodes": len(scored), **metrics}
+    result["episode_return_std"] = float(episodes.returns.sum(1).std())
+    if exact is not None:
+        result["exploitability"] = exact
+    if arguments.save and checkpoint:
         seconds = checkpoint.counters.get("seconds", 0.0)
-        save_evaluation(Path(locate(arguments.run)), result | {"seconds": seconds, "seed": config.seed} | metrics)
+        save_evaluation(Path(locate(arguments.run)), result | {"seconds": seconds, "seed": config.seed})
     if arguments.json:
         for note in notes:
             print(printable(f"note: {note}"), file=sys.stderr)
-        each = {"interval": interval, "scores": scored.tolist()}
-        print(json.dumps(result | metrics | each | ({"players": seats} if arguments.play else {})))
+        result |= {"interval": interval, "scores": scored.tolist()}
+        result |= {"players": cast.names} if arguments.play else {}
+        print(
+            json.dumps(result | ({"baselines": compare(spec, config.score, episodes, baselines)} if baselines else {}))
+        )
         return
-    error = (
-        f" +- {number(returns.std(ddof=1) / len(returns) ** 0.5)} (standard error)" if mean_interval(returns) else ""
-    )
-    heading = f"episodes of {config.env}"
-    if arguments.run in seats.values():
-        kind = "greedy" if not explore else "sampled" if checkpoint.samples else "exploring"
-        heading = f"{kind} {heading}, after {checkpoint.snapshot.env_steps:,} training steps"
-    else:
-        heading += f", in which {arguments.run} played no seat"
-    by_player = {who: [agent for agent in seats if seats[agent] == who] for who in seats.values() if arguments.play}
-    lines = [
-        f"{len(returns):,} {heading}",
-        *(f"seats   {some(agents)}: {who}" for who, agents in by_player.items()),
-        *[f"stage   {stage.number}, with env_kwargs {json.dumps(stage.env_kwargs)}"] * staged,
-        f"length  {metrics['episode_length']:.1f}",
-        f"score   {number(metrics['score'])} ({config.score}): {say_interval(interval, len(scored))}",
-        f"return  {number(returns.mean())}{error}, summed over agents",
-        *(f"  {agent}  {number(metrics[f'agent_return/{agent}'])}" for agent in spec.agents),
-        *(f"{name}  {number(metrics[name])}" for name in own_tallies if name in metrics),
-        *(f"{side.name} {say_rates(metrics, side)}" for side in sides),
-        *(
-            f"exploitability  {number(value)}: what a best response wins in a game, on average"
-            for value in exact.values()
-        ),
-        *(f"note: {note}" for note in notes),
-        *[f"wrote {arguments.video}"] * bool(arguments.video),
-        *["saved for `marl-ray report`"] * arguments.save,
-    ]
+
+    lines = _heading(arguments, checkpoint, config, cast, len(scored), explore)
+    if checkpoint and "stage" in origin:
+        lines.append(f"stage   {origin['stage']}, with env_kwargs {json.dumps(checkpoint.snapshot.stage.env_kwargs)}")
+    lines += _returns(spec, config, episodes, metrics, interval)
+    lines += [f"{name}  {number(metrics[name])}" for name in own_tallies if name in metrics]
+    lines += [say_cost(name, limit, metrics, len(scored)) for name, limit in spec.limits]
+    lines += [f"{side.name} {say_rates(metrics, side)}" for side in sides]
+    if exact is not None:
+        lines.append(f"exploitability  {number(exact)}: what a best response wins in a game, on average")
+    lines += comparison_lines(arguments.run, spec, config.score, episodes, baselines)
+    lines += [f"note: {note}" for note in notes]
+    lines += [f"wrote {arguments.video}"] * bool(arguments.video) + ["saved for `marl-ray report`"] * arguments.save
     print(printable("\n".join(lines)))
 
 
-def _fitted(run: str, checkpoint: "Checkpoint", config: Config) -> "tuple[Checkpoint, Spec]":
-    """The checkpoint for as many agents as the env has, and the env's spec."""
-    from marl_ray.envs.from_config import env_recipe
-    from marl_ray.models.restoring import resized, why_one_size
+def _origin(checkpoint: "Checkpoint | None", given: Section) -> dict[str, int]:
+    """Of a run's weights: their step, and their stage if they play in it."""
+    if checkpoint is None:
+        return {}
+    stage = checkpoint.snapshot.stage
+    staged = "env_kwargs" not in given and bool(checkpoint.config.get("curriculum") or stage.number > 1)
+    return {"env_steps": checkpoint.snapshot.env_steps} | ({"stage": stage.number} if staged else {})
 
-    spec = env_recipe(config).probe()
-    checkpoint = resized(checkpoint, spec)
-    if misfit := checkpoint.spec.misfit(spec):
-        pairs = zip(checkpoint.spec.groups, spec.groups, strict=False)
-        hints = (
-            why_one_size(config.model, old) for old, new in pairs if old.name == new.name and old.agents != new.agents
-        )
-        raise InputError(f"{run} cannot play {config.env}: {misfit}. {next(hints, '')}".strip())
-    own = checkpoint.spec
-    return checkpoint, replace(spec, labels=own.labels, teams=own.teams, doubles=own.doubles)
+
+def _heading(
+    arguments: argparse.Namespace,
+    checkpoint: "Checkpoint | None",
+    config: Config,
+    cast: "Cast",
+    count: int,
+    explore: bool,
+) -> list[str]:
+    seats, what = cast.names, f"episodes of {config.env}"
+    if arguments.run not in seats.values():
+        what += f", in which {arguments.run} played no seat"
+    elif checkpoint:
+        kind = "greedy" if not explore else "sampled" if checkpoint.samples else "exploring"
+        what = f"{kind} {what}, after {checkpoint.snapshot.env_steps:,} training steps"
+    else:
+        what += f", played by {arguments.run}"
+    by_player = {who: [agent for agent in seats if seats[agent] == who] for who in seats.values() if arguments.play}
+    return [f"{count:,} {what}", *(f"seats   {some(agents)}: {who}" for who, agents in by_player.items())]
+
+
+def _returns(
+    spec: "Spec",
+    config: Config,
+    episodes: "Episodes",
+    metrics: Mapping[str, float],
+    interval: tuple[float, float] | None,
+) -> list[str]:
+    from marl_ray.maths.interval import mean_interval, say_interval
+
+    returns = episodes.returns.sum(1)
+    error = (
+        f" +- {number(returns.std(ddof=1) / len(returns) ** 0.5)} (standard error)" if mean_interval(returns) else ""
+    )
+    return [
+        f"length  {metrics['episode_length']:.1f}",
+        f"score   {number(metrics['score'])} ({config.score}): {say_interval(interval, len(returns))}",
+        f"return  {number(returns.mean())}{error}, summed over agents",
+        *(f"  {agent}  {number(metrics[f'agent_return/{agent}'])}" for agent in spec.agents),
+    ]
 
 
 def _check_saving(arguments: argparse.Namespace, given: Mapping[str, object]) -> None:
@@ -197,9 +208,13 @@ def _check_saving(arguments: argparse.Namespace, given: Mapping[str, object]) ->
         raise InputError(f"--save needs a run folder on this machine, and {arguments.run} is not one.")
 
 
-def _exploitability(arguments: argparse.Namespace, checkpoint: "Checkpoint", config: Config, explore: bool) -> float:
+def _exploitability(
+    arguments: argparse.Namespace, checkpoint: "Checkpoint | None", config: Config, explore: bool
+) -> float:
     from marl_ray.models.restoring import restore_policy
 
+    if checkpoint is None:
+        raise InputError(f"--exploitability needs a run, and {arguments.run} is not one.")
     prefix, _, name = config.env.partition(":")
     if prefix.lower() != "spiel":
         raise InputError(
@@ -214,20 +229,30 @@ def _exploitability(arguments: argparse.Namespace, checkpoint: "Checkpoint", con
 
 def _play(
     arguments: argparse.Namespace, config: Config, spec: "Spec", seating: "Cast", count: int, explore: bool
-) -> "tuple[Episodes, list[str]]":
-    """The episodes, and what else the user should hear."""
+) -> "tuple[Episodes, dict[str, Episodes], list[str]]":
+    """The episodes, those of each baseline, and what else the user should hear."""
     from marl_ray.analysis import video
-    from marl_ray.data.seeds import Stream
+    from marl_ray.data.seeds import Stream, draw_seed
     from marl_ray.envs.from_config import env_recipe
     from marl_ray.envs.scales import repeated_reward, repeated_reward_remark
     from marl_ray.rollout.evaluation import Evaluation, most_copies
+    from marl_ray.rollout.players import check_entrant
+    from marl_ray.runs.folder import find_entrant
     from marl_ray.support.turns import to_the_end
 
+    rivals = {}
+    for index, name in enumerate(dict.fromkeys(arguments.baseline)):
+        check_entrant(entrant := find_entrant(name, arguments.best), spec, config.env)
+        rivals[name] = entrant.player(spec, draw_seed(config.seed, Stream.PLAYER, index, 1), arguments.model)
     watching = bool(arguments.video or arguments.show)
     with ExitStack() as stack:
         with blaming(f"could not make the env {config.env}"):
             recipe = replace(env_recipe(config), pictures=watching)
-            copies = 1 if watching or seating.person else most_copies(recipe, spec, [it for it, _ in seating.players])
+            copies = (
+                1
+                if watching or seating.person
+                else most_copies(recipe, spec, [*rivals.values(), *dict(seating.players)])
+            )
             evaluation = Evaluation(recipe, spec, count, config.seed, Stream.EVALUATION, copies)
             stack.callback(evaluation.close)
         viewers = [stack.enter_context(video.recorder(Path(arguments.video).expanduser()))] if arguments.video else []
@@ -249,4 +274,5 @@ def _play(
         episodes = to_the_end(evaluation.play(seating.policy, explore, seating.players), watch)
         env = evaluation.runner.stepper.env
         repeated = config.score == "sum" and repeated_reward(episodes) and not env.divides_reward
-        return episodes, [*env.notices, *([repeated_reward_remark(spec)] if repeated else [])]
+        baselines = {name: to_the_end(evaluation.play_alone(player)) for name, player in rivals.items()}
+        return episodes, baselines, [*env.notices, *([repeated_reward_remark(spec)] if repeated else [])]

@@ -8,7 +8,7 @@ from marl_ray.support.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_arguments(parser)
+    add_run_arguments(parser, any_player=False)
     parser.add_argument("--onnx", metavar="FILE", required=True, help="The file to write.")
     parser.add_argument("--greedy", action="store_true", help="Take the likeliest action, even if the run samples.")
     parser.add_argument(

@@ -26,9 +26,10 @@ def read_setting_flags(arguments: argparse.Namespace, flags: Mapping[str, str]) 
     return values
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+def add_run_arguments(parser: argparse.ArgumentParser, any_player: bool = True) -> None:
     """For the commands that load a trained policy."""
-    parser.add_argument("run", metavar="RUN", help="A run folder, for its latest checkpoint, or one checkpoint.")
+    more = " With --env, also `random` or a controller as file.py:name." if any_player else ""
+    parser.add_argument("run", metavar="RUN", help=f"A run folder, for its latest checkpoint, or one checkpoint.{more}")
     parser.add_argument("--best", action="store_true", help="Take the run's best checkpoint instead.")
     parser.add_argument("--model", metavar="FILE:CLASS", help="The model, for a run that has one of your own.")
 

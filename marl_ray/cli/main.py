@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from marl_ray.cli import check, evaluate, export, listing, report, sweep, tournament, train
+from marl_ray.cli import check, evaluate, export, listing, record, report, sweep, tournament, train
 from marl_ray.support.errors import InputError, RunError, suggest
 from marl_ray.support.terminal import printable
 
@@ -14,6 +14,7 @@ COMMANDS = {
     "train": train,
     "evaluate": evaluate,
     "tournament": tournament,
+    "record": record,
     "check": check,
     "export": export,
     "sweep": sweep,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from marl_ray.cli.flags import add_setting_flags, add_style_flags, read_count, read_setting_flags
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import InputError
-from marl_ray.support.terminal import printable
+from marl_ray.support.terminal import aligned, printable
 
 if TYPE_CHECKING:
     from marl_ray.rollout.players import Entrant
@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     import torch
 
-    from marl_ray.config.self_play import RANDOM
+    from marl_ray.config.players import RANDOM
     from marl_ray.data.seeds import Stream, draw_seed
     from marl_ray.envs.from_config import env_recipe, task_of
     from marl_ray.rollout.evaluation import Evaluation, most_copies
@@ -80,11 +80,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(result))
         return
-    rows = [[printable(cell) for cell in row] for row in standings(result)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print(printable(f"{config.env}: each pair played {games:,} games from each side\n"))
-    for row in rows:
-        print("  ".join(it.ljust(widths[at]) if at == 1 else it.rjust(widths[at]) for at, it in enumerate(row)))
+    print("\n".join(aligned(standings(result), left=1)))
     print(f"\nA numbered column has each player's share of the points against that one. {METHOD}")
     if arguments.out:
         print(printable(f"wrote {out / 'index.html'}"))

@@ -4,6 +4,7 @@ import argparse
 
 from marl_ray.algorithms.registry import parse_config
 from marl_ray.cli.flags import add_set_flag, add_setting_flags, read_layers
+from marl_ray.config.schema import Config
 
 FLAGS = {
     "algo": "NAME",
@@ -30,6 +31,8 @@ FLAGS = {
     "name": "NAME",
     "resume": "",
     "init_from": "RUN",
+    "teacher": "PLAYER",
+    "data": "PATH",
     "track": "TRACKER",
     "profile": "",
     "note": "TEXT",
@@ -38,11 +41,16 @@ FLAGS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_setting_flags(parser, FLAGS)
+    parser.add_argument(
+        "--baseline", metavar="PLAYER", action="append", help=Config.model_fields["baseline"].description
+    )
     add_set_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config = parse_config(read_layers(arguments, FLAGS))
+    config = parse_config(
+        read_layers(arguments, FLAGS) | ({"baseline": arguments.baseline} if arguments.baseline else {})
+    )
     from marl_ray.runtime.trainer import Trainer
 
     Trainer(config).run()

@@ -9,8 +9,18 @@ from marl_ray.support.errors import InputError, suggest
 from marl_ray.support.values import Section, Values
 
 BUDGET = ("steps", "seconds", "episodes")
-TEXT = ("note", "env", "env_python", "run_dir", "name", "address", "init_from")  # taken as typed, never read as YAML
-SECTIONS = ("model", "batch", "algorithm", "evaluation", "checkpoint", "env_kwargs", "groups")
+TEXT = (
+    "note",
+    "env",
+    "env_python",
+    "run_dir",
+    "name",
+    "address",
+    "init_from",
+    "teacher",
+    "data",
+)  # taken as typed, never read as YAML
+SECTIONS = ("model", "batch", "algorithm", "evaluation", "checkpoint", "env_kwargs", "groups", "constraints")
 LISTS = ("wrappers", "curriculum")
 
 

@@ -8,13 +8,15 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from marl_ray.config.model import ModelSettings, Rnn
-from marl_ray.config.self_play import SelfPlaySettings, is_function, switch_as_section
+from marl_ray.config.players import Players, is_function
+from marl_ray.config.self_play import SelfPlaySettings, switch_as_section
 from marl_ray.support.limits import MAX_AGENTS
 from marl_ray.support.settings import Count, Lowered, Named, Positive, Settings, Whole
 from marl_ray.support.user_code import portable
 from marl_ray.support.values import Values
 
 EVALUATIONS, EVALUATION_SECONDS = 20, 10.0
+NO_ENV = "none"  # of a run that learns from data alone
 RUN_NAME = r"\w[\w.=+-]{0,199}"
 
 
@@ -29,6 +31,12 @@ def _path_as_text(value: object) -> object:
 def _program(name: str) -> str:
     """A path reads the same from any folder. Links stay, since a venv's Python is one."""
     return str(Path(name).expanduser().absolute()) if "/" in name else name
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
 
 
 def _check_name(name: str) -> str:
@@ -157,6 +165,14 @@ class Config(Settings):
     """Stop after this many training episodes from the run's start."""
     score: str = "sum"
     """What an episode scores: the sum, mean or max of the agents' returns, or the return of the group that it names."""
+    constraints: dict[str, Annotated[float, BeforeValidator(_not_a_switch)]] = Field(default_factory=dict)
+    """Limits, as NAME: LIMIT, on an episode's mean total of the cost that the env reports under that name."""
+    baseline: Players = ()
+    """Players to beat, who play each evaluation's episodes: random, a run, or a controller as file.py:name."""
+    teacher: Annotated[Location, Named] | None = None
+    """A player whom the policy first learns to match, and then goes past."""
+    data: Location | None = None
+    """A Parquet or CSV log, or a folder of them. bc, cql and td3bc learn from it alone, and others start from it."""
     target_return: float | None = None
     """The run is solved once the mean score over a full `return_window` of training episodes reaches this."""
     stop_at_target: bool = True
@@ -222,17 +238,29 @@ class Config(Settings):
     """When to save."""
 
     def with_code(self, rename: Callable[[str], str]) -> Self:
-        """With `rename` applied to the names of the env, the algorithm, the model and opponents that are functions."""
+        """With `rename` applied to the names of the env, the algorithm, the model and players that are code."""
         model = self.model.changed(custom=self.model.custom and rename(self.model.custom))
-        changes = {"env": rename(self.env), "algo": rename(self.algo), "model": model}
+        changes: Values = {"env": rename(self.env), "algo": rename(self.algo), "model": model}
+
+        def of_player(name: str) -> str:
+            return rename(name) if is_function(name) else name
+
+        changes |= {
+            "baseline": tuple(map(of_player, self.baseline)),
+            "teacher": self.teacher and of_player(self.teacher),
+        }
         if self.self_play:
-            opponents = tuple(rename(it) if is_function(it) else it for it in self.self_play.opponents)
+            opponents = tuple(map(of_player, self.self_play.opponents))
             changes["self_play"] = self.self_play.changed(opponents=opponents)
         return self.model_copy(update=changes)
 
     def stored(self) -> Values:
         """The settings that rerun this run."""
         return self.with_code(portable).model_dump(mode="json", exclude={"run_dir", "name", "resume", "address"})
+
+    @property
+    def has_env(self) -> bool:
+        return self.env != NO_ENV
 
     @property
     def has_workers(self) -> bool:
@@ -260,7 +288,11 @@ class Config(Settings):
     def other_code(self) -> list[str]:
         """The names of what may be a user's code, beside the env."""
         opponents = self.self_play.opponents if self.self_play else ()
-        return [self.algo, self.model.custom or "", *filter(is_function, opponents)]
+        return [
+            self.algo,
+            self.model.custom or "",
+            *filter(is_function, (*opponents, *self.baseline, self.teacher or "")),
+        ]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -288,6 +320,15 @@ class Config(Settings):
             raise ValueError("training scores mean nothing in self-play, so end each stage by until_steps")
         if self.self_play and self.rollouts == "learner":
             raise ValueError("workers play the pool's opponents, so self_play cannot go with rollouts=learner")
+        for name in ("constraints", "baseline", "teacher", "data") if self.self_play else ():
+            if getattr(self, name):
+                raise ValueError(
+                    f"self_play is scored by a rating and learns from its own games, so it cannot go with {name}"
+                )
+        if self.teacher and self.rollouts == "learner":
+            raise ValueError("workers ask the teacher, so it cannot go with rollouts=learner")
+        if self.constraints and self.evaluation.episodes == 0:
+            raise ValueError("evaluation tells whether constraints are kept, so it needs evaluation.episodes above 0")
         for number, stage in enumerate(self.curriculum, 1):
             ends = stage.until_score is not None or stage.until_steps is not None
             if not ends and number < len(self.curriculum):

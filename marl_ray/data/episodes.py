@@ -9,6 +9,7 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import map_arrays
 from marl_ray.support.errors import InputError, suggest
 
+COST = "cost/"  # how the tally of a limited cost is named. It has each episode's total.
 OVER_AGENTS = {"sum": np.sum, "mean": np.mean, "max": np.max}
 
 

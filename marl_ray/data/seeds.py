@@ -23,6 +23,7 @@ class Stream(IntEnum):
     SPACES = 7  # an env's action spaces
     POPULATION = 8
     RESAMPLING = 9
+    RECORDING = 10
 
 
 def draw_seeds(seed: int, stream: Stream, *place: int, count: int = 1) -> list[int]:

@@ -13,6 +13,7 @@ from marl_ray.support.values import Values
 
 AgentId = str | int
 Teams = tuple[tuple[AgentId, ...], ...]
+TAUGHT = "taught/action"  # the label that holds a teacher's or a log's action, as the policy would store it
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,9 @@ class Spec:
     horizon: int | None = None  # the most steps in an episode, if that is known
     turn_based: bool = False  # agents may be WAITING
     labels: tuple[tuple[str, int], ...] = ()  # the name and size of each label that a model asks of the env
+    limits: tuple[tuple[str, float], ...] = field(default=(), compare=False, kw_only=True)  # the run's, on costs
+    # Whether the run learns to match a teacher's or a log's actions at first. Those are the label TAUGHT.
+    guided: Literal["", "teacher", "data"] = field(default="", compare=False, kw_only=True)
     state_sets: Sets = field(default=Sets(), kw_only=True)  # their arrays follow the state's `state_size` numbers
     doubles: bool = field(default=False, kw_only=True)  # whether flat observations and the state are held as float64
     takes_turns: bool = field(default=False, compare=False, kw_only=True)  # whether they were seen to. For defaults.

@@ -36,6 +36,7 @@ class Step(NamedTuple):
     state: Array | None  # [..., state_size] floats, or None where the state is all observations joined
     status: Array  # [...] int8, the episode's: ACTIVE, TRUNCATED or TERMINATED
     age: Array = None  # [T+1, B] float32 steps into the episode, in the trajectory of an `episodic` algorithm
+    costs: Array = None  # [T+1, B, limits] float32 that came with the row, in the trajectory of a run with limits
 
 
 class Decisions(NamedTuple):
@@ -146,7 +147,8 @@ class TrajectoryShape:
             decisions.append(Decisions(actions, np.zeros(shape, np.float32), memory))
         age = np.zeros((length + 1, envs), np.float32) if self.episodic else None
         own = np.ones((length + 1, envs, len(spec.agents)), bool) if self.shared_seats else None
-        steps = blank_step(spec, length + 1, envs)._replace(age=age)
+        costs = np.zeros((length + 1, envs, len(spec.limits)), np.float32) if spec.limits else None
+        steps = blank_step(spec, length + 1, envs)._replace(age=age, costs=costs)
         return Trajectory(steps, tuple(decisions), np.zeros((1, envs), np.int64), own)
 
 
@@ -161,7 +163,7 @@ def rows(tree: Tree, index: int | slice | np.ndarray) -> Tree:
 
 
 def row_of(steps: Step, t: int) -> Step:
-    """`rows(steps, t)` less the age. It is written out, which is several times quicker, for a worker's every step."""
+    """`rows(steps, t)` less the age and the costs. Written out, it is several times quicker."""
     groups = [
         GroupStep(
             {name: array[t] for name, array in group.observations.items()},

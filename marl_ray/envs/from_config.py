@@ -25,19 +25,30 @@ def env_recipe(config: Config, stage: Stage | None = None) -> EnvRecipe:
         max_entities=config.model.max_entities,
         isolated=bool(config.isolate_envs or config.env_python),
         python=config.env_python,
+        costs=tuple(config.constraints),
         heavy=config.copy_cost == "heavy",
         as_deployed=bool(config.model.hear_ended),
     )
 
 
+def importable(config: Config) -> str | None:
+    """The env's name, unless this Python is not to import it."""
+    return config.env if config.has_env and not config.env_python else None
+
+
 def packed_code(config: Config) -> PackedCode:
     """What other processes need of this one's script."""
-    return pack_names(None if config.env_python else config.env, config.other_code)
+    return pack_names(importable(config), config.other_code)
 
 
 def task_of(checkpoint: Checkpoint, given: Section) -> Config:
     """The run's settings under those that are given. Its env is at the checkpoint's stage, unless they differ."""
-    config = Config.parse(checkpoint.config | {"env": portable(checkpoint.config["env"])} | dict(given))
+    model = checkpoint.config["model"] | given.get("model", {})
+    config = Config.parse(
+        checkpoint.config | {"env": portable(checkpoint.config["env"])} | dict(given) | {"model": model}
+    )
+    if not config.has_env:
+        raise InputError("this run learned from data alone, so it has no env. Give --env.")
     staged = {} if "env_kwargs" in given else checkpoint.snapshot.stage.env_kwargs
     if "env" not in given and (file := file_of(config.env)) and not file.exists():
         raise InputError(

@@ -54,6 +54,7 @@ class EnvRecipe:
     final_limits: bool = False  # whether a time limit is reported as an end, from which nothing bootstraps
     keeps_turns: bool = False  # whether a time limit leaves an agent that waits as TRUNCATED_WAITING
     as_deployed: bool = False  # whether an agent that has ended is ABSENT just when a deployed policy is not shown it
+    costs: tuple[str, ...] = ()  # metrics whose totals are limited
     owner: Owner = field(default_factory=Owner)
     first_copy: int = 0  # among its owner's
     device: Any = None  # if given, the env takes tensors there instead of NumPy arrays
@@ -134,7 +135,7 @@ class EnvRecipe:
                 made.callback(_close, env)
                 raws.append(raw)
             adapter = ParallelAdapter(copies, self.max_entities or DEFAULT_MAX_ENTITIES, raws, self.as_deployed)
-            adapter.closing = made.pop_all()
+            adapter.costs, adapter.closing = self.costs, made.pop_all()
             return adapter
 
     def _bind(self, factory: Factory, copy: int, until: ExitStack) -> Callable[[], Any]:

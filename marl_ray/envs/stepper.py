@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from marl_ray.data.episodes import Episodes, join_episodes
+from marl_ray.data.episodes import COST, Episodes, join_episodes
 from marl_ray.data.status import TRUNCATED_WAITING, Array, Status, acts, alive, cut_short
 from marl_ray.data.trajectory import Step
 from marl_ray.envs.loading import EnvRecipe
@@ -22,7 +22,8 @@ class Stepper:
         self.scored = np.zeros(count, bool)  # and whether that episode was played to its end
         self.in_first_episode = np.ones(count, bool)
         self._limit, self._final_limits = recipe.max_episode_steps, recipe.final_limits
-        self._keeps_turns = recipe.keeps_turns
+        self._keeps_turns, self._cost_names = recipe.keeps_turns, recipe.costs
+        self.costs = np.zeros((count, len(recipe.costs)), np.float32)  # of the latest step, over all agents
         self._returns = np.zeros((count, len(self.spec.agents)))
         self._tallies: dict[str, np.ndarray] = {}
         self._finished: list[Episodes] = []
@@ -71,12 +72,18 @@ class Stepper:
             self._returns[:, where] += step.rewards
         for name, values in metrics.items():
             self.tally(f"env/{name}", values)
+        for index, name in enumerate(self._cost_names):
+            values = np.reshape(metrics.get(name, np.zeros(self.count)), (self.count, -1))
+            self.costs[:, index] = np.nansum(values, 1) * ~self.ended
+            self._tallies.setdefault(f"{COST}{name}", np.zeros((self.count, 2)))[:, 0] += self.costs[:, index]
         self.ended = self.scored = ~alive(out.status)
         if self.ended.any():
             self.in_first_episode &= ~self.ended
             if self.env.spoiled is not None:
                 self.scored = self.ended & ~self.env.spoiled
             tallies = {name: tally[self.scored] for name, tally in self._tallies.items()}
+            for name in self._cost_names:  # so that its mean is over episodes
+                tallies[f"{COST}{name}"][:, 1] = 1
             self._finished.append(Episodes(self._returns[self.scored], self.ages[self.scored], tallies))
             for running in (self._returns, *self._tallies.values()):
                 running[self.ended] = 0

@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeVar
 
 from marl_ray.config.schema import Config
 from marl_ray.data.seeds import seed_globals
+from marl_ray.envs.from_config import importable
 from marl_ray.envs.naming import pack_names
 
 PATIENCE_SECONDS, STARTING_SECONDS = 70.0, 120.0
@@ -31,7 +32,7 @@ class Stopped(NamedTuple):
 def attempt(config: Config, trial: Callable[..., Result], *arguments: object) -> Result | Stopped:
     """What `trial` gives in a process that can find the config's env."""
     with tempfile.TemporaryDirectory(prefix="marl_ray-") as scratch:
-        folder, packed = Path(scratch), pack_names(None if config.env_python else config.env)
+        folder, packed = Path(scratch), pack_names(importable(config))
         (folder / "trial").write_bytes(pickle.dumps((trial, arguments, packed)))
         program = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _main; _main(sys.argv[1])"
         command, silent = [sys.executable, "-c", program, scratch], subprocess.DEVNULL

@@ -15,6 +15,7 @@ from marl_ray.data.trajectory import TrajectoryShape, row_bytes
 from marl_ray.launch.replay import Needs
 from marl_ray.launch.resolve import Resolved
 from marl_ray.launch.sources import SOURCES
+from marl_ray.logs.dataset import index_of
 from marl_ray.models.copying import blueprints
 from marl_ray.models.numpy_actor import Blueprint
 from marl_ray.rollout.players import Entrant, ready_to_send
@@ -33,6 +34,8 @@ class Checked:
     buffer: BufferPlan
     blueprints: tuple[Blueprint, ...]  # empty if workers must act through torch
     opponents: tuple[Entrant, ...]
+    baselines: tuple[Entrant, ...]
+    teacher: Entrant | None
 
 
 def check(resolved: Resolved) -> Checked:
@@ -63,10 +66,17 @@ def check(resolved: Resolved) -> Checked:
     )
     codings = partial(resolved.probe.codings, config, spec)
     buffer = SOURCES[kind.learns_from].plan_buffer(Needs(config, settings, shape, envs, policy, codings))
-    opponents = tuple(ready_to_send(it, spec, config.model.custom) for it in resolved.probe.opponents)
+    ready, probe = partial(ready_to_send, spec=spec, model=config.model.custom), resolved.probe
+    players = (
+        tuple(map(ready, probe.opponents)),
+        tuple(map(ready, probe.baselines)),
+        probe.teacher and ready(probe.teacher),
+    )
+    if config.data:
+        index_of(config.data)
     makes_its_own = "make_policy" in (name for it in kind.__mro__ if it is not Algorithm for name in vars(it))
     copied = () if makes_its_own else blueprints(policy, spec, kind.head, config.memory)
-    return Checked(resolved, algorithm, buffer, copied, opponents)
+    return Checked(resolved, algorithm, buffer, copied, *players)
 
 
 def _check_networks(config: Config, spec: Spec, settings: Settings) -> None:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 
 from marl_ray.algorithms.plan import AlgorithmPlan
+from marl_ray.algorithms.registry import FROM_LOGS
 from marl_ray.buffers.base import BufferPlan
 from marl_ray.config.schema import Config
 from marl_ray.data.episodes import OVER_AGENTS
+from marl_ray.data.sets import Sets
 from marl_ray.data.spec import Spec
 from marl_ray.data.stage import FIRST, Stage
 from marl_ray.data.trajectory import Arrays
@@ -19,10 +21,14 @@ from marl_ray.launch.recipe import Hardware, Scale
 from marl_ray.launch.resolve import resolve
 from marl_ray.learner.curriculum import CurriculumPlan
 from marl_ray.learner.plan import LearnerPlan
+from marl_ray.logs.playback import LoggedWorker
 from marl_ray.models.numpy_actor import NumpyPolicy
+from marl_ray.rollout.limits import WithinLimits
 from marl_ray.rollout.plan import EvaluatorPlan, WorkerPlan
-from marl_ray.rollout.scoring import Scoring
+from marl_ray.rollout.players import by_short_name
+from marl_ray.rollout.scoring import FromLogs, Scoring
 from marl_ray.rollout.seating import OpponentPool, Seating
+from marl_ray.rollout.teacher import Teacher
 from marl_ray.selfplay.league import League
 from marl_ray.selfplay.matchmaking import Matchmaker
 from marl_ray.selfplay.plan import SelfPlay
@@ -56,7 +62,10 @@ def hand_out(checked: Checked, workers: int = 1, gpu: bool = False) -> Plan:
     envs, owners, episodes = env_recipe(config, FIRST), Owners(workers), config.evaluation.episodes or 0
     acting = partial(NumpyPolicy, checked.blueprints) if checked.blueprints else algorithm.make_policy
 
-    scoring = Scoring(spec, config.score, config.evaluation.play, episodes, _may_sample(config, algorithm))
+    offline, baselines = algorithm.kind.learns_from in FROM_LOGS, by_short_name(checked.baselines)
+    kind = FromLogs if offline else WithinLimits if config.constraints else Scoring
+    may_sample = _may_sample(config, algorithm)
+    scoring = kind(spec, config.score, config.evaluation.play, episodes, may_sample, baselines=tuple(baselines))
     seating: Callable[[], Seating] = Seating
     pool: Callable[[Arrays], OpponentPool] = OpponentPool
     if config.self_play:
@@ -74,18 +83,26 @@ def hand_out(checked: Checked, workers: int = 1, gpu: bool = False) -> Plan:
         acting,
         buffer.sender(algorithm),
         seating,
+        checked.teacher and partial(Teacher, checked.teacher, spec, config.model),
     )
+    # What is learned from logs needs no global state, and they hold none.
+    logged = replace(worker, shape=replace(shape, spec=replace(spec, state_size=None, state_sets=Sets(), limits=())))
     learner = LearnerPlan(
         config.seed,
         algorithm,
         buffer,
         CurriculumPlan(config.curriculum, stage, spec, config.score, config.return_window),
         pool,
-        None if config.has_workers else worker,
+        None if config.has_workers or offline else worker,
+        partial(LoggedWorker, logged, location=config.data, algorithm=algorithm) if config.data else None,
         config.evaluation_steps,
         **config.model_dump(include={it.name for it in fields(LearnerPlan) if it.kw_only}),
     )
-    evaluator = EvaluatorPlan(config.seed, envs, stage, owners, algorithm, scoring, bool(config.evaluation.share))
+    shown = replace(spec, state_size=resolved.probe.spec.state_size, state_sets=resolved.probe.spec.state_sets)
+    rationed = bool(config.evaluation.share)
+    evaluator = EvaluatorPlan(
+        config.seed, envs, stage, owners, replace(algorithm, spec=shown), scoring, rationed, baselines
+    )
     story = resolved.scale, resolved.findings, resolved.probe.traits.mean_length or spec.horizon, gpu
     return Plan(config, spec, stage, algorithm, buffer, scoring, worker, learner, evaluator, *story)
 

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from marl_ray.algorithms.off_policy import OffPolicy, ReplaySettings
-from marl_ray.algorithms.registry import find_algorithm
-from marl_ray.config.schema import Config
+from marl_ray.algorithms.registry import ALGORITHMS, FROM_LOGS, find_algorithm
+from marl_ray.config.schema import NO_ENV, Config
 from marl_ray.config.stages import check_fits, stage_at
 from marl_ray.data.image_coding import Codings
 from marl_ray.data.spec import Spec
-from marl_ray.data.stage import Stage
+from marl_ray.data.stage import FIRST, Stage
 from marl_ray.data.traits import Traits
 from marl_ray.envs.from_config import env_recipe
 from marl_ray.envs.loading import EnvRecipe
@@ -19,7 +20,8 @@ from marl_ray.envs.profiling import profile_env
 from marl_ray.launch.apart import apart
 from marl_ray.launch.sharing import why_not_shared
 from marl_ray.launch.survey.traits import survey
-from marl_ray.launch.trials import time_step, watch_images
+from marl_ray.launch.trials import reported_names, time_step, watch_images
+from marl_ray.logs.dataset import spec_of
 from marl_ray.rollout.players import Entrant
 from marl_ray.runs.folder import find_entrant
 from marl_ray.support.errors import InputError
@@ -52,6 +54,14 @@ class Probe:
     def opponents(self) -> list[Entrant]:
         return [find_entrant(it) for it in self.config.self_play.opponents] if self.config.self_play else []
 
+    @cached_property
+    def baselines(self) -> list[Entrant]:
+        return list(map(find_entrant, self.config.baseline))
+
+    @cached_property
+    def teacher(self) -> Entrant | None:
+        return find_entrant(self.config.teacher) if self.config.teacher else None
+
     def codings(self, config: Config, spec: Spec) -> Codings:
         """How a replay can hold each image, once the groups and the images' bounds are settled."""
         if self._codings is None and self.measured and spec.has_images:
@@ -64,9 +74,20 @@ class Probe:
 
 def probe(config: Config, stage: Stage | None = None, surveyed: bool = True, measured: bool = True) -> Probe:
     """Unless it is `surveyed`, the task counts as plain. Unless it is `measured`, steps are slow and images raw."""
+    given = config.model_fields_set
     # Actors, and a resumed run, may start in another folder.
     config = config.with_code(lambda name: name.lower() if name.lower() in BUILT_IN else absolute(name))
-    _refuse_early(config)
+    offline = find_algorithm(config.algo).learns_from in FROM_LOGS
+    if config.data:
+        alone = offline and "env" not in given
+        config = config.changed(
+            data=str(Path(config.data).expanduser().absolute()), env=NO_ENV if alone else config.env
+        )
+    _refuse_early(config, offline)
+    surveyed &= not offline
+    if config.data and not config.has_env:
+        config = config.changed(isolate_envs=False, evaluation=config.evaluation.changed(episodes=0))
+        return Probe(config, spec_of(config.data or ""), FIRST, "", "", surveyed=False, measured=False)
     why_isolated = ""
     if config.isolate_envs is None:
         why_isolated = _why_isolate(config) if measured else ""
@@ -81,6 +102,8 @@ def probe(config: Config, stage: Stage | None = None, surveyed: bool = True, mea
     stages = [stage_at(config.curriculum, None, position, {}) for position in range(max(1, len(config.curriculum)))]
     for earlier in stages[:-1]:
         check_fits(spec, env_recipe(config, earlier).probe(), f"stage {earlier.position + 1} of the curriculum")
+    if config.constraints and measured:
+        _check_costs(config, spec)
     if stage and stage.changes:
         check_changes(config, spec, stage)
     if (limit := config.max_episode_steps) and not spec.takes_turns:  # there it counts moves, which tell less
@@ -105,7 +128,16 @@ def check_changes(config: Config, spec: Spec, stage: Stage, owner: Owner | None 
     check_fits(spec, recipe.probe(), f"the env with {stage.changes}")
 
 
-def _refuse_early(config: Config) -> None:
+def _check_costs(config: Config, spec: Spec) -> None:
+    """Refuse a name that the env seems never to report."""
+    names = apart(config, reported_names, env_recipe(config), spec)
+    for name in config.constraints if names is not None else ():
+        if name not in (names or ()):
+            theirs = f"It reports: {', '.join(names)}." if names else "It reports no number at all."
+            raise InputError(f"constraints names {name!r}, which the env did not report in random play. {theirs}")
+
+
+def _refuse_early(config: Config, offline: bool) -> None:
     """What needs no env is refused before it is made, which may be slow."""
     algorithm = find_algorithm(config.algo)
     settings = algorithm.settings_type.parse(config.algorithm, "algorithm.")
@@ -116,6 +148,17 @@ def _refuse_early(config: Config) -> None:
             f"{config.algo} cannot learn by self-play, which needs a policy that mixes its moves and learns from fresh "
             "games. Use --algo mappo or --algo ippo."
         )
+    if offline and not config.data:
+        raise InputError(f"{config.algo} learns from logs. Give --data, which `marl-ray record` can write.")
+    if offline and (config.teacher or config.curriculum or config.episodes):
+        raise InputError(f"{config.algo} plays no episodes, so it cannot go with teacher, curriculum or episodes.")
+    if config.teacher and config.data:
+        raise InputError("teacher and data both say whom to match at first. Leave one of them out.")
+    if not config.has_env and (config.baseline or not offline):
+        raise InputError(f"{'baseline' if offline else config.algo} needs an env to play in. Give --env.")
+    if config.constraints and not algorithm.keeps_limits:
+        able = [name for name in ALGORITHMS if find_algorithm(name).keeps_limits]
+        raise InputError(f"{config.algo} cannot keep constraints. Use one of: {', '.join(able)}.")
     if config.model.custom and not config.model.share_weights:
         raise InputError("model.share_weights cannot be false with model.custom, which sees all of a group at once.")
     if config.model.kwargs and not config.model.custom:

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from marl_ray.algorithms.base import Algorithm, OnPolicy
+from marl_ray.algorithms.base import Algorithm
 from marl_ray.algorithms.defaults import widths
 from marl_ray.algorithms.plan import AlgorithmPlan
-from marl_ray.algorithms.registry import find_algorithm
+from marl_ray.algorithms.registry import FROM_LOGS, find_algorithm
 from marl_ray.config.layers import BUDGET, merge
 from marl_ray.config.schema import Config
-from marl_ray.data.spec import Spec, Teams
+from marl_ray.data.sets import Sets
+from marl_ray.data.spec import TAUGHT, Spec, Teams
 from marl_ray.data.traits import Task
 from marl_ray.envs.adapters.regrouped import regrouped
 from marl_ray.envs.grouping import check_teams
@@ -23,6 +24,7 @@ from marl_ray.launch.recipe import DEAR, Hardware, Scale, classify, follows_step
 from marl_ray.launch.sources import SOURCES
 from marl_ray.selfplay.defaults import with_like_sides_joined
 from marl_ray.support.user_code import blaming, find_member
+from marl_ray.support.values import Values
 
 # On-policy runs on cheap built-in envs have about one speed. Others differ a thousandfold, so no step count suits all.
 NATIVE_STEPS, FIRST_LOOK_SECONDS = 6_000_000, 60.0
@@ -76,7 +78,7 @@ def _has_budget(config: Config) -> bool:
 def _with_budget(config: Config, probe: Probe, algorithm: type[Algorithm], workers: int) -> Config:
     if _has_budget(config):
         return config
-    if probe.spec.batched and config.env in BUILT_IN and issubclass(algorithm, OnPolicy):
+    if probe.spec.batched and config.env in BUILT_IN and algorithm.learns_from == "batches":
         return config.changed(steps=NATIVE_STEPS)
     if config.step_cost not in DEAR or not probe.traits.step_seconds:
         return config.changed(seconds=FIRST_LOOK_SECONDS)
@@ -101,7 +103,14 @@ def _with_model(config: Config, spec: Spec, algorithm: type[Algorithm]) -> Confi
 def _with_groups(config: Config, spec: Spec, algorithm: type[Algorithm]) -> tuple[Config, Spec]:
     """Who learns together, who shares weights, and what the rows of each hold."""
     teams, labels = _teams(config, spec, algorithm), _labels(config.model.custom)
+    if config.teacher or config.data:
+        labels += ((TAUGHT, max(len(it.choices) + it.reals for it in spec.groups)),)
     spec = replace(spec, teams=teams, labels=labels, doubles=bool(config.model.float64))
+    spec = replace(spec, limits=tuple(config.constraints.items()))
+    if algorithm.learns_from in FROM_LOGS:  # which hold no global state
+        spec = replace(spec, state_size=None, state_sets=Sets())
+    elif config.teacher or config.data:
+        spec = replace(spec, guided="teacher" if config.teacher else "data")
     if not config.groups and (groups := dict(algorithm.groups(spec))):
         config, spec = config.changed(groups=groups), replace(spec, groups=regrouped(spec, groups))
     return with_like_sides_joined(config, spec) if config.self_play else (config, spec)
@@ -146,10 +155,12 @@ def _with_step_cost(config: Config, probe: Probe, workers: int) -> tuple[Config,
     return config.changed(step_cost="slow"), f"; {why}, so set step_cost if it is quicker"
 
 
-def _evaluation(config: Config, spec: Spec) -> dict[str, float]:
-    settings, found = config.evaluation, dict[str, float]()
+def _evaluation(config: Config, spec: Spec) -> Values:
+    settings, found = config.evaluation, Values()
+    if config.constraints and settings.play == "auto":  # the best such policy is often random on purpose
+        found["play"] = "sampled"
     if settings.episodes is None:
-        found["episodes"] = 256 if spec.batched else 32
+        found["episodes"] = 256 if spec.batched or config.constraints else 32
     if not (settings.is_sized or settings.share):
         found["share"] = EVALUATION_SHARE
     return found

@@ -40,6 +40,13 @@ def resume_config(saved: Section, given: Config, lacking: Section) -> tuple[Conf
             f"self_play cannot be turned {'off' if before.self_play else 'on'} on resume, as scores would not compare. "
             f"Start another run with --init-from {given.run_dir or given.name}."
         )
+    for name, earlier, later in (
+        ("teacher", bool(before.teacher), bool(after.teacher)),
+        ("data", bool(before.data), bool(after.data)),
+        ("constraints", list(before.constraints), list(after.constraints)),
+    ):
+        if earlier != later:
+            raise InputError(f"{name} cannot be added or removed on resume. Start another run with --init-from.")
     same_algo = _same_code(before.algo, after.algo)
     algorithm = find_algorithm(after.algo)
     if same_algo:  # no recipe has a say, even in a setting that a user's class has gained since

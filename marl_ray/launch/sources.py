@@ -5,6 +5,7 @@ from typing import ClassVar
 from marl_ray.algorithms.base import Algorithm
 from marl_ray.algorithms.defaults import objective
 from marl_ray.algorithms.registry import SourceName
+from marl_ray.algorithms.teaching import guided_defaults
 from marl_ray.buffers.base import BufferPlan
 from marl_ray.buffers.gradients import GradientPlan
 from marl_ray.buffers.queue import QueuePlan
@@ -37,7 +38,10 @@ class Batches:
                 "rollouts=learner needs an env on tensors (VMAS, JaxMARL or a marl_ray.TensorEnv), and "
                 f"{config.env} is not one. Leave it out."
             )
-        if config.rollouts == "auto" and hardware.gpu and spec.tensors == "gpu" and not config.self_play:
+        needs_workers = config.self_play or config.teacher or config.constraints or config.data
+        if config.constraints and config.rollouts == "learner":
+            raise InputError("workers count the costs, so constraints cannot go with rollouts=learner.")
+        if config.rollouts == "auto" and hardware.gpu and spec.tensors == "gpu" and not needs_workers:
             return config.changed(max_lag=lag, rollouts="learner")
         return config.changed(max_lag=lag)
 
@@ -49,6 +53,8 @@ class Batches:
         base = algorithm.defaults(task, remembers)
         if config.self_play:
             base = merge(base, self_play_defaults(task))
+        if task.guided:
+            base = merge(base, {"algorithm": guided_defaults(task, typed.model_dump() | base.get("algorithm", {}))})
         if algorithm.has_objective:
             chosen = merge(base.get("algorithm", {}), typed.model_dump(exclude_unset=True))
             base = merge({"algorithm": objective(task, chosen)}, base)
@@ -83,7 +89,24 @@ class Gradients(Batches):
         return GradientPlan(needs.shape, needs.envs, 1, average, needs.config.max_lag, needs.config.sync_interval)
 
 
-SOURCES: dict[SourceName, Batches] = {"batches": Batches(), "replay": Replays(), "gradients": Gradients()}
+class Logs(Batches):
+    def placed(self, config: Config, spec: Spec, hardware: Hardware) -> Config:
+        """The learner reads them itself. Nothing that it does is a step of the env."""
+        model = config.model.changed(last_action=False)  # it would be the policy's own, and not the logged one
+        return config.changed(max_lag=1, rollouts="learner", model=model, step_cost="quick")
+
+
+class ReplayedLogs(Logs, Replays):
+    pass
+
+
+SOURCES: dict[SourceName, Batches] = {
+    "batches": Batches(),
+    "replay": Replays(),
+    "gradients": Gradients(),
+    "logs": Logs(),
+    "replayed logs": ReplayedLogs(),
+}
 
 
 def _check_sync(config: Config, lag: int) -> None:

@@ -15,6 +15,7 @@ from marl_ray.rollout.runner import random_runner
 from marl_ray.support.stopwatch import unhindered_seconds
 
 SECONDS, MOST_ROWS = 0.5, 200
+LOOKED_STEPS, LOOKING_SECONDS = 20_000, 30.0
 BATCHED_ENVS, WATCHED_ROWS = 64, 48
 
 
@@ -30,6 +31,21 @@ def time_step(recipe: EnvRecipe, spec: Spec) -> float:
             runner.step(runner.act())
             rows.append((unhindered_seconds() - began) / envs)
     return median(rows)
+
+
+def reported_names(recipe: EnvRecipe, spec: Spec) -> list[str]:
+    """Of the numbers in the env's infos. A cost may come only when something goes wrong, so it looks for a while."""
+    found, deadline = set[str](), time.monotonic() + LOOKING_SECONDS
+    with closing(random_runner(recipe, spec, 1, 0)) as runner:
+        runner.reset([0])
+        for _ in range(LOOKED_STEPS):
+            runner.step(runner.act())
+            found |= runner.stepper.env.metrics().keys()
+            for info in (runner.stepper.env.as_reported(0) or ({}, {}))[1].values():
+                found |= {str(name) for name, value in info.items() if np.isscalar(value)}
+            if found >= set(recipe.costs) or time.monotonic() > deadline:
+                break
+    return sorted(found)
 
 
 def watch_images(recipe: EnvRecipe, spec: Spec, model: ModelSettings) -> Codings:

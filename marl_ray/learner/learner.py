@@ -8,26 +8,33 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from marl_ray.algorithms.limits import Multipliers
 from marl_ray.algorithms.novelty import Novelty
+from marl_ray.algorithms.teaching import Teaching
 from marl_ray.data.checkpoint import Snapshot
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.seeds import Stream, draw_seeds
 from marl_ray.data.stage import Stage
+from marl_ray.data.trajectory import map_arrays
 from marl_ray.learner.curriculum import Curriculum
 from marl_ray.learner.devices import flushing_denormals, launching
 from marl_ray.learner.peers import Peers
 from marl_ray.learner.plan import LearnerPlan
 from marl_ray.maths import across
 from marl_ray.models.packing import PackedState
+from marl_ray.models.policy import IMITATION
 from marl_ray.models.state import POLICY_PREFIX, distinct_state, misfits, policy_share
 from marl_ray.optim.acceleration import accelerate
 from marl_ray.optim.optimiser import Optimiser
 from marl_ray.rollout.messages import Fragment
 from marl_ray.rollout.seating import LEAGUE
+from marl_ray.rollout.worker import Worker
 from marl_ray.support.errors import InputError, RunError
+from marl_ray.support.turns import to_the_end
 
 MAX_REJECTED_IN_A_ROW = 10
 EASING_SHARE = 0.2  # of what is left of a larger budget, in which schedules move from the old one's to its own
+FIRST_LOGGED_STEPS, LOGGED_STEPS, LOGGED_ENVS = 200, 2, 16  # from logs: before the first update, and after each
 RANDOM_STATE = "random_state"
 
 
@@ -87,6 +94,7 @@ class Learner:
             self._load(arrays)
         self.curriculum = Curriculum(plan.curriculum, start.stage if start else None)
         self.pool = plan.make_pool(start.learner if start else {})
+        self.logs: Worker | None = None
         self._rejected, self._earlier_progress, self._easing_from, self._has_learned = 0, progress, 0.0, False
         self._commit()
 
@@ -96,7 +104,7 @@ class Learner:
             ours = {name: tensor for name, tensor in self._state.live().items() if name.startswith(f"{child}.")}
             theirs = {name: array for name, array in arrays.items() if name.startswith(f"{child}.")}
             optimises = any(isinstance(it, Optimiser) for it in module.modules())
-            afresh = optimises or isinstance(module, Novelty)
+            afresh = optimises or isinstance(module, Novelty | Teaching | Multipliers)
             if module is self.algorithm.policy or not (afresh or misfits(ours, theirs)):
                 self._load(theirs)
         self.algorithm.move_targets(1.0)
@@ -110,21 +118,52 @@ class Learner:
         ]
         steps, env_steps = self._plan.steps, self.env_steps + sum(fragment.env_steps for fragment in fragments)
         progress = self._eased(min(1.0, max(other_progress, self.env_steps / steps if steps else 0.0)))
+        episodes = join_episodes(self._plan.algorithm.spec, [fragment.episodes for fragment in fragments])
         self.algorithm.reach(progress)
+        prices = self.algorithm.multipliers.see(episodes, progress) if self.algorithm.multipliers else {}
         with flushing_denormals():
             logged, counted, stepped = self.buffer.learn(self.algorithm, own, env_steps, progress, self._generator)
-        metrics, vector = self._accept(logged)
+        if (teaching := self.algorithm.teaching) and self.is_taught:
+            if self.logs:
+                logged[IMITATION] = self._follow_logs(LOGGED_STEPS)
+            elif IMITATION in logged:
+                teaching.see(logged[IMITATION])
+        metrics, vector = self._accept(logged | prices)
         lags = [self.version - fragment.version for fragment in fragments]
         self.version, self.env_steps = self.version + 1, env_steps
         self.curriculum.see(fragments, env_steps)
         self.pool.see(fragments)
         self._commit(vector)
-        episodes = join_episodes(self._plan.algorithm.spec, [fragment.episodes for fragment in fragments])
         learned = stepped and metrics is not None
         self._has_learned |= learned
         metrics = None if metrics is None else metrics | counted
         stages = min(fragment.stage for fragment in fragments), self.curriculum.stage
         return Update(self.version, self.env_steps, metrics, lags, episodes, learned, progress, *stages)
+
+    @property
+    def is_taught(self) -> bool:
+        return self.algorithm.teaching is not None and bool(self.algorithm.teaching.weight > 0)
+
+    def start_from(self, logs: Worker) -> None:
+        """An algorithm that learns in the env first learns to act as the logs do, and keeps to them for a while."""
+        self.logs = logs
+        if not self.version:
+            self._follow_logs(FIRST_LOGGED_STEPS, observe=True)
+            self.algorithm.move_targets(1.0)
+            self._commit()
+
+    def _follow_logs(self, steps: int, observe: bool = False) -> Tensor:
+        policy, teaching = self.algorithm.policy, self.algorithm.teaching
+        assert self.logs and teaching
+        for _ in range(steps):
+            if any(it.memory_size for it in self._plan.buffer.shape.layouts):
+                self.logs.load(self.version, {name: it.cpu().numpy() for name, it in distinct_state(policy).items()})
+            arrays = to_the_end(self.logs.rolling_out(self.logs.prepare(LOGGED_ENVS)))
+            batch = map_arrays(lambda it: torch.from_numpy(it).to(teaching.weight.device), arrays)
+            if observe:
+                policy.observe(batch.steps)
+            teaching.see(loss := teaching.follow(policy, batch))
+        return loss
 
     def weights(self) -> dict[str, np.ndarray]:
         """What workers hold."""

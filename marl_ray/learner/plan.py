@@ -7,8 +7,10 @@ from marl_ray.algorithms.plan import AlgorithmPlan
 from marl_ray.buffers.base import BufferPlan
 from marl_ray.data.trajectory import Arrays
 from marl_ray.learner.curriculum import CurriculumPlan
+from marl_ray.rollout.messages import Place
 from marl_ray.rollout.plan import WorkerPlan
 from marl_ray.rollout.seating import OpponentPool
+from marl_ray.rollout.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class LearnerPlan:
     curriculum: CurriculumPlan
     make_pool: Callable[[Arrays], OpponentPool]
     rollouts: WorkerPlan | None  # if it steps the envs itself
+    make_logs: Callable[[Place], Worker] | None  # if it has a dataset
     evaluation_steps: int | None
     _: KW_ONLY
     # The rest are the settings of the same names.

@@ -1,6 +1,7 @@
 """How far a mean score may be from the truth."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -30,3 +31,29 @@ def say_interval(interval: tuple[float, float] | None, episodes: int) -> str:
     if episodes > 1:
         return f"all {episodes:,} episodes scored the same, so there is no interval"
     return "from one episode, so there is no interval"
+
+
+class Difference(NamedTuple):
+    """A mean difference between two players on the same episodes, with its 95% interval. One episode gives none."""
+
+    mean: float
+    low: float | None
+    high: float | None
+
+
+def paired_difference(ours: np.ndarray, theirs: np.ndarray) -> Difference:
+    """The luck of an episode is in both its scores, and so drops out."""
+    gaps = ours - theirs
+    gaps = np.where(np.abs(gaps) <= 1e-6 * np.abs(ours), 0.0, gaps)  # what rounding makes of equal sums
+    mean = float(gaps.mean())
+    return Difference(mean, *(mean_interval(gaps) or (mean, mean))) if len(gaps) > 1 else Difference(mean, None, None)
+
+
+def say_difference(ours: str, theirs: str, found: Difference, episodes: int) -> str:
+    if found.low is None or found.high is None:
+        return f"{ours} and {theirs} are too close to tell from one episode."
+    evidence = f"95% interval {number(found.low)} to {number(found.high)}, on the same {episodes:,} episodes"
+    if found.low > 0 or found.high < 0:
+        word = "better" if found.low > 0 else "worse"
+        return f"{ours} is {word} than {theirs}: the difference is {number(found.mean)} ({evidence})."
+    return f"{ours} and {theirs} are too close to tell: the difference is {number(found.mean)} ({evidence})."

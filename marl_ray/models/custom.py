@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from marl_ray.data.spec import TAUGHT
 from marl_ray.data.status import Status, alive, has_future
 from marl_ray.data.trajectory import map_arrays, rows
 from marl_ray.models.memory import carry, keep_float32
@@ -94,7 +95,7 @@ class UserModel(nn.Module):
         self, method: str, predictions: Mapping[str, Tensor], labels: Mapping[str, Tensor], status: Tensor
     ) -> dict[str, tuple[Tensor, Tensor]]:
         """The model's `losses` or `metrics`, each with where it counts. This is the only place that labels reach."""
-        loss_mask = alive(status)
+        loss_mask, labels = alive(status), {name: it for name, it in labels.items() if name != TAUGHT}
         for label in labels.values():
             loss_mask = loss_mask & ~label.isnan().any(-1)
         given = {name: label.nan_to_num() for name, label in labels.items()}

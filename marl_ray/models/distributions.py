@@ -54,6 +54,9 @@ class Categorical:
     def probabilities(self) -> Tensor:
         return self._log_probs.exp().movedim(0, -1)
 
+    def log_probabilities(self) -> Tensor:
+        return self._log_probs.movedim(0, -1)
+
 
 class Gaussian:
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
@@ -82,26 +85,26 @@ class Composite:
     """Independent choices [..., choices] and reals [..., reals], side by side in one array of floats."""
 
     def __init__(self, chosen: Categorical, reals: Gaussian, choices: int) -> None:
-        self._chosen, self._reals, self._choices = chosen, reals, choices
+        self.chosen, self.reals, self._choices = chosen, reals, choices
 
     def sample(self, generator: torch.Generator | None) -> Tensor:
-        return torch.cat([self._chosen.sample(generator).float(), self._reals.sample(generator)], -1)
+        return torch.cat([self.chosen.sample(generator).float(), self.reals.sample(generator)], -1)
 
     def mode(self) -> Tensor:
-        return torch.cat([self._chosen.mode().float(), self._reals.mode()], -1)
+        return torch.cat([self.chosen.mode().float(), self.reals.mode()], -1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         chosen, reals = actions[..., : self._choices].long(), actions[..., self._choices :]
-        return self._chosen.log_prob(chosen).sum(-1) + self._reals.log_prob(reals)
+        return self.chosen.log_prob(chosen).sum(-1) + self.reals.log_prob(reals)
 
     def entropy(self) -> Tensor:
-        return self._chosen.entropy().sum(-1) + self._reals.entropy()
+        return self.chosen.entropy().sum(-1) + self.reals.entropy()
 
     def kl(self, other: "Composite") -> Tensor:
-        return self._chosen.kl(other._chosen).sum(-1) + self._reals.kl(other._reals)
+        return self.chosen.kl(other.chosen).sum(-1) + self.reals.kl(other.reals)
 
     def probabilities(self) -> Tensor:
-        return self._chosen.probabilities()
+        return self.chosen.probabilities()
 
 
 class EpsilonGreedy:
@@ -109,13 +112,13 @@ class EpsilonGreedy:
 
     def __init__(self, values: Tensor, masks: Tensor | None, epsilon: Tensor) -> None:
         self.values = values  # [..., choices], not masked: a mask's large number must never reach a mixer
-        self._masks, self._epsilon = masks, epsilon
+        self.masks, self._epsilon = masks, epsilon
 
     def sample(self, generator: torch.Generator | None) -> Tensor:
         return self._mixture.sample(generator)
 
     def mode(self) -> Tensor:
-        legal = self.values if self._masks is None else torch.where(self._masks, self.values, -torch.inf)
+        legal = self.values if self.masks is None else torch.where(self.masks, self.values, -torch.inf)
         return legal.detach().max(-1).indices
 
     def log_prob(self, actions: Tensor) -> Tensor:
@@ -129,7 +132,7 @@ class EpsilonGreedy:
 
     @cached_property
     def _mixture(self) -> Categorical:
-        legal = torch.ones_like(self.values) if self._masks is None else self._masks.float()
+        legal = torch.ones_like(self.values) if self.masks is None else self.masks.float()
         chances = legal * (self._epsilon / legal.sum(-1, keepdim=True).clamp(min=1))
         greedy = self.mode().unsqueeze(-1)
         chances.scatter_add_(-1, greedy, (1 - self._epsilon).expand(greedy.shape))

@@ -13,6 +13,7 @@ from marl_ray.models.constants import ILLEGAL, LOG_SPREAD_BOUNDS, SOFT_LOG_SPREA
 from marl_ray.models.distributions import Categorical, Composite, Distribution, EpsilonGreedy, Gaussian
 from marl_ray.models.layers import Output
 
+SMOOTHING, VALUE_TEMPERATURE = 0.05, 0.1  # of `imitation`
 EXPLORATION = ("epsilon", "noise_scale", "noise_theta")  # buffers that an algorithm sets, and no run inherits
 
 
@@ -64,6 +65,24 @@ class Head(nn.Module):
         actions = distribution.sample(generator)
         return Drawn(actions, distribution.log_prob(actions), noise)
 
+    def imitation(self, distribution: Any, taught: Tensor) -> Tensor:
+        """How far it is from the actions `taught` [..., choices + reals]: cross-entropy, and a squared error.
+
+        A little of the target goes to every legal option, and no spread is fitted, so the policy goes on exploring.
+        """
+        actions, (log_chances, reals) = self.actions, self.meant(distribution)
+        loss = (reals - taught[..., actions.choices :]).square().sum(-1)
+        if not actions.choices:
+            return loss
+        legal = log_chances > ILLEGAL / 2
+        chosen = log_chances.gather(-1, taught[..., : actions.choices, None].long())[..., 0]
+        anyhow = torch.where(legal, log_chances, 0.0).sum(-1) / legal.sum(-1).clamp(min=1)
+        return loss - torch.lerp(torch.where(chosen > ILLEGAL / 2, chosen, anyhow), anyhow, SMOOTHING).sum(-1)
+
+    def meant(self, distribution: Any) -> tuple[Tensor, Tensor]:
+        """Its log-probabilities [..., choices, most options], and its likeliest reals."""
+        return distribution.logits.log_softmax(-1), distribution.reals
+
     def unpack(self, actions: Tensor) -> Tensor:
         """What this head draws, in the form that `Actions` takes."""
         return actions
@@ -91,6 +110,13 @@ class StochasticHead(Head):
             return reals
         return Composite(Categorical(actions.logits(outputs, masks), None), reals, actions.choices)
 
+    def meant(self, distribution: Any) -> tuple[Tensor, Tensor]:
+        if self.actions.discrete:
+            return (logs := distribution.log_probabilities().unsqueeze(-2)), logs[..., 0, :0]
+        if not self.actions.choices:
+            return distribution.mode(), distribution.mode()
+        return distribution.chosen.log_probabilities(), distribution.reals.mode()
+
 
 class ValueHead(Head):
     """A value for each combination of choices. Epsilon is a buffer, so it reaches the workers with the weights."""
@@ -112,6 +138,13 @@ class ValueHead(Head):
         if masks is not None and not self.actions.discrete:
             masks = masks[..., self.combinations + self.actions.table[:, 0]].all(-1)
         return EpsilonGreedy(outputs, masks, self.epsilon)
+
+    def imitation(self, distribution: EpsilonGreedy, taught: Tensor) -> Tensor:
+        """How far the best value is above the taught action's, softly: DQfD's margin, and CQL's penalty."""
+        is_taught = (self.combinations == taught.unsqueeze(-2)).all(-1)
+        values = distribution.values / VALUE_TEMPERATURE
+        legal = values if distribution.masks is None else torch.where(distribution.masks | is_taught, values, ILLEGAL)
+        return VALUE_TEMPERATURE * (legal.logsumexp(-1) - (values * is_taught).sum(-1))
 
     def unpack(self, actions: Tensor) -> Tensor:
         return actions if self.actions.discrete else self.combinations[actions].float()

@@ -1,15 +1,15 @@
 """The acting networks of all groups: everything that a worker, or a deployed team, needs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from marl_ray.config.model import ModelSettings, Rnn
-from marl_ray.data.spec import Spec
-from marl_ray.data.status import shown
+from marl_ray.data.spec import TAUGHT, Spec
+from marl_ray.data.status import acts, shown
 from marl_ray.data.trajectory import Choice, GroupStep, Step, Trajectory, map_arrays
 from marl_ray.maths.losses import masked_mean
 from marl_ray.models.actor import Actor, Decided, Inputs, MakeModel, Unrolled
@@ -19,6 +19,8 @@ from marl_ray.models.custom import FROZEN
 from marl_ray.models.heads import HEADS, StochasticHead
 from marl_ray.models.state import distinct_state, load_arrays
 from marl_ray.support.errors import InputError, suggest
+
+IMITATION = "imitation_loss"
 
 
 class Policy(nn.Module):
@@ -32,6 +34,9 @@ class Policy(nn.Module):
         self._spec = spec
         self.actors = [Actor(group, spec, model, rnn, HEADS[head], custom) for group in spec.groups]
         self.groups = nn.ModuleList(self.actors)
+        self.imitating: Callable[[], Tensor] | None = (
+            None  # the weight of matching taught actions, in a run that has any
+        )
         self._talks, self._hears_ended = model.communication != "none", bool(model.hear_ended)
         self.register_buffer("mates", team_mates(spec) if self._talks else None, False)
 
@@ -125,9 +130,12 @@ class Policy(nn.Module):
     def auxiliary(
         self, unrolled: Sequence[Unrolled | None], steps: Sequence[GroupStep]
     ) -> tuple[Tensor | float, dict[str, Tensor]]:
-        """The sum of a user's model's losses over the rows of `steps`, and each loss and metric to log."""
+        """The losses that every algorithm adds to its own over the rows of `steps`, and what to log of them."""
         total: Tensor | float = 0.0
         logged = {}
+        if self.imitating:
+            loss = self.imitation(unrolled, steps)
+            total, logged[IMITATION] = self.imitating() * loss, loss.detach()
         for group, actor, run, step in zip(self._names, self.actors, unrolled, steps, strict=True):
             if actor.custom is None or run is None:
                 continue
@@ -139,6 +147,18 @@ class Policy(nn.Module):
                     total = total + mean if method == "losses" else total
                     logged[f"{prefix}/{name}" + f"/{group}" * (len(self.actors) > 1)] = mean.detach()
         return total, logged
+
+    def imitation(self, unrolled: Sequence[Unrolled | None], steps: Sequence[GroupStep]) -> Tensor:
+        """The mean over groups of how far they are from the actions that were taught."""
+        losses = []
+        for group, actor, run, step in zip(self._spec.groups, self.actors, unrolled, steps, strict=True):
+            if run is not None:
+                taught = step.labels[TAUGHT][..., : len(group.choices) + group.reals]
+                known = acts(step.status) & ~taught[..., 0].isnan()
+                rows = max(0, len(run.features) - len(taught))  # that the run has beyond those of the steps
+                padded = nn.functional.pad(taught.nan_to_num(), (0, 0, 0, 0, 0, 0, 0, rows))
+                losses.append(masked_mean(actor.head.imitation(run.distribution, padded)[: len(taught)], known))
+        return torch.stack(losses).mean()
 
     def make_generator(self, seed: int) -> torch.Generator:
         return torch.Generator().manual_seed(seed)

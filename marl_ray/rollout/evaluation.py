@@ -12,6 +12,7 @@ from marl_ray.data.seeds import Stream, draw_seed, draw_seeds, seed_globals
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import Choice, GroupStep, leaves, map_arrays, rows
 from marl_ray.envs.loading import EnvRecipe
+from marl_ray.envs.random_play import RandomPolicy
 from marl_ray.envs.stepper import Stepper
 from marl_ray.models.actor import Actor
 from marl_ray.models.policy import Policy
@@ -90,6 +91,11 @@ class Evaluation:
             self._open(1)
             return (yield from self.play(policy, explore, players, match, steps / 2, episodes))
         return join_episodes(self._spec, waves)
+
+    def play_alone(self, player: Player, episodes: range | None = None) -> Playing:
+        """With `player` in every seat."""
+        everyone = np.ones(len(self._spec.agents), bool)
+        return self.play(RandomPolicy(self._spec, self._seed), players=[(player, everyone)], episodes=episodes)
 
     def close(self) -> None:
         self.runner.close()

@@ -51,6 +51,7 @@ class Weights(NamedTuple):
     ticket: Ticket
     stage: Stage = FIRST  # to be played with them
     opponents: tuple[Opponent, ...] = ()
+    taught: bool = False  # whether a teacher still counts
 
 
 class Grant(NamedTuple):

@@ -1,11 +1,14 @@
 """What a worker and an evaluator are given. It imports no torch."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from marl_ray.algorithms.plan import AlgorithmPlan
 
 if TYPE_CHECKING:
+    from marl_ray.rollout.players import Entrant
     from marl_ray.rollout.scoring import Scoring
+    from marl_ray.rollout.teacher import Teacher
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,6 +45,7 @@ class WorkerPlan:
     make_policy: Callable[[], Trained]
     make_sender: Callable[[], Sender]
     make_seating: Callable[[], Seating] = Seating
+    make_teacher: "Callable[[], Teacher] | None" = None
 
 
 @dataclass(frozen=True)
@@ -53,3 +57,4 @@ class EvaluatorPlan:
     algorithm: AlgorithmPlan
     scoring: "Scoring"
     rationed: bool  # whether each evaluation has an allowance of steps
+    baselines: "Mapping[str, Entrant]"  # by their names in metrics

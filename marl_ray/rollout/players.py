@@ -1,9 +1,12 @@
 """Those who can take a seat: a trained run, random play, or a user's controller."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePath
 from typing import NamedTuple
 
-from marl_ray.config.self_play import RANDOM
+from marl_ray.config.players import RANDOM
 from marl_ray.data.checkpoint import Checkpoint
 from marl_ray.data.spec import Spec
 from marl_ray.envs.random_play import RandomPolicy
@@ -57,3 +60,12 @@ def ready_to_send(entrant: Entrant, spec: Spec, model: str | None) -> Entrant:
         lean = replace(checkpoint, snapshot=replace(checkpoint.snapshot, learner={}), ladder={})
         return entrant._replace(checkpoint=lean)
     return entrant
+
+
+def by_short_name(entrants: Sequence[Entrant], taken: Sequence[str] = ()) -> dict[str, Entrant]:
+    """By the names that they have in metrics."""
+    found: dict[str, Entrant] = {}
+    for number, entrant in enumerate(entrants, 1):
+        name = re.sub(r"\W", "_", PurePath(portable(entrant.name).rpartition(":")[2]).name)
+        found[f"{name}_{number}" if name in (*found, *taken) else name] = entrant
+    return found

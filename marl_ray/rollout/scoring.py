@@ -1,7 +1,7 @@
 """How a run is scored. Here it is by the returns of its episodes. Self-play has a way of its own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -10,12 +10,13 @@ from marl_ray.data.checkpoint import Checkpoint, Snapshot
 from marl_ray.data.episodes import Episodes, episode_metrics, join_episodes, scores
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import Arrays
-from marl_ray.maths.interval import mean_interval, say_interval
+from marl_ray.maths.interval import Difference, mean_interval, paired_difference, say_difference, say_interval
 from marl_ray.rollout.evaluation import EndlessEpisodeError, Evaluation, Playing
 from marl_ray.rollout.mapping import Trained
-from marl_ray.support.terminal import number
-from marl_ray.support.values import Section
+from marl_ray.support.terminal import number, printable
+from marl_ray.support.values import Section, Values
 
+BASELINE = "baseline/"
 SAMPLED = "sampled"  # a tally of 1 that marks the episodes as such
 BOUNDS = ("score_low", "score_high")
 Metrics = Mapping[str, float]
@@ -28,6 +29,9 @@ class Scoring:
     play: Literal["auto", "greedy", "sampled"]
     episodes: int  # the most in a match
     may_sample: bool  # whether `auto` may choose sampling
+
+    _: KW_ONLY
+    baselines: tuple[str, ...] = ()  # whose scores of the same episodes are tallies
 
     in_training: ClassVar[bool] = True  # whether training episodes have a score as well
     fewest: ClassVar[int] = 4  # episodes that make an evaluation worth having
@@ -65,8 +69,21 @@ class Scoring:
 
     def result(self, episodes: Episodes) -> dict[str, float]:
         """Of what `evaluate` played."""
-        bounds = mean_interval(scores(self.spec, episodes, self.score)) or ()
-        return episode_metrics(self.spec, episodes, self.score) | dict(zip(BOUNDS, bounds, strict=False))
+        scored, result = scores(self.spec, episodes, self.score), episode_metrics(self.spec, episodes, self.score)
+        for name in self.baselines:
+            lead = paired_difference(scored, episodes.tallies[BASELINE + name][:, 0])
+            result |= {
+                f"lead{end}/{name}": it for end, it in zip(("", "_low", "_high"), lead, strict=True) if it is not None
+            }
+        return result | dict(zip(BOUNDS, mean_interval(scored) or (), strict=False))
+
+    def excess(self, result: Metrics) -> float:
+        """How far it is over its limits. Only weights with the least of this can be the best."""
+        return 0.0
+
+    def of_training(self, metrics: dict[str, float]) -> dict[str, float]:
+        """Those of the training episodes' means that say something of the policy."""
+        return metrics
 
     def ladder(self, before: Arrays, snapshot: Snapshot, result: Metrics) -> Arrays:
         """What later evaluations need of earlier ones."""
@@ -76,9 +93,9 @@ class Scoring:
         """What every metrics line has of the latest result."""
         return {}
 
-    def summary(self, result: Metrics) -> dict[str, float]:
+    def summary(self, result: Metrics, best: Checkpoint | None) -> Values:
         """What the summary has of it, beyond what every run's does."""
-        return {}
+        return {name: value for name, value in result.items() if name.startswith((BASELINE, "lead"))}
 
     def introduction(self) -> list[tuple[str, str]]:
         """Start-up lines."""
@@ -87,7 +104,8 @@ class Scoring:
     def cells(self, line: Metrics, result: Metrics) -> dict[str, str]:
         """Columns of the progress table."""
         score = f"{number(line['running_score'])} so far" if "running_score" in line else number(line.get("score"))
-        return {"score": score, "sampled" if SAMPLED in result else "greedy": number(result.get("score"))}
+        cells = {"score": score, "sampled" if SAMPLED in result else "greedy": number(result.get("score"))}
+        return cells | {printable(name): number(result.get(BASELINE + name)) for name in self.baselines}
 
     def conclusion(self, summary: Section, last: str) -> list[str]:
         """The end of a run's closing line, and any more lines. `last` is its last evaluation's score."""
@@ -95,7 +113,29 @@ class Scoring:
         lines = [f"score {number(summary['score'])}, {play} {last}"]
         if episodes:
             lines.append(f"{play} score: {say_interval(summary['evaluation_interval'], episodes)}")
+        for name in self.baselines if episodes else ():
+            lead = Difference(
+                summary[f"lead/{name}"], summary.get(f"lead_low/{name}"), summary.get(f"lead_high/{name}")
+            )
+            lines.append(say_difference("the run", name, lead, episodes))
         return lines
+
+
+class FromLogs(Scoring):
+    """Its training episodes are another's, so only evaluations give a score."""
+
+    in_training = False
+
+    def of_training(self, metrics: dict[str, float]) -> dict[str, float]:
+        return {}
+
+    def standing(self, result: Metrics) -> dict[str, float]:
+        return {"score": result["score"]}
+
+    def introduction(self) -> list[tuple[str, str]]:
+        if self.episodes:
+            return [("score", "from evaluations alone, which is all that the env is used for")]
+        return [("score", "none: the logs do not tell how good the policy is. With --env, it is evaluated")]
 
 
 def _marked(episodes: Episodes) -> Episodes:

@@ -6,6 +6,7 @@ import numpy as np
 
 from marl_ray.data.episodes import scores
 from marl_ray.data.seeds import Stream, draw_seed, draw_seeds, seed_globals
+from marl_ray.data.spec import TAUGHT
 from marl_ray.data.stage import Stage
 from marl_ray.data.status import Array, alive
 from marl_ray.data.trajectory import Arrays, Choice, Step, Trajectory, Tree, blank_step, copy_arrays, row_of
@@ -31,7 +32,8 @@ class Worker:
         self._stage = self._coming = plan.stage
         self._sender, self._policy, self.seating = plan.make_sender(), plan.make_policy(), plan.make_seating()
         self.notices = Notices(self._spec, plan.score)
-        self._unseen_labels = {name for name, _ in self._spec.labels}
+        self._unseen_labels = {name for name, _ in self._spec.labels} - {TAUGHT}
+        self.teacher = plan.make_teacher and plan.make_teacher()  # it is dropped once nothing is learned from it
         self.version, self._serial = -1, 0
         self._runner: Runner | None = None
 
@@ -69,6 +71,8 @@ class Worker:
             self._runner = runner = Runner(stepper, self._spec, timed)
             mapping = runner.seat(self._policy, self._policy.make_generator(sampling))
             self.seating.start(mapping, draw_seed(sampling, Stream.LEAGUE))
+            if self.teacher:
+                self.teacher.start(stepper, draw_seed(sampling, Stream.PLAYER))
             seed_globals(draw_seed(everyone, Stream.WORKER))  # making the envs may have imported torch
             self._last_row = self._placed(blank_step(self._spec, envs))
             runner.reset(seeds, self._last_row)
@@ -102,6 +106,8 @@ class Worker:
         try:
             for t in range(self._shape.length):
                 restarting, memory = stepper.ended, mapping.memory
+                if self.teacher:
+                    self.teacher.label(runner.row, row_of(trajectory.steps, t))
                 choices = runner.act()
                 self._record_decisions(trajectory, t, choices, memory)
                 runner.step(choices, row_of(trajectory.steps, t + 1))
@@ -142,6 +148,8 @@ class Worker:
     def _record_row(self, trajectory: Trajectory, t: int, runner: Runner) -> None:
         if trajectory.steps.age is not None:
             trajectory.steps.age[t] = runner.stepper.ages_now
+        if trajectory.steps.costs is not None:
+            trajectory.steps.costs[t] = runner.stepper.costs
         if trajectory.own is not None:
             trajectory.own[t] = runner.mapping.own
 

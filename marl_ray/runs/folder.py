@@ -16,8 +16,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from marl_ray.config.layers import read_config
+from marl_ray.config.players import RANDOM, is_function
 from marl_ray.config.schema import RUN_NAME, Config
-from marl_ray.config.self_play import RANDOM, is_function
 from marl_ray.config.yaml_text import write_yaml
 from marl_ray.data.checkpoint import FORMAT, Checkpoint
 from marl_ray.rollout.players import Entrant

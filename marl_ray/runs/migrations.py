@@ -63,6 +63,10 @@ LACKING: dict[int, Values] = {
     },
     4: {
         "env_python": None,
+        "constraints": {},
+        "baseline": [],
+        "teacher": None,
+        "data": None,
     },
 }
 RENAMED_SINCE_1 = {  # the starts of the learner's tensors' names

@@ -31,6 +31,7 @@ def plan_capacity(
     cpus, most_memory = int(sum(node.cpus for node in nodes)), max(node.memory for node in nodes)
     if not config.has_workers:
         why = "the learner steps the envs itself, as tensors on its own device (rollouts)"
+        why = "the learner reads the data itself" if config.data else why
         return Capacity(0, 0, why, _learner_threads(config, int(nodes[0].cpus)), cpus, most_memory)
 
     def in_cpus(cpus: float) -> int:

@@ -65,7 +65,7 @@ class Meter:
         self.evaluation: dict[str, float] = {}  # for the next line
         self._shares = dict.fromkeys(SHARES, 0.0)
         self._line_at = 0.0
-        self._in_training, self._first_stage = plan.scoring.in_training, plan.stage
+        self._of_training, self._first_stage = plan.scoring.of_training, plan.stage
         self.scored: dict[str, float] = {}  # by evaluation, where training episodes have no score
         self._has_curriculum = bool(plan.config.curriculum)
         self.rewind(None, {})
@@ -161,8 +161,7 @@ class Meter:
         """Where the run stands, with the evaluation that waits for a line. The means go on to the next whole line."""
         played = episode_metrics(self._spec, self._recent, self._score)
         running = {"running_score": fmean(self._running.values())} if self._running else {}
-        if not self._in_training:
-            played = {name: value for name, value in played.items() if name != "score"} | self.scored
+        played = self._of_training(played) | self.scored
         self._standing |= played
         evaluation, self.evaluation = self.evaluation, {}
         return {

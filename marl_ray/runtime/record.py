@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from marl_ray.config.stages import is_last
 from marl_ray.data.checkpoint import Checkpoint, Snapshot
-from marl_ray.data.episodes import Episodes, scores
+from marl_ray.data.episodes import COST, Episodes, scores
 from marl_ray.launch.plan import Plan
 from marl_ray.monitoring.bottleneck import bottleneck
 from marl_ray.monitoring.journal import Journal
@@ -18,6 +18,7 @@ from marl_ray.runtime.meter import Clock, Meter
 from marl_ray.runtime.roles.learner_messages import Updated
 from marl_ray.runtime.saving import Saver
 from marl_ray.support.errors import RunError
+from marl_ray.support.terminal import number
 from marl_ray.support.values import Values
 
 STALL_SECONDS = 5.0  # with no update for this long, a line is written all the same
@@ -36,7 +37,7 @@ class Record:
         play = plan.scoring.play
         self._samples = play == "sampled" or (play == "auto" and resumed is not None and resumed.samples)
         self.ladder = resumed.ladder if resumed else {}
-        self._line_at = -math.inf
+        self._line_at, self._passed = -math.inf, set[str]()
         self.rewind()
         self.meter.stage = plan.stage
         if self.meter.staged:
@@ -133,7 +134,7 @@ class Record:
         if decides and self.goal.see_one(
             result["score"], int(checkpoint.counters["episodes"]), seconds, snapshot.env_steps
         ):
-            self.say(f"solved in {snapshot.env_steps:,} steps: the rating reached {self._config.target_return:g}.")
+            self.say(f"solved in {snapshot.env_steps:,} steps: the score reached {self._config.target_return:g}.")
         checkpoint = replace(checkpoint, samples=self._scoring.play == "sampled" or SAMPLED in result)
         if snapshot.env_steps >= self._result.get("env_steps", 0):
             self._result, self._evaluated, self._samples = result, checkpoint, checkpoint.samples
@@ -143,7 +144,13 @@ class Record:
         if self.meter.evaluation:  # a line has room for one
             self._write_line(self.meter.evaluation_line(), show=False)
         self.meter.evaluation = {f"evaluation/{name}": value for name, value in result.items()}
-        checkpoint = replace(checkpoint, evaluation_score=result["score"])
+        for name in self._scoring.baselines:
+            if result.get(f"lead_low/{name}", 0) > 0 and name not in self._passed:
+                self._passed.add(name)
+                self.say(f"passed {name} at step {snapshot.env_steps:,}, by {number(result[f'lead/{name}'])}.")
+        counters = checkpoint.counters | {name: value for name, value in result.items() if name.startswith(COST)}
+        counters["excess"] = self._scoring.excess(result)
+        checkpoint = replace(checkpoint, evaluation_score=result["score"], counters=counters)
         if self.saver.best is None or _merit(checkpoint) >= _merit(self.saver.best):
             self.saver.keep_best(checkpoint)
         self.journal.evaluation(result)
@@ -190,7 +197,7 @@ class Record:
             "evaluation_env_steps": result.get("env_steps"),
             "best_evaluation_score": best and best.evaluation_score,
             "best_evaluation_env_steps": best and best.snapshot.env_steps,
-            **self._scoring.summary(result),
+            **self._scoring.summary(result, best),
             "solved": self.goal.solved,
             **(self._stages() if self.meter.staged else {}),
             **{name: line[name] for name in ("updates", "workers", *self.meter.counters)},
@@ -224,6 +231,6 @@ class Record:
 
 
 def _merit(checkpoint: Checkpoint) -> tuple[float, ...]:
-    """Scores of different stages do not compare, and the later stage wins."""
+    """Scores of different stages do not compare, and the later stage wins. Then limits come before the score."""
     score = checkpoint.evaluation_score
-    return () if score is None else (checkpoint.snapshot.stage.number, score)
+    return () if score is None else (checkpoint.snapshot.stage.number, -checkpoint.counters.get("excess", 0), score)

@@ -95,7 +95,7 @@ class Supervisor:
         elif wanted := min(self._runtime.capacity.wanted, max(self._plan.config.learners, self._runtime.capacity.fit)):
             record.journal.starting(f"starting: {record.meter.workers} of {wanted} workers are ready")
         else:
-            record.journal.starting("starting: the learner is making the envs")
+            record.journal.starting("starting: the learner is getting ready")
         self._manager.poll(POLL_SECONDS)
 
     def _ending(self) -> str | None:

@@ -4,21 +4,19 @@ Weights that are evaluated play random play, which is 0, and a few earlier weigh
 become a rung themselves, with the rating that they earned. So the rating goes on rising once random play always loses.
 """
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import PurePath
 
 import numpy as np
 
-from marl_ray.config.self_play import RANDOM
+from marl_ray.config.players import RANDOM
 from marl_ray.data.checkpoint import Checkpoint, Snapshot
 from marl_ray.data.episodes import Episodes, episode_metrics, join_episodes
 from marl_ray.data.seeds import Stream, draw_seed
 from marl_ray.data.trajectory import Arrays
 from marl_ray.rollout.evaluation import Evaluation, Playing
 from marl_ray.rollout.mapping import Player, Trained
-from marl_ray.rollout.players import Entrant
+from marl_ray.rollout.players import Entrant, by_short_name
 from marl_ray.rollout.scoring import Metrics, Scoring
 from marl_ray.selfplay.past import evenly_spread, pack_policies, unpack_policies
 from marl_ray.selfplay.plan import SelfPlay
@@ -26,7 +24,7 @@ from marl_ray.selfplay.ratings import rating_against
 from marl_ray.selfplay.sides import RESULTS, find_sides, results, say_rates, with_rates
 from marl_ray.support.terminal import printable
 from marl_ray.support.user_code import portable
-from marl_ray.support.values import Section
+from marl_ray.support.values import Section, Values
 
 RATING, RUNGS = "rating", 4
 
@@ -72,7 +70,9 @@ class Rating(Scoring):
                 earlier = self.make_policy()
                 earlier.load_weights({name: array for name, array in rung.items() if name != RATING})
                 found.append(("past", Player(earlier, earlier.make_generator(seed())), rung[RATING].item()))
-        for name, entrant in _named(self.plan.fixed).items():
+        for name, entrant in by_short_name(
+            [it for it in self.plan.fixed if it.name != RANDOM], (RANDOM, "past")
+        ).items():
             found.append((name, entrant.player(self.spec, seed(), self.plan.model), None))
         return found
 
@@ -85,10 +85,13 @@ class Rating(Scoring):
         rungs = unpack_policies(before) | {snapshot.version: {**snapshot.policy, RATING: np.array([result[RATING]])}}
         return pack_policies({it: rungs[it] for it in evenly_spread(rungs, RUNGS)})
 
+    def of_training(self, metrics: dict[str, float]) -> dict[str, float]:
+        return {name: value for name, value in metrics.items() if name != "score"}
+
     def standing(self, result: Metrics) -> dict[str, float]:
         return dict.fromkeys(("score", RATING), result[RATING])
 
-    def summary(self, result: Metrics) -> dict[str, float]:
+    def summary(self, result: Metrics, best: Checkpoint | None) -> Values:
         return {name: value for name, value in result.items() if name.startswith((RATING, "versus_"))}
 
     def introduction(self) -> list[tuple[str, str]]:
@@ -114,13 +117,3 @@ class Rating(Scoring):
             for side in find_sides(self.spec):
                 lines.append(f"as {side.name} against {who}: {say_rates(summary, side, f'{prefix}/')}")
         return lines
-
-
-def _named(opponents: Sequence[Entrant]) -> Mapping[str, Entrant]:
-    """Fixed opponents, by the names that they have in metrics."""
-    found: dict[str, Entrant] = {}
-    for number, entrant in enumerate(opponents, 1):
-        name = re.sub(r"\W", "_", PurePath(portable(entrant.name).rpartition(":")[2]).name)
-        if entrant.name != RANDOM:
-            found[f"{name}_{number}" if name in (*found, RANDOM, "past") else name] = entrant
-    return found

@@ -25,3 +25,10 @@ def greedy(score: float | None, scored_steps: int | None, final_steps: int) -> s
     """An evaluation's score, which says so if it is not that of the final weights."""
     stale = score is not None and scored_steps not in (None, final_steps)
     return number(score) + (f" (of the weights at step {scored_steps:,})" if stale else "")
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
+    """A table, with all columns to the right but one."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join((it.ljust if at == left else it.rjust)(widths[at]) for at, it in enumerate(row)) for row in cells]

@@ -10,6 +10,8 @@ from ray import tune
 
 from marl_ray.config.layers import nested, overlay
 from marl_ray.config.schema import Config
+from marl_ray.data.episodes import COST
+from marl_ray.rollout.limits import excess
 from marl_ray.runs.checkpoints import LATEST, newest_first, read_checkpoint, write_checkpoint
 from marl_ray.runs.folder import RunFolder, find_checkpoint, within
 from marl_ray.runtime.shipping import UserCode
@@ -20,6 +22,7 @@ from marl_ray.support.values import Section, Values
 from marl_ray.sweeps.folder import DONE
 from marl_ray.sweeps.halting import Halt
 
+SWING = 0.05
 ROUNDS, OWNER = 8, "owner"
 Watcher = Callable[[float, float], bool]  # from the share of the budget that is spent and the score, to whether to stop
 
@@ -101,6 +104,12 @@ def _progress(location: str) -> float:
     return 0.0
 
 
+def _merit(config: Config, line: Section) -> float:
+    """A trial that is clearly over a limit ranks below all that are not. Training's costs swing about their limits."""
+    known = {name: limit for name, limit in config.constraints.items() if COST + name in line}
+    return -1e30 * over if (over := excess(known, line)) > SWING else line["score"]
+
+
 def _train(location: str, values: Section, watch: Watcher, halt: Halt) -> bool:
     """Run or resume. Returns whether the run has ended."""
     if halt.asked:
@@ -111,7 +120,7 @@ def _train(location: str, values: Section, watch: Watcher, halt: Halt) -> bool:
     left = {"seconds": max(seconds - spent, 0.001)} if seconds else {}  # a resumed trial trains as long as the rest
 
     def see(line: Section) -> None:
-        if "score" in line and not (stopping or halt.asked) and watch(trainer.progress, line["score"]):
+        if "score" in line and not (stopping or halt.asked) and watch(trainer.progress, _merit(trainer.config, line)):
             stopping.append(True)
             trainer.stop()
 

@@ -104,6 +104,8 @@ def _spec(env: ParallelApi, state_space: spaces.Space | None, max_entities: int)
 
 
 class ParallelAdapter(BatchedEnv):
+    costs: tuple[str, ...] = ()  # metrics that must be numbers, and may also stand in an info by themselves
+
     def __init__(
         self,
         envs: Sequence[ParallelApi],
@@ -294,12 +296,24 @@ class ParallelAdapter(BatchedEnv):
                         f"the label {name!r} of {agent!r} is not the {array.shape[-1]} numbers that the model declares"
                     )
                     raise self._breach(copy, what) from None
-        if isinstance(reported := info.get("metrics"), Mapping):
-            for name, value in reported.items():
-                if isinstance(value, Real | np.bool_):
-                    if name not in self._metrics:
-                        self._metrics[name] = np.full((len(self._envs), len(self._slots)), np.nan)
-                    self._metrics[name][copy, self.spec.slices[index].start + slot] = value
+        reported = found if isinstance(found := info.get("metrics"), Mapping) else {}
+        if self.costs:
+            costs = {name: reported.get(name, info.get(name)) for name in self.costs}
+            reported = {
+                **reported,
+                **{it: self._cost(copy, agent, it, costs[it]) for it in costs if costs[it] is not None},
+            }
+        for name, value in reported.items():
+            if isinstance(value, Real | np.bool_):
+                if name not in self._metrics:
+                    self._metrics[name] = np.full((len(self._envs), len(self._slots)), np.nan)
+                self._metrics[name][copy, self.spec.slices[index].start + slot] = value
+
+    def _cost(self, copy: int, agent: AgentId, name: str, value: object) -> float:
+        number = np.asarray(value)
+        if number.size != 1 or number.dtype.kind not in "biuf" or not np.isfinite(number).all():
+            raise self._breach(copy, f"the cost {name!r} of {agent!r} is {value!r}, not one finite number")
+        return float(number.item())
 
     def _single_number(self, copy: int, agent: AgentId, reward: object) -> float:
         try:

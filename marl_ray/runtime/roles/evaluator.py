@@ -2,16 +2,19 @@
 
 import math
 import time
+from collections.abc import Generator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from marl_ray.data.checkpoint import Checkpoint
-from marl_ray.data.episodes import Episodes
-from marl_ray.data.seeds import Stream
+from marl_ray.data.episodes import Episodes, scores
+from marl_ray.data.seeds import Stream, draw_seed
 from marl_ray.data.stage import Stage
 from marl_ray.rollout.evaluation import EndlessEpisodeError, Evaluation, Played, most_copies
 from marl_ray.rollout.plan import EvaluatorPlan
+from marl_ray.rollout.scoring import BASELINE
 from marl_ray.runtime.base import Role
 
 # For each call. In one process, training goes on between them.
@@ -56,7 +59,7 @@ class EvaluatorRole(Role):
         except EndlessEpisodeError as error:
             return str(error)
         except StopIteration as end:
-            return Evaluated(end.value, self._evaluation.played.steps - self._steps_before)
+            return end.value
         return Played(self._evaluation.played.episodes, self._evaluation.played.steps - self._steps_before)
 
     def close(self) -> None:
@@ -65,12 +68,28 @@ class EvaluatorRole(Role):
             self._evaluation = None
 
     def _begin(self, request: Request) -> None:
-        plan, snapshot = self._plan, request.checkpoint.snapshot
+        snapshot = request.checkpoint.snapshot
         self._policy.load_weights(snapshot.policy)
         stream = Stream.EVALUATION if request.final else Stream.EVALUATOR
         evaluation = self._open(stream, snapshot.stage, self._affordable_copies(request))
         self._steps_before = evaluation.played.steps
-        self._playing = plan.scoring.evaluate(evaluation, self._policy, request.checkpoint, request.steps)
+        self._playing = self._play(evaluation, request)
+
+    def _play(self, evaluation: Evaluation, request: Request) -> Generator[None, None, Evaluated]:
+        """Each baseline plays the same episodes, once. Its steps are not charged to the allowance."""
+        plan = self._plan
+        episodes = yield from plan.scoring.evaluate(evaluation, self._policy, request.checkpoint, request.steps)
+        steps, count, spec = evaluation.played.steps - self._steps_before, len(episodes.lengths), plan.algorithm.spec
+        for index, (name, entrant) in enumerate(plan.baselines.items()):
+            known = self._baselines.setdefault(name, [])
+            if len(known) < count:
+                player = entrant.player(
+                    spec, draw_seed(plan.seed, Stream.PLAYER, index, len(known)), plan.algorithm.model.custom
+                )
+                played = yield from evaluation.play_alone(player, range(len(known), count))
+                known += scores(spec, played, plan.scoring.score).tolist()
+            episodes.tallies[BASELINE + name] = np.stack([known[:count], np.ones(count)], 1)
+        return Evaluated(episodes, steps)
 
     def _affordable_copies(self, request: Request) -> float:
         """A batched env steps all its copies, whether or not they are needed."""
@@ -89,6 +108,7 @@ class EvaluatorRole(Role):
         fits = self._evaluation is not None and self._copies <= copies < 4 * self._copies
         if not fits or (stream, stage.env_kwargs) != self._opened:
             self.close()
+            self._baselines: dict[str, list[float]] = {}  # their scores in its episodes
             self._opened, self._copies = (stream, stage.env_kwargs), copies
             self._evaluation = Evaluation(recipe, plan.algorithm.spec, episodes, plan.seed, stream, copies)
         assert self._evaluation is not None

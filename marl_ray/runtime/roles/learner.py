@@ -19,6 +19,7 @@ from marl_ray.learner.peers import LOOPBACK, Group, Peers, open_store
 from marl_ray.learner.plan import LearnerPlan
 from marl_ray.rollout.messages import Fragment, Permit, Place, Weights
 from marl_ray.rollout.on_device import DeviceWorker
+from marl_ray.rollout.worker import Worker
 from marl_ray.runtime.base import Role
 from marl_ray.runtime.roles.learner_messages import Collected, Report, Seat, Spent, Start, Started, Updated
 from marl_ray.runtime.roles.messages import Push, Reply, Underway
@@ -45,7 +46,7 @@ class _Standing(NamedTuple):
 
 class LearnerRole(Role):
     _over = False
-    _rollouts: DeviceWorker | None = None
+    _rollouts: Worker | None = None
 
     def start(self, plan: LearnerPlan, rank: int, holds_gpu: bool) -> Seat:
         self._plan, self._rank, self._changes = plan, rank, plan.curriculum.first.changes
@@ -74,8 +75,12 @@ class LearnerRole(Role):
         if start.inherited and snapshot is None:
             learner.inherit(start.inherited)
         launch = launching(plan.compile, device)
+        self._place = (version, self._rank, 0)
+        if plan.make_logs and learner.algorithm.teaching:
+            learner.start_from(plan.make_logs(self._place))
+        elif plan.make_logs:
+            self._rollouts = plan.make_logs(self._place)
         if plan.rollouts:
-            self._place = (version, self._rank, 0)
             self._rollouts = DeviceWorker(
                 plan.rollouts, self._place, learner.algorithm.policy, device, cuda and launch != "off"
             )
@@ -172,6 +177,8 @@ class LearnerRole(Role):
         worker, learner, began = self._rollouts, self._learner, time.perf_counter()
         torch.set_num_threads(self._threads)
         worker.version = learner.version
+        if not self._plan.rollouts:  # it has a copy of the policy
+            worker.load(learner.version, learner.weights())
         worker.enter(learner.committed.stage)
         fragment = learner.buffer.stage(worker.collect(Permit(learner.version, 0, self._plan.buffer.envs)))
         seconds, ended = (time.perf_counter() - began) / self._peers.size, len(fragment.episodes.lengths)
@@ -209,4 +216,6 @@ class LearnerRole(Role):
     def _share_weights(self) -> Weights:
         learner = self._learner
         opponents = learner.pool.opponents(learner.version, partial(self._wire.share, lasting=True))
-        return Weights(learner.version, self._wire.share(learner.weights()), learner.committed.stage, opponents)
+        return Weights(
+            learner.version, self._wire.share(learner.weights()), learner.committed.stage, opponents, learner.is_taught
+        )

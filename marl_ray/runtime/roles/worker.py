@@ -44,6 +44,7 @@ class WorkerRole(Role):
                 version = grant.weights.version
                 worker.load(version, self._wire.fetch(grant.weights.ticket))
                 worker.enter(grant.weights.stage)
+                worker.teacher = worker.teacher if grant.weights.taught else None
                 worker.seating.meet(grant.weights.opponents, self._wire.fetch)
             transfer_seconds, push = time.perf_counter() - began - reply.waited, Push(self._place, version)
             yield
