@@ -12,7 +12,7 @@ from typing import NamedTuple
 from benchmarks import scripted
 from benchmarks.results import ROOT, add_job_flags, add_result, run_jobs, shown_scores, train_on_one_core
 from benchmarks.tasks import MPE2
-from marl_ray.algorithms.registry import ALGORITHMS
+from marl_ray.algorithms.registry import ONLINE
 
 SEEDS, EPISODES = 3, 500
 SPREAD = {"env": "simple_spread"}
@@ -34,11 +34,9 @@ def _sets(**kwargs: int) -> dict:
 
 
 EVERY = {
-    "spread": Row("spread, 20 s", SPREAD, {"seconds": 20}, tuple(ALGORITHMS)),
-    "talk": Row(
-        "speaker and listener, 20 s", TALK, {"seconds": 20}, tuple(it for it in ALGORITHMS if it not in ON_VALUES)
-    ),
-    "meeting": Row("rendezvous, 10,000 steps", MEETING, {"steps": 10_000}, tuple(ALGORITHMS)),
+    "spread": Row("spread, 20 s", SPREAD, {"seconds": 20}, tuple(ONLINE)),
+    "talk": Row("speaker and listener, 20 s", TALK, {"seconds": 20}, tuple(it for it in ONLINE if it not in ON_VALUES)),
+    "meeting": Row("rendezvous, 10,000 steps", MEETING, {"steps": 10_000}, tuple(ONLINE)),
 }
 LONGER = {
     "long-spread": Row("spread", SPREAD, {"seconds": 150}, ("pqn", "happo", "mat")),
@@ -76,8 +74,8 @@ def write_tables(docs: Path, results: dict) -> None:
         return f"{round(median(rates), -3):,.0f}" if rates else ""
 
     every = [["algorithm", "runs", *(it.title for it in EVERY.values()), "steps/s on spread"]]
-    for algo in (*ALGORITHMS, "random"):
-        name = [f"`{algo}`", str(len(runs("spread", algo)))] if algo in ALGORITHMS else ["random play", ""]
+    for algo in (*ONLINE, "random"):
+        name = [f"`{algo}`", str(len(runs("spread", algo)))] if algo in ONLINE else ["random play", ""]
         every.append([*name, *(cell(key, algo) for key in EVERY), rate("spread", algo)])
     longer = [["task", "algorithm", "seconds", "runs", "score", "random", "scripted"]]
     for key, row in LONGER.items():

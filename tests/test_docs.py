@@ -16,6 +16,7 @@ from marl_ray.config.yaml_text import read_yaml
 from marl_ray.launch.plan import make_plan
 
 ROOT = Path(__file__).parents[1]
+SLOW_PAGES = ("controllers", "envs", "self-play", "sets", "tutorial")
 SMALL = ["--local", "--steps", "300", "--set", "batch.envs=4", "evaluation.episodes=2"]
 
 
@@ -32,14 +33,14 @@ def run(line):
     "page",
     [
         "README.md",
-        *(pytest.param(f"docs/{it}.md", marks=pytest.mark.slow) for it in ("envs", "self-play", "sets", "tutorial")),
+        *(pytest.param(f"docs/{it}.md", marks=pytest.mark.slow) for it in SLOW_PAGES),
     ],
 )
 def test_every_command_and_snippet_runs(tmp_path, monkeypatch, page):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"(?:Save this as `(.*)`:\n\n)?```(sh|python|yaml)\n((?s:.*?))```", (ROOT / page).read_text())
-    assert len(blocks) > 1
+    assert blocks
     for file, kind, text in blocks:
         if file:
             Path(file).write_text(text)

@@ -155,7 +155,10 @@ def matd3_defaults(task: Task, remembers: bool) -> Values:
 
 
 def sac_defaults(task: Task, remembers: bool) -> Values:
-    return _action_critics(task, remembers, _blend(SAC, task))
+    values = _blend(SAC, task)
+    if task.limits:  # actors that outrun their critics, or the news of their costs, swing about the limit
+        values |= {"actor_lr": 0.0003, "envs": max(8, _blend(ACTION_CRITICS, task)["envs"] // 4)}
+    return _action_critics(task, remembers, values)
 
 
 def _action_critics(task: Task, remembers: bool, own: Values) -> Values:

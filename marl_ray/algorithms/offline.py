@@ -40,7 +40,7 @@ class Bc(OnPolicy):
 
     @classmethod
     def defaults(cls, task: Task, remembers: bool) -> Values:
-        return {"batch": {"envs": 64, "length": 64 if remembers else 16}, "algorithm": {"epochs": 1}}
+        return {"batch": {"envs": 64, "length": 64 if remembers else 16}, "algorithm": {"epochs": 4}}
 
     def update(self, batch: Trajectory, progress: float, generator: torch.Generator) -> dict[str, Tensor]:
         settings, logged = self.settings, []

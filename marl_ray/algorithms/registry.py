@@ -35,6 +35,7 @@ ALGORITHMS = {
     "cql": "marl_ray.algorithms.offline:Cql",
     "td3bc": "marl_ray.algorithms.offline:Td3bc",
 }
+ONLINE = tuple(name for name, place in ALGORITHMS.items() if ".offline:" not in place)
 
 
 def check_name(name: str) -> None:

@@ -81,7 +81,12 @@ def _csv_batches(file: Path) -> Iterator[pa.RecordBatch]:
     reader = pyarrow.csv.open_csv(
         file,
         pyarrow.csv.ReadOptions(column_names=names, skip_rows=1, block_size=CHUNK_BYTES, encoding=encoding),
-        pyarrow.csv.ParseOptions(delimiter, ignore_empty_lines=False, newlines_in_values=True),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            ignore_empty_lines=False,  # they count in the numbers of rows
+            newlines_in_values=True,
+            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+        ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
     for batch in reader:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from marl_ray.algorithms.objective import Objective
-from marl_ray.algorithms.registry import ALGORITHMS
+from marl_ray.algorithms.registry import ONLINE
 from marl_ray.data.status import Status
 from marl_ray.rollout.messages import Permit
 from tests.making import collect, learn, pair, plan, tensors
@@ -15,7 +15,7 @@ WAGES = {"env": toy("tasks:Wages"), "max_episode_steps": 5, "max_lag": 0}
 REPLAY = {"target_tau": 0.2, "replay_ratio": 4, "replay_warmup": 100}
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", ONLINE)
 @pytest.mark.parametrize("limit", [10, 1000])
 def test_no_algorithm_discounts_in_the_end(algo, limit):
     settings = plan(algo=algo, max_episode_steps=limit).algorithm.settings

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from marl_ray import Config
-from marl_ray.algorithms.registry import ALGORITHMS
+from marl_ray.algorithms.registry import ONLINE
 from marl_ray.cli.main import main
 from marl_ray.launch.probe import probe
 from tests.making import launched
@@ -36,7 +36,7 @@ def test_it_prints_the_defaults_that_each_algorithm_would_get(capsys, settings):
     assert main(["check", env, "--set", "seed=0", *words]) == 0
     rows = re.findall(r"defaults +(.*): (.*)", capsys.readouterr().out)
     shown = {name: text.split(", ") for names, text in rows for name in names.split(", ")}
-    assert shown.keys() == ALGORITHMS.keys()
+    assert shown.keys() == set(ONLINE)
     traits = probe(Config(env=env, **settings)).traits
     for name, (batch, *values) in shown.items():
         (probed := probe(Config(env=env, algo=name, **settings), measured=False)).traits = traits

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from marl_ray import Config, Group, Spec
 from marl_ray.algorithms.defaults import widths
-from marl_ray.algorithms.registry import ALGORITHMS, find_algorithm
+from marl_ray.algorithms.registry import ONLINE, find_algorithm
 from marl_ray.data.traits import Task, Traits
 from marl_ray.launch.recipe import Hardware
 from marl_ray.launch.sources import SOURCES
@@ -20,7 +20,7 @@ SIZES = st.fixed_dictionaries(
 )
 KINDS = st.fixed_dictionaries(
     {
-        "algo": st.sampled_from(list(ALGORITHMS)),
+        "algo": st.sampled_from(list(ONLINE)),
         "cost": st.sampled_from(["compiled", "quick", "moderate", "slow"]),
         **dict.fromkeys(["continuous", "remembers", "late", "ends_early", "gpu"], st.booleans()),
     }

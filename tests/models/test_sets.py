@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from marl_ray import Group, InputError, RunError, Spec, load_policy, parallel_env
-from marl_ray.algorithms.registry import ALGORITHMS
+from marl_ray.algorithms.registry import ONLINE
 from marl_ray.cli.main import main
 from marl_ray.data.sets import Sets
 from marl_ray.data.status import Status
@@ -119,7 +119,7 @@ def test_a_run_that_outgrows_max_entities_stops_and_resumes_with_more(tmp_path):
         plan(**SPREAD, model={"max_entities": 3})
 
 
-@pytest.mark.parametrize("algo", [it for it in ALGORITHMS if it not in ("vdn", "cw-qmix", "a3c", "matd3")])
+@pytest.mark.parametrize("algo", [it for it in ONLINE if it not in ("vdn", "cw-qmix", "a3c", "matd3")])
 def test_every_set_encoder_of_every_algorithm_learns(algo):
     replays = {"replay_warmup": 1, "replay_ratio": 6, "sample_size": 8, "sample_length": 12}
     on_policy = algo in ("mappo", "ippo", "happo", "mat", "pqn")

@@ -4,9 +4,10 @@ import signal
 
 import pytest
 
+from marl_ray.cli.main import main
 from marl_ray.runs.folder import find_checkpoint
 from tests.live import LiveRun, only_rises
-from tests.making import train
+from tests.making import lines, train
 from tests.toys import toy
 
 pytestmark = pytest.mark.slow
@@ -48,3 +49,18 @@ def test_each_learner_needs_a_gpu_of_its_own(tmp_path, address):
     with LiveRun(tmp_path / "short", "--address", address, "--learners", 2) as run:
         assert run.end() == 2
     assert "only 1 of the cluster's 1 is free. Use --learners 1, or --device cpu" in run.output
+
+
+def test_learners_agree_on_a_price_and_workers_find_a_teacher_and_a_baseline(tmp_path, address):
+    players = {"teacher": toy("applied:keen"), "baseline": [toy("applied:idle")], "constraints": {"fines": 6}}
+    settings = {"local": False, "address": address, "learners": 2, "device": "cpu", "steps": 12_000}
+    summary = train(tmp_path, env=toy("applied:Speeding"), **settings, **players)
+    assert max(it.get("cost/fines", 0) for it in lines(tmp_path)) > 15 > 9 > summary["cost/fines"]
+    assert summary["baseline/idle"] == 0
+
+
+def test_each_learner_reads_the_logs(tmp_path, address):
+    env, data = toy("applied:Vault"), str(tmp_path / "logs")
+    assert main(["record", toy("applied:Locksmith"), "--env", env, "--episodes", "4", "--out", data]) == 0
+    settings = {"local": False, "address": address, "learners": 2, "device": "cpu", "steps": 4000}
+    assert train(tmp_path / "run", algo="bc", env=env, data=data, **settings)["evaluation_score"] == 1

@@ -29,18 +29,18 @@ def keen(observation, mask):
 
 
 class Vault(Pair):
-    """Twelve right digits of four open it, and nothing shows how it is going. Then one box holds 1, and the rest half."""
+    """Twenty right digits of four open it, and a wrong one jams it. Then one box holds 1, and the rest half."""
 
-    length, best, seen, actions = 13, 2, Box(0, 1, (14,)), Discrete(4)
-    code = (*np.random.default_rng(5).integers(4, size=12), 3)
+    length, best, seen, actions = 21, 2, Box(0, 1, (23,)), Discrete(4)
+    code = (*np.random.default_rng(5).integers(4, size=20), 3)
 
     def see(self, agent):
-        return np.eye(14)[self.t]
+        return [*np.eye(22)[self.t], self.held[agent] == self.t]
 
     def earn(self, agent, action):
         right = action == self.code[self.t]
         self.held[agent] += right * (not self.last)
-        return self.last * (self.held[agent] == 12) * (1 + right) / 2
+        return self.last * (self.held[agent] == 20) * (1 + right) / 2
 
 
 class Locksmith:
@@ -55,7 +55,7 @@ class Locksmith:
     def act(self, observations, infos):
         assert self.t == self.env.t
         self.t += 1
-        return dict.fromkeys(observations, self.env.code[self.t - 1] if self.t <= 12 else 0)
+        return dict.fromkeys(observations, self.env.code[self.t - 1] if self.t <= 20 else 0)
 
 
 class Costly(Pair):
@@ -89,6 +89,11 @@ class Speeding(Costly):
 
     def outcome(self, action):
         return action, action
+
+
+class Unmetered(Speeding):
+    def info(self, agent):
+        return {"fines": "many" if self.t == 5 else 0}
 
 
 class Fuels(Costly):
