@@ -28,7 +28,8 @@ def comparison_lines(who: str, spec: Spec, score: str, ours: Episodes, baselines
         for metric in (it for it in ours.tallies if it in theirs.tallies):
             a, b = ours.tallies[metric], theirs.tallies[metric]
             if (both := (a[:, 1] > 0) & (b[:, 1] > 0)).any():
-                paired[metric] = a[both, 0] / a[both, 1], b[both, 0] / b[both, 1]
+                label = metric if both.all() else f"{metric}, in the {both.sum():,} episodes where both have it"
+                paired[label] = a[both, 0] / a[both, 1], b[both, 0] / b[both, 1]
         rows = [["", who, name, "difference", "95% interval"]]
         for metric, (a, b) in paired.items():
             mean, low, high = paired_difference(a, b)

@@ -130,6 +130,7 @@ def _tell(trial: str, outcome: Values) -> None:
     score, steps = outcome.get("evaluation_score"), outcome.get("env_steps")
     shown = greedy(score, outcome.get("evaluation_env_steps"), steps or 0)
     kind = "rating" if "rating" in outcome else outcome.get("evaluation_play", "greedy")
+    shown += ", OVER a limit" * (outcome.get("limits_kept") is False)
     _say(f"{trial}: {outcome['status']}" + ("" if score is None else f", {steps:,} steps, {kind} {shown}"))
 
 

@@ -104,7 +104,8 @@ class Scoring:
     def cells(self, line: Metrics, result: Metrics) -> dict[str, str]:
         """Columns of the progress table."""
         score = f"{number(line['running_score'])} so far" if "running_score" in line else number(line.get("score"))
-        cells = {"score": score, "sampled" if SAMPLED in result else "greedy": number(result.get("score"))}
+        play = "sampled" if SAMPLED in result or self.play == "sampled" else "greedy"
+        cells = {"score": score, play: number(result.get("score"))}
         return cells | {printable(name): number(result.get(BASELINE + name)) for name in self.baselines}
 
     def conclusion(self, summary: Section, last: str) -> list[str]:

@@ -147,3 +147,14 @@ def test_a_damaged_file_is_named_and_the_rest_are_reported(tmp_path, capsys):
     said = capsys.readouterr().out
     assert "runs/0/summary.json is damaged" in said
     assert "runs/1/metrics.jsonl is damaged" in said
+
+
+def test_runs_with_limits_are_plotted_against_their_costs_and_one_that_is_over_is_named(tmp_path):
+    for limit, cost in ((2, 2.5), (8, 7.5)):
+        fake_run(folder := tmp_path / "runs" / f"limit{limit}", cost, constraints={"fines": limit})
+        summary = {"status": "finished", "cost/fines": cost, "limit/fines": limit, "baseline/rule": 3}
+        (folder / "summary.json").write_text(json.dumps(summary))
+    assert main(["report", str(tmp_path / "runs"), "--out", str(tmp_path)]) == 0
+    page = (tmp_path / "index.html").read_text()
+    assert page.count("Scores against costs") == page.count("is over its limit") == 1
+    assert "limit2 is over its limit: fines is 2.5, and may be 2." in page

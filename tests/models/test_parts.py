@@ -13,6 +13,7 @@ from torch import nn
 from marl_ray.data.spec import Group
 from marl_ray.data.status import Status
 from marl_ray.models.actions import Actions
+from marl_ray.models.critics import PooledCritic
 from marl_ray.models.distributions import Categorical, Gaussian
 from marl_ray.models.kernels import FEWEST_ROWS, FEWEST_SPARED
 from marl_ray.models.layers import Dense, through
@@ -216,3 +217,21 @@ def test_a_stack_of_layers_and_its_gradients_equal_the_formula(widths, relu, fix
     found = torch.autograd.grad(ours, [first, last, *parameters], given, allow_unused=True)
     wanted = wanted[:2] + (None,) * len(parameters) if fixed else wanted
     torch.testing.assert_close((ours, given, *found), (plain, upstream, *wanted), atol=1e-3, rtol=1e-4)
+
+
+def test_the_pooled_critic_equals_its_formula():
+    torch.manual_seed(0)
+    shares = torch.tensor([[1.0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]])
+    critic, h, present = PooledCritic([3], 0, shares, [8], torch.nn.Identity()), torch.randn(4, 8), [0, 2, 3]
+    mean, count, others = critic.summarise(h, torch.tensor([[1.0, 0, 1, 1]]))
+    keys, values = critic.show(h).chunk(2, -1)
+
+    def f(x):
+        return torch.nn.functional.elu(x) + 1
+
+    assert count.flatten().tolist() == [1, 1, 1]
+    torch.testing.assert_close(mean, h[present])
+    for own, found in zip(mean, others, strict=True):
+        weights = [f(critic.ask(own[None])[0]) @ f(keys[it]) for it in present]
+        expected = sum(weight * values[it] for weight, it in zip(weights, present, strict=True)) / sum(weights)
+        torch.testing.assert_close(found, expected)

@@ -1,0 +1,111 @@
+algo: mappo
+env: camera_tracking
+env_kwargs: {}
+wrappers: []
+max_episode_steps: 6
+split_tuples: null
+max_agents: null
+env_python: null
+isolate_envs: false
+copy_cost: light
+curriculum: []
+teams: env
+groups: {}
+self_play: null
+rnn: none
+seed: 0
+steps: 60
+seconds: null
+episodes: null
+score: sum
+constraints:
+  angle_error: 100.0
+baseline:
+- random
+teacher: random
+data: null
+target_return: null
+stop_at_target: true
+return_window: 100
+log_episodes: false
+workers: null
+step_cost: null
+worker_cpus: 1.0
+max_lag: 1
+sync_interval: 1
+device: auto
+learners: 1
+rollouts: auto
+compile: auto
+learner_threads: null
+local: true
+hang_seconds: 45.0
+init_from: null
+track: null
+track_group: null
+profile: false
+note: ''
+model:
+  hidden:
+  - 4
+  share_weights: true
+  agent_id: null
+  last_action: false
+  normalise_observations: true
+  float64: false
+  layer_norm: false
+  communication: none
+  hear_ended: false
+  max_entities: null
+  cnn_channels:
+  - 2
+  cnn_features: 2
+  grid_channels: 16
+  image_bounds: null
+  action_bounds: null
+  stretch_actions: true
+  custom: null
+  kwargs: {}
+  frozen: []
+batch:
+  envs: 4
+  length: 8
+algorithm:
+  critic_hidden:
+  - 4
+  gamma: 1.0
+  gamma_start: 0.99
+  episodic: true
+  novelty: 0.0
+  optimiser: muon
+  muon_lr_scale: 4.0
+  anneal_lr: true
+  bf16: false
+  gae_lambda: 0.9
+  entropy: 0.01
+  initial_deviation: 0.3
+  critic: flat
+  normalise_advantages: true
+  normalise_values: true
+  epochs: 4
+  minibatches: 4
+  clip: 0.2
+  actor_lr: 0.0015
+  critic_lr: 0.0015
+  actor_max_grad_norm: 1.0
+  critic_max_grad_norm: 1.0
+  proximal_decay: 0.0
+  target_critic_interval: 0
+  anneal_entropy: false
+  magnet: 0.0
+  magnet_updates: 40
+evaluation:
+  steps: null
+  seconds: null
+  episodes: 2
+  share: null
+  play: sampled
+checkpoint:
+  seconds: 10.0
+  steps: null
+  keep: 3
