@@ -1,5 +1,5 @@
 # Kubernetes: a RayJob with a GPU head for the learner, and worker pods that come and go with the rollout workers.
-# It needs the KubeRay operator. Fill in the lines marked EDIT, then: kubectl apply -f cluster/kuberay.yaml
+# It needs KubeRay 1.6 or later. Fill in the lines marked EDIT, then: kubectl apply -f cluster/kuberay.yaml
 # This file has not been run on Kubernetes. docs/clusters.md is the guide.
 apiVersion: ray.io/v1
 kind: RayJob
@@ -14,11 +14,13 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions: {mode: token}
     enableInTreeAutoscaling: true
     autoscalerOptions:
       idleTimeoutSeconds: 300
     headGroupSpec:
-      # Four of the eight CPUs take workers. The driver, the learner and the evaluator run on the rest.
+      # Four CPUs take workers. The driver, the learner and the evaluator run on the rest.
+      # The autoscaler's container asks for another half of a CPU, so the pod fits a node with eight.
       rayStartParams: {num-cpus: "4"}
       template:
         spec:
@@ -33,7 +35,7 @@ spec:
                 # EDIT: a secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Only the head needs it.
                 - secretRef: {name: marl-ray-bucket}
               resources:
-                requests: &head {cpu: "8", memory: 28Gi, nvidia.com/gpu: "1"}
+                requests: &head {cpu: "7", memory: 28Gi, nvidia.com/gpu: "1"}
                 limits: *head
     workerGroupSpecs:
       - groupName: rollouts

@@ -34,7 +34,7 @@ until ray health-check --address="$address:$port" > /dev/null 2>&1; do
 done
 if ((SLURM_JOB_NUM_NODES > 1)); then
     others=$((SLURM_JOB_NUM_NODES - 1))
-    srun --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" \
+    srun --nodes="$others" --ntasks="$others" --cpus-per-task="$SLURM_CPUS_PER_TASK" --exclude="$SLURMD_NODENAME" \
         ray start --address="$address:$port" "${node[@]}" > /dev/null &
 fi
 

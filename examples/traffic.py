@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import sumo
+import sumolib
 from pettingzoo import ParallelEnv
 
 os.environ.setdefault("SUMO_HOME", sumo.SUMO_HOME)
@@ -19,6 +20,13 @@ os.environ["LIBSUMO_AS_TRACI"] = "1"  # much quicker, with one simulation in a p
 import sumo_rl
 
 BEGINS = {"cologne1": 25_200, "cologne3": 25_200, "cologne8": 25_200, "ingolstadt1": 57_600, "ingolstadt7": 57_600}
+STUB, CAR = 11, 7.5  # metres. A lane that is shorter than the first cannot show its queue.
+
+
+def approach(lane):
+    """It, and if it is a stub, the lanes that lead to it."""
+    behind = lane.getIncoming() if lane.getLength() < STUB else []
+    return {lane.getID(): lane.getLength()} | {name: size for it in behind for name, size in approach(it).items()}
 
 
 class Traffic(ParallelEnv):
@@ -43,6 +51,9 @@ class Traffic(ParallelEnv):
             additional_sumo_cmd="--no-step-log --device.tripinfo.probability 1",
         )
         self.possible_agents = list(self.simulator.ts_ids)
+        net = sumolib.net.readNet(f"{files}.net.xml")
+        lanes = (link[0] for light in net.getTrafficLights() for link in light.getConnections())
+        self.stubs = {lane.getID(): approach(lane) for lane in lanes if lane.getLength() < STUB}
 
     def observation_space(self, agent):
         return self.simulator.observation_spaces(agent)
@@ -56,10 +67,22 @@ class Traffic(ParallelEnv):
 
     def step(self, actions):
         observations, rewards, done, _ = self.simulator.step(actions)
+        for junction, signal in self.simulator.traffic_signals.items():
+            self.see_past_stubs(junction, signal.lanes, observations, rewards)
         over, everyone = done["__all__"], self.possible_agents
         self.agents = [] if over else everyone
         infos = {everyone[0]: {"metrics": {"delay": self.delay()}}} if over else {}
         return observations, rewards, dict.fromkeys(everyone, False), dict.fromkeys(everyone, over), infos
+
+    def see_past_stubs(self, junction, lanes, observations, rewards):
+        """An observation ends with the share of each lane that queues."""
+        stubs = [lane for lane in lanes if lane in self.stubs]
+        for lane, queue in self.queues(stubs).items():
+            observations[junction][lanes.index(lane) - len(lanes)] = min(
+                1, queue * CAR / sum(self.stubs[lane].values())
+            )
+        behind = {it for lane in stubs for it in self.stubs[lane]} - set(lanes)
+        rewards[junction] -= sum(map(self.simulator.sumo.lane.getLastStepHaltingNumber, behind))
 
     def delay(self):
         """Over the trips that have ended, and those that are under way or wait to begin."""
@@ -80,7 +103,8 @@ class Traffic(ParallelEnv):
         ]
 
     def queues(self, lanes):
-        return {lane: self.simulator.sumo.lane.getLastStepHaltingNumber(lane) for lane in lanes}
+        halting = self.simulator.sumo.lane.getLastStepHaltingNumber
+        return {lane: sum(map(halting, self.stubs.get(lane, [lane]))) for lane in lanes}
 
     def close(self):
         self.simulator.close()

@@ -16,7 +16,7 @@ from marl_ray.config.yaml_text import read_yaml
 from marl_ray.launch.plan import make_plan
 
 ROOT = Path(__file__).parents[1]
-SLOW_PAGES = ("controllers", "envs", "self-play", "sets", "tutorial")
+SLOW_PAGES = ("controllers", "envs", "self-play", "sets", "tutorial", "variants")
 SMALL = ["--local", "--steps", "300", "--set", "batch.envs=4", "evaluation.episodes=2"]
 
 

@@ -14,10 +14,12 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.status import Status, acts, alive
 from marl_ray.data.trajectory import GroupStep, Step, Trajectory, rows
 from marl_ray.maths.losses import masked_mean
+from marl_ray.maths.returns import n_step_returns
 from marl_ray.models.actor import Inputs, Unrolled
 from marl_ray.models.critic_input import CriticInput
 from marl_ray.models.critics import Critic
 from marl_ray.models.normaliser import ReturnScale
+from marl_ray.optim.optimiser import Scalar
 from marl_ray.support.settings import Count, Positive, Share, Widths
 
 Context = tuple[tuple[Tensor, ...], ...]  # pieces of the critics' input, each with a [T, B, N, ...] for every group
@@ -140,12 +142,19 @@ class ActionCritics(OffPolicy):
             context = (*seen, tuple(torch.where(self.of_others[where], theirs, joint) for theirs, where in groups))
         return (*context, tuple(own))
 
+    def target(self, rewards: Tensor, values: Tensor, status: Tensor, gamma: Scalar) -> Tensor:
+        return n_step_returns(rewards, values, status, gamma, self.settings.n_step or 1)
+
+    def action_loss(self, values: Tensor, distribution: Any) -> Tensor:
+        """For each of a group's fresh actions, whose `values` are [T, B, N]."""
+        return -values
+
     def critic_loss(
         self, steps: Step, values: Tensor, targets: Tensor, weights: Tensor
     ) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         """From values [critics, T, B, agents]: the loss, scalars to log, and each sequence's mean absolute TD error."""
         loss_mask = alive(self.objective.status(steps))
-        squares = weights.unsqueeze(-1) * (values - targets).square().sum(0)
+        squares = weights.unsqueeze(-1) * self.value_error(values, targets).sum(0)
         losses = [masked_mean(squares[..., where], loss_mask[..., where]) for where in self.spec.slices]
         q, scale = values[0].detach(), self.return_scale.scale
         errors = (q - targets).abs() * loss_mask

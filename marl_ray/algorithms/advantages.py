@@ -1,6 +1,6 @@
 """State values, advantages and value targets, as the on-policy algorithms share them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -82,12 +82,15 @@ class AdvantageEstimator(nn.Module):
             return given.own(*seen)
         return [given.joint(*seen)] if self._settings.critic == "flat" else [*given.own(*seen), given.state(steps)]
 
-    def estimate(self, steps: Step, predicted: Tensor, own: Tensor | None = None) -> Estimates:
+    def estimate(
+        self, steps: Step, predicted: Tensor, own: Tensor | None = None, advantage: Callable[..., Tensor] | None = None
+    ) -> Estimates:
         """From the critic's outputs [T+1, B, V]. No gradient flows through the result."""
         settings, status = self._settings, self.objective.status(steps, own)
         self.objective.observe(steps, own)
         values, rewards = self.value_normaliser.restore(predicted.detach()), self.objective.centred(steps)
-        advantages = generalised_advantages(rewards, values, status, self.objective.gamma(), settings.gae_lambda)
+        given = rewards, values, status, self.objective.gamma()
+        advantages = advantage(*given) if advantage else generalised_advantages(*given, settings.gae_lambda)
         targets, loss_mask = advantages + values[:-1], alive(status[:-1])
         if settings.normalise_values:
             # Not from the targets: those hold the critic's outputs times these moments, and the two can run away.

@@ -121,6 +121,7 @@ class Algorithm(nn.Module, ABC):
         self.policy.freeze(model.frozen)
         weight = settings.novelty if isinstance(settings, LearningSettings) else 0.0
         self._novelty = Novelty(spec, weight) if weight else None
+        self.noted: dict[str, Tensor] = {}
         self.multipliers = Multipliers(spec) if spec.limits else None
         self.teaching = teaching = Teaching(self.policy, spec.guided == "data") if spec.guided else None
         if teaching:
@@ -153,6 +154,14 @@ class Algorithm(nn.Module, ABC):
     @classmethod
     def check(cls, name: str, spec: Spec, settings: Any, batch_envs: int) -> None:
         """Raise InputError if the algorithm, which users know as `name`, cannot learn this env with these settings."""
+
+    def note(self, name: str, values: Tensor) -> None:
+        """Log their mean, as it was in an update's last gradient step."""
+        self.noted[name] = values.detach().float().mean()
+
+    def value_error(self, values: Tensor, targets: Tensor) -> Tensor:
+        """A critic's loss for each of its values."""
+        return (values - targets).square()
 
     def with_bonus(self, batch: Trajectory, fresh: bool = True) -> Trajectory:
         """With any bonus for novelty and any price of costs in its rewards. Buffers pass everything through here."""

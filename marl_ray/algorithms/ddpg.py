@@ -25,7 +25,6 @@ from marl_ray.data.status import acts
 from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import Step, Trajectory, map_arrays, rows
 from marl_ray.maths.losses import masked_mean
-from marl_ray.maths.returns import n_step_returns
 from marl_ray.models.actor import Inputs, Unrolled
 from marl_ray.optim.acceleration import capturable, compilable
 from marl_ray.optim.optimiser import Scalar
@@ -133,7 +132,7 @@ class Ddpg(ActionCritics):
         values = torch.cat([torch.zeros_like(values[:1]), values])  # no target reads the first row's
         steps = rows(sample.batch.steps, slice(sample.burn_in, None))
         rewards, status = self.objective.centred(steps) / self.return_scale.scale, self.objective.status(steps)
-        return n_step_returns(rewards, values, status, self.objective.gamma(), settings.n_step or 1)[: sample.length]
+        return self.target(rewards, values, status, self.objective.gamma())[: sample.length]
 
     def actor_loss(
         self, steps: Step, context: Context, intents: Sequence[Unrolled], generator: torch.Generator | None
@@ -145,7 +144,7 @@ class Ddpg(ActionCritics):
         total, metrics = self.policy.auxiliary(intents, steps.groups)
         for group, step, intent, where in zip(self.spec.groups, steps.groups, intents, self.spec.slices, strict=True):
             penalty = settings.output_penalty * intent.distribution.saturation()
-            loss = masked_mean(penalty - values[..., where], acts(step.status))
+            loss = masked_mean(penalty + self.action_loss(values[..., where], intent.distribution), acts(step.status))
             total, metrics[f"actor_loss/{group.name}"] = total + loss, loss.detach()
         assert isinstance(total, Tensor)
         return total, metrics

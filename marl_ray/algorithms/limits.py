@@ -5,8 +5,11 @@
 
 e is how far the recent cost is over the limit, as a share of it. The proportional term damps the oscillation of a plain
 multiplier (Stooke et al. 2020). `unit` is the spread of returns over that of the cost, so no unit matters, and the
-exponential reaches a price of any size. The algorithm's own critic learns r', so a cost needs none of its own.
-It aims under the limit by two standard errors of what a tenth of the budget can measure.
+exponential soon reaches a high price. That is bounded where costs already drown rewards, so that it can come back.
+The algorithm's own critic learns r', so a cost needs none of its own.
+
+The aim falls from the first cost to the limit over a third of the budget, or the price would soar while a policy that
+is already trying has yet to learn. It ends under the limit, by two standard errors of what a tenth of the budget shows.
 """
 
 import numpy as np
@@ -17,9 +20,9 @@ from marl_ray.data.episodes import COST, Episodes
 from marl_ray.data.spec import Spec
 from marl_ray.data.trajectory import Trajectory
 
-PROPORTIONAL, INTEGRAL, MOST_STEP, MOST_EXPONENT = 1.0, 40.0, 0.1, 10.0  # the second is over the whole budget
+PROPORTIONAL, INTEGRAL, MOST_STEP, MOST_EXPONENT = 1.0, 20.0, 0.1, 4.0  # the second is over the whole budget
 MARGINS = (0.025, 0.5)  # the least and the most of a limit by which it aims lower
-REMEMBERED_EPISODES = 16
+REMEMBERED_EPISODES, DUE_AT = 16, 0.35
 
 
 class Multipliers(nn.Module):
@@ -28,6 +31,8 @@ class Multipliers(nn.Module):
     squares: Tensor  # the sum of their squared distances from that
     integral: Tensor  # [costs]
     prices: Tensor
+    first: Tensor
+    slack: Tensor  # the share that is left of the first cost's excess. A larger budget does not raise it again.
     progress: Tensor
     shares: Tensor  # [agents] of the penalty, so that each team and each lone agent pays all of it
 
@@ -38,8 +43,15 @@ class Multipliers(nn.Module):
         costs = len(self._names)
         for name in ("count", "progress"):
             self.register_buffer(name, torch.zeros((), dtype=torch.float64))
-        for name, size in {"recent": 1 + costs, "squares": 1 + costs, "integral": costs, "prices": costs}.items():
+        for name, size in {
+            "recent": 1 + costs,
+            "squares": 1 + costs,
+            "integral": costs,
+            "prices": costs,
+            "first": costs,
+        }.items():
             self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("slack", torch.ones((), dtype=torch.float64))
         sizes = {agent: len(team) for team in spec.teams for agent in team}
         self.register_buffer("shares", torch.tensor([1 / sizes.get(it, 1) for it in spec.agents]), persistent=False)
 
@@ -50,6 +62,7 @@ class Multipliers(nn.Module):
             returns = episodes.returns.sum(1) / float(self.shares.sum())
             totals = torch.tensor(np.stack([returns, *costs], 1)).to(self.recent)
             self.recent.lerp_(totals.mean(0), count / (count + min(REMEMBERED_EPISODES, float(self.count))))
+            self.first.copy_(self.first if self.count else self.recent[1:])
             self.count += count
             self.squares += (totals - self.recent).square().sum(0)
             self._steer(progress)
@@ -62,7 +75,9 @@ class Multipliers(nn.Module):
         in_a_tenth = 0.1 * self.count / max(progress, 0.01)  # episodes
         margin = (2 * spread[1:] / in_a_tenth.sqrt()).clamp(*(it * limits.abs() for it in MARGINS))
         size = limits.abs().maximum(0.1 * spread[1:]).clamp(min=1e-300)
-        error = ((self.recent[1:] - limits + margin) / size).clamp(-1, 1)
+        self.slack.clamp_(max=max(0.0, 1 - progress / DUE_AT))
+        allowed = self.slack * (self.first - limits).clamp(min=0)
+        error = ((self.recent[1:] - limits - allowed + margin) / (size + allowed)).clamp(-1, 1)
         step = (INTEGRAL * (progress - self.progress).abs()).clamp(max=MOST_STEP)
         self.progress.fill_(progress)
         self.integral.add_(step * error).clamp_(0, MOST_EXPONENT)

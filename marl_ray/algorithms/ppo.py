@@ -28,6 +28,7 @@ from marl_ray.data.status import acts
 from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import GroupStep, Trajectory, rows
 from marl_ray.maths.losses import clipped_surrogate, masked_mean, masked_means
+from marl_ray.maths.returns import generalised_advantages
 from marl_ray.models.actor import Actor, Inputs, Unrolled
 from marl_ray.models.policy import Policy
 from marl_ray.optim.acceleration import capturable, compilable
@@ -79,6 +80,16 @@ class ActorRows(NamedTuple):
 
     def unroll(self, actor: Actor) -> Unrolled:
         return actor.unroll(self.inputs, self.step.masks, self.step.status, self.memory[0])
+
+
+class Acted(NamedTuple):
+    """One group's actions [T, B, N, ...], as a loss sees them."""
+
+    distribution: Any  # the policy's now, with `log_prob(actions)` and `entropy()`
+    actions: Tensor
+    log_probs: Tensor
+    ratio: Tensor  # of their probability now to that when they were taken
+    advantages: Tensor
 
 
 class CriticRows(NamedTuple):
@@ -184,7 +195,7 @@ class Ppo(OnPolicy):
         unrolled = self.policy.unroll(batch, inputs) if estimator.critic_input.needs_unroll else [None] * len(inputs)
         critic_inputs = estimator.critic_inputs(steps, inputs, unrolled)
         advantages, targets, loss_mask, metrics = estimator.estimate(
-            steps, (self.target_critic or self.critic)(critic_inputs), batch.own
+            steps, (self.target_critic or self.critic)(critic_inputs), batch.own, self.advantage
         )
 
         actor_rows = []
@@ -217,9 +228,10 @@ class Ppo(OnPolicy):
         settings, distribution, acted = self.settings, run.distribution, acts(given.counted.status)
         entropy_weight = settings.entropy * (1 - progress) if settings.anneal_entropy else settings.entropy
         # The bound only keeps exp() finite; a ratio near it is far outside the clip range anyway.
-        log_ratio = (distribution.log_prob(given.actions) - given.acting_log_probs).clamp(max=20)
+        log_ratio = ((log_probs := distribution.log_prob(given.actions)) - given.acting_log_probs).clamp(max=20)
         ratio = log_ratio.exp()
-        policy_loss, entropy = -clipped_surrogate(ratio, given.advantages, settings.clip), distribution.entropy()
+        policy_loss = self.action_loss(Acted(distribution, given.actions, log_probs, ratio, given.advantages))
+        entropy = distribution.entropy()
         loss, pulls = policy_loss - entropy_weight * entropy, []
         if anchor is not None:
             pulls = [distribution.kl(anchor.distribution)]
@@ -233,7 +245,14 @@ class Ppo(OnPolicy):
         return masked_mean(loss, acted), dict(zip(names, measures, strict=False))
 
     def value_loss(self, given: CriticRows) -> Tensor:
-        return 0.5 * masked_mean((self.critic(given.inputs) - given.targets).square(), given.loss_mask)
+        return 0.5 * masked_mean(self.value_error(self.critic(given.inputs), given.targets), given.loss_mask)
+
+    def advantage(self, rewards: Tensor, values: Tensor, status: Tensor, gamma: Scalar) -> Tensor:
+        """[T, B, V] from rows [T+1, B, V]. The critic's target is this plus the value."""
+        return generalised_advantages(rewards, values, status, gamma, self.settings.gae_lambda)
+
+    def action_loss(self, acted: Acted) -> Tensor:
+        return -clipped_surrogate(acted.ratio, acted.advantages, self.settings.clip)
 
 
 class Mappo(Ppo):

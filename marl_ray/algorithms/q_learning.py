@@ -1,4 +1,4 @@
-"""IQL, VDN, QMIX (Rashid et al. 2018) and Weighted QMIX (Rashid et al. 2020). They differ in mixer and weighting.
+"""IQL, VDN, QMIX (Rashid et al. 2018), Weighted QMIX (Rashid et al. 2020) and QPLEX. Mixers and weighting differ.
 
     u'   = the greedy joint action of the online utilities at s'
     y    = r + gamma * (1 - terminated) * Q_target(s', u')        over n steps, or as TD(lambda)
@@ -7,6 +7,7 @@
 Weighted QMIX's Q_target is a copy of Q*. The others have w = 1, no Q*, and a copy of Q_tot.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from typing import Any, ClassVar
@@ -89,9 +90,13 @@ class JointValue(nn.Module):
         count = len(actions[0])
         pairs = zip(utilities, actions, strict=True)
         chosen = torch.cat([q.distribution.values[:count].gather(-1, u.unsqueeze(-1)) for q, u in pairs], -2)
-        by_team = (x[..., self.members].split(self._sizes, -1) for x in (chosen[..., 0], present[:count]))
+        given = [chosen[..., 0], present[:count]]
+        if getattr(self.mixers[0], "sees_actions", False):
+            best = [q.distribution.values.gather(-1, q.distribution.mode().unsqueeze(-1)) for q in utilities]
+            given += [torch.cat(best, -2)[:count, ..., 0], torch.cat(list(actions), -1)]
+        by_team = zip(self.mixers, *(x[..., self.members].split(self._sizes, -1) for x in given), strict=True)
         state = self.reader(state[:count])
-        return torch.cat([mixer(q, it, state) for mixer, q, it in zip(self.mixers, *by_team, strict=True)], -1)
+        return torch.cat([mixer(q, there, state, *more) for mixer, q, there, *more in by_team], -1)
 
 
 class QLearning(OffPolicy):
@@ -111,6 +116,7 @@ class QLearning(OffPolicy):
         self.critic_input = CriticInput(
             spec, self.policy.actors, self.sees_state, model.normalise_observations, self.objective.clock, memory=False
         )
+        self.state_size = self.critic_input.joint_size * self.sees_state  # of what a mixer is given
         self.return_scale = ReturnScale(self.objective.size)
         reader = self.critic_input.make_reader() if self.sees_state else nn.Identity()
         self.q_tot = JointValue(self.policy, self._teams, self.make_mixer, reader)
@@ -124,6 +130,11 @@ class QLearning(OffPolicy):
 
     def make_mixer(self, agents: int) -> nn.Module:
         raise NotImplementedError
+
+    def target(self, rewards: Tensor, values: Tensor, status: Tensor, gamma: Scalar) -> Tensor:
+        if self.settings.n_step:
+            return n_step_returns(rewards, values, status, gamma, self.settings.n_step)
+        return lambda_returns(rewards, values, status, gamma, self.settings.td_lambda)
 
     def make_q_star(self, model: ModelSettings, rnn: Rnn) -> JointValue | None:
         return None
@@ -184,7 +195,7 @@ class QLearning(OffPolicy):
         return metrics, errors
 
     def loss(self, sample: Sample) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-        settings, first, length = self.settings, sample.burn_in, sample.length
+        first, length = sample.burn_in, sample.length
         inputs = self.policy.inputs(sample.batch)
         steps = rows(sample.batch.steps, slice(first, None))
         agent_status = torch.cat([group.status for group in steps.groups], -1)
@@ -198,14 +209,7 @@ class QLearning(OffPolicy):
             target_utilities = sample.unroll(self.q_target.agents, inputs, stored=self.q_star is None)
             greedy_values = self.q_target.mix(target_utilities, greedy, present, state)
             rewards = self.objective.centred(steps) / self.return_scale.scale
-            if settings.n_step:
-                targets = n_step_returns(rewards, greedy_values, status, self.objective.gamma(), settings.n_step)[
-                    :length
-                ]
-            else:
-                targets = lambda_returns(rewards, greedy_values, status, self.objective.gamma(), settings.td_lambda)[
-                    :length
-                ]
+            targets = self.target(rewards, greedy_values, status, self.objective.gamma())[:length]
 
         # An agent whose turn it is not made no choice, and stands for its best utility.
         taken = [
@@ -216,11 +220,11 @@ class QLearning(OffPolicy):
         strayed = torch.cat(taken, -1) != torch.cat(greedy, -1)[:length]
         took_greedy = strayed.float() @ self.objective.shares == 0
         weights = self.weigh(q_tot.detach(), targets, greedy_values[:length], took_greedy)
-        squares = weights * (q_tot - targets).square()
+        squares = weights * self.value_error(q_tot, targets)
         if self.q_star is not None:
             unrestricted = sample.unroll(self.q_star.agents, inputs, stop=length, stored=False)
             q_star = self.q_star.mix(unrestricted, taken, present, state)
-            squares = squares + (q_star - targets).square()
+            squares = squares + self.value_error(q_star, targets)
         loss_mask = alive(status[:length])
         auxiliary, metrics = self.policy.auxiliary(utilities, rows(steps.groups, slice(length)))
         loss = masked_mean(sample.weights.unsqueeze(-1) * squares, loss_mask) + auxiliary
@@ -261,7 +265,14 @@ class Qmix(QLearning):
     def make_mixer(self, agents: int) -> nn.Module:
         settings = self.settings
         mixer = mixers.Monotonic if settings.shared_hypernetwork else mixers.SeparateMonotonic
-        return mixer(agents, self.critic_input.joint_size, settings.mixer_width, settings.hyper_width)
+        return mixer(agents, self.state_size, settings.mixer_width, settings.hyper_width)
+
+
+class Qplex(Vdn):
+    sees_state = True
+
+    def make_mixer(self, agents: int) -> nn.Module:
+        return mixers.Duplex(agents, self.state_size, max(math.prod(it.choices) for it in self.spec.groups))
 
 
 class WeightedQmix(Qmix):
@@ -271,7 +282,7 @@ class WeightedQmix(Qmix):
     def make_q_star(self, model: ModelSettings, rnn: Rnn) -> JointValue | None:
         if not self.settings.q_star:
             return None
-        widths, state_size = self.settings.q_star_hidden, self.critic_input.joint_size
+        widths, state_size = self.settings.q_star_hidden, self.state_size
         agents, reader = self.make_policy(self.spec, model, rnn), self.critic_input.make_reader()
         return JointValue(agents, self._teams, lambda size: mixers.Unrestricted(size, state_size, widths), reader)
 

@@ -26,7 +26,6 @@ from marl_ray.data.status import acts
 from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import Step, Trajectory, map_arrays, rows
 from marl_ray.maths.losses import masked_mean
-from marl_ray.maths.returns import n_step_returns
 from marl_ray.models.actor import Inputs, Unrolled
 from marl_ray.optim.acceleration import capturable, compilable
 from marl_ray.optim.optimiser import Optimiser, Scalar
@@ -118,7 +117,7 @@ class Sac(ActionCritics):
     @torch.no_grad()
     def critic_targets(self, sample: Sample, inputs: Sequence[Inputs]) -> Tensor:
         """y [length, B, agents]. The entropy of the next action counts with the reward, so n-step targets have all."""
-        settings, following = self.settings, slice(sample.burn_in + 1, None)
+        following = slice(sample.burn_in + 1, None)
         steps, intents = rows(sample.batch.steps, following), sample.unroll(self.policy, inputs, start=1)
         tried = self.try_actions(steps, intents, sample.generator)
         sampled = [  # as the other agents' critics see them
@@ -135,10 +134,7 @@ class Sac(ActionCritics):
         )  # none reads the first row
         steps = rows(sample.batch.steps, slice(sample.burn_in, None))
         rewards = self.objective.centred(steps) / self.return_scale.scale + self.objective.gamma() * bonus
-        targets = n_step_returns(
-            rewards, values, self.objective.status(steps), self.objective.gamma(), settings.n_step or 1
-        )
-        return targets[: sample.length]
+        return self.target(rewards, values, self.objective.status(steps), self.objective.gamma())[: sample.length]
 
     def try_actions(self, steps: Step, intents: Sequence[Unrolled], generator: torch.Generator | None) -> list[Tried]:
         found = []
@@ -157,7 +153,7 @@ class Sac(ActionCritics):
         total, metrics = self.policy.auxiliary(intents, steps.groups)
         for index, (group, step) in enumerate(zip(self.spec.groups, steps.groups, strict=True)):
             alpha, entropy, acted = self.log_alpha[0][index].detach().exp(), tried[index].entropy, acts(step.status)
-            loss = masked_mean(-alpha * entropy - values[index], acted)
+            loss = masked_mean(self.action_loss(values[index], intents[index].distribution) - alpha * entropy, acted)
             total = total + loss
             metrics[f"actor_loss/{group.name}"], metrics[f"temperature/{group.name}"] = loss.detach(), alpha
             metrics[f"entropy/{group.name}"] = masked_mean(entropy.detach(), acted)

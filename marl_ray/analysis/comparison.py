@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,6 +43,19 @@ IGNORED: tuple[str, ...] = (
 IGNORED += ("baseline", "env_python", "isolate_envs", "copy_cost", "track", "track_group")
 
 
+class Protocol(NamedTuple):
+    measure: str = "final"  # of a run
+    average: str = "iqm"  # over runs
+
+    @property
+    def trim(self) -> float:
+        return 0.25 if self.average == "iqm" else 0.0
+
+    @property
+    def heading(self) -> str:
+        return f"{'IQM' if self.trim else 'mean'} of {self.measure} scores" + " (optimistic)" * (self.measure == "max")
+
+
 @dataclass
 class Run:
     name: str
@@ -53,12 +67,13 @@ class Run:
     task: str = ""
     method: str = ""
     stages_left: int = 0
+    protocol: Protocol = field(default_factory=Protocol)
     measured: dict[str, float] = field(default_factory=dict)  # in its last evaluation: costs, limits and baselines
 
     @property
     def score(self) -> float:
-        """Its last evaluation's. Taking its best would favour noisy methods."""
-        return float(self.evaluations[-1, SCORE])
+        scores = self.evaluations[:, SCORE]
+        return float({"final": scores[-1], "max": scores.max(), "average": scores.mean()}[self.protocol.measure])
 
     @property
     def costs(self) -> dict[str, float]:
@@ -82,7 +97,7 @@ class Comparison:
         return {task: dict(methods) for task, methods in table.items()}
 
 
-def gather(paths: Sequence[Path]) -> Comparison:
+def gather(paths: Sequence[Path], protocol: Protocol) -> Comparison:
     comparison, folders = Comparison([]), dict[Path, Path]()
     for path in paths:
         found = (
@@ -99,7 +114,7 @@ def gather(paths: Sequence[Path]) -> Comparison:
             comparison.warnings.append(f"{folder} is left out: {str(error).rstrip('.')}.")
             continue
         if len(run.evaluations):
-            comparison.runs.append(run)
+            comparison.runs.append(replace(run, protocol=protocol))
         else:
             comparison.warnings.append(f"{run.name} has no evaluation, and is left out.")
     if not comparison.runs:
@@ -145,7 +160,8 @@ def _settings(folder: Path, stage: Values | None) -> Values:
     if config["env_kwargs"] != first and not config.get("curriculum"):
         config["first_env_kwargs"] = first
     settings, hashes = dict(flatten(config)), code_hashes(folder)
-    if settings.pop("self_play", None) or any(path.startswith("self_play.") for path in settings):
+    rated = settings.pop("evaluation.rated", None)
+    if settings.pop("self_play", None) or rated or any(path.startswith("self_play.") for path in settings):
         settings["score"] = "rating"  # so that it never shares a table with returns
     for setting, path in NAMES_CODE.items():
         if ".py" in (named := str(settings.get(path))):  # a file is known by what it holds, wherever it lies
@@ -195,7 +211,8 @@ def _telling(runs: list[Run], within: list[str], first: str, paths: list[str]) -
 
 
 def _label(run: Run, paths: list[str]) -> str:
-    rest = (f"{path.removeprefix('algorithm.')}={run.settings[path]}" for path in paths[1:] if path in run.settings)
+    given = (path for path in paths[1:] if run.settings.get(path) is not None)
+    rest = (f"{path.removeprefix('algorithm.')}={run.settings[path]}" for path in given)
     return ", ".join([str(run.settings.get(paths[0])), *rest])
 
 

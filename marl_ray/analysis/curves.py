@@ -17,7 +17,7 @@ from marl_ray.analysis.comparison import SCHEDULED, SCORE, SECONDS, STEPS, Run
 from marl_ray.analysis.statistics import interquartile_band
 from marl_ray.support.terminal import printable
 
-MOST_POINTS = 200
+MOST_POINTS, LONGEST_LABEL = 200, 100
 FEWEST_JOINED = 5  # fewer points than this say nothing of what lies between them
 GAP = 3.0  # times the usual distance between points: a line is not drawn across more
 # Names are text, not formulas. Journals refuse the Type 3 fonts that matplotlib embeds by default.
@@ -66,13 +66,14 @@ def draw_curves(methods: Mapping[str, list[Run]], colours: Mapping[str, str], st
     """Writes a PNG and a PDF, and returns the HTML that shows them."""
     # A name in a script that the font lacks is drawn as boxes, and is right in the tables.
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
-        figure = Figure((9.5, 6.2 + 0.2 * (len(methods) // 3)), layout="constrained")
+        columns = max(1, min(4, len(methods), 110 // (6 + min(LONGEST_LABEL, max(map(len, methods))))))
+        figure = Figure((9.5, 6.2 + 0.22 * (len(methods) // columns)), layout="constrained")
         panels = figure.subplots(2, 2, sharex="col", sharey="row")
         for (row, column), panel in np.ndenumerate(panels):
             for method, runs in methods.items():
                 curves = [run.training if row else run.evaluations for run in runs]
                 if curves := [curve for curve in curves if len(curve)]:
-                    _draw(panel, curves, (STEPS, SECONDS)[column], colours[method], marked=not row)
+                    _draw(panel, curves, (STEPS, SECONDS)[column], colours[method], not row, runs[0].protocol.trim)
             panel.set(
                 xlabel=("env steps", "training seconds")[column], ylabel=("evaluation score", "training score")[row]
             )
@@ -83,8 +84,8 @@ def draw_curves(methods: Mapping[str, list[Run]], colours: Mapping[str, str], st
         for panel in panels[0]:
             panel.set_xlim(left=0)
             _draw_baselines(panel, [run for runs in methods.values() for run in runs])
-        keys = [Line2D([], [], color=colours[method], label=printable(method)[:60]) for method in methods]
-        figure.legend(handles=keys, loc="outside lower center", ncols=min(3, len(keys)), frameon=False)
+        keys = [Line2D([], [], color=colours[method], label=printable(method)[:LONGEST_LABEL]) for method in methods]
+        figure.legend(handles=keys, loc="outside lower center", ncols=columns, frameon=False)
         return _saved(figure, stem, "Scores against steps and against time")
 
 
@@ -118,12 +119,12 @@ def _draw_baselines(panel: Axes, runs: Sequence[Run]) -> None:
         panel.annotate(key.removeprefix("baseline/"), (0.01, score), xycoords=("axes fraction", "data"), va="bottom")
 
 
-def _draw(panel: Axes, curves: Sequence[np.ndarray], axis: int, colour: str, marked: bool) -> None:
+def _draw(panel: Axes, curves: Sequence[np.ndarray], axis: int, colour: str, marked: bool, trim: float) -> None:
     x, scores = common_points(curves, axis)
     if not len(x):  # the runs share no stretch, so each point stands alone
         panel.plot(*np.concatenate(curves)[:, [axis, SCORE]].T, "x", color=colour, markersize=4)
         return
-    middle, low, high = interquartile_band(scores)
+    middle, low, high = interquartile_band(scores, trim)
     for part in np.split(np.arange(len(x)), np.flatnonzero(~_joined(x)) + 1):
         alone = len(part) == 1
         panel.plot(x[part], middle[part], color=colour, marker="o" if marked or alone else "", markersize=3)

@@ -15,9 +15,9 @@ class Estimate(NamedTuple):
     high: float | None
 
 
-def interquartile_mean(tasks: Sequence[np.ndarray]) -> Estimate:
-    """The mean of the middle half of all runs on all tasks."""
-    return _bootstrap(lambda *each: stats.trim_mean(np.concatenate(each, -1), 0.25, axis=-1), tasks)
+def interquartile_mean(tasks: Sequence[np.ndarray], trim: float = 0.25) -> Estimate:
+    """The mean of the middle half of all runs on all tasks. With a `trim` of 0, of them all."""
+    return _bootstrap(lambda *each: stats.trim_mean(np.concatenate(each, -1), trim, axis=-1), tasks)
 
 
 def probability_of_improvement(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> Estimate:
@@ -40,8 +40,8 @@ def _bootstrap(statistic: Callable[..., np.ndarray], strata: Sequence[np.ndarray
     return Estimate(value, *map(float, found.confidence_interval))
 
 
-def interquartile_band(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def interquartile_band(scores: np.ndarray, trim: float = 0.25) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The interquartile mean over the runs of [runs, points], and its 95% interval. Whole runs are drawn again."""
     drawn = np.random.default_rng(0).integers(len(scores), size=(RESAMPLES // 5, len(scores)))
-    low, high = np.percentile(stats.trim_mean(scores[drawn], 0.25, axis=1), [2.5, 97.5], 0)
-    return stats.trim_mean(scores, 0.25), low, high
+    low, high = np.percentile(stats.trim_mean(scores[drawn], trim, axis=1), [2.5, 97.5], 0)
+    return stats.trim_mean(scores, trim), low, high

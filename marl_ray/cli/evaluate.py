@@ -82,16 +82,16 @@ def run(arguments: argparse.Namespace) -> None:
     from marl_ray.data.episodes import join_episodes, scores
     from marl_ray.rollout.limits import WithinLimits, say_cost
     from marl_ray.runs.folder import locate, save_evaluation
-    from marl_ray.selfplay.sides import find_sides, say_rates, with_rates
+    from marl_ray.selfplay.sides import DECIDED, are_decided, find_sides, say_rates, with_rates
 
     if arguments.video:
         check_video(Path(arguments.video))
     torch.set_num_threads(1)
     with redirect_stdout(sys.stderr):  # an env that prints must not spoil the JSON
         (_, checkpoint), config, spec = find_subject(arguments.run, arguments.best, given)
-        samples, self_played = (checkpoint.samples, checkpoint.self_played) if checkpoint else (False, False)
+        samples, is_rated = (checkpoint.samples, checkpoint.is_rated) if checkpoint else (False, False)
         explore = samples if arguments.explore is None else arguments.explore
-        if arguments.save and self_played:
+        if arguments.save and is_rated:
             raise InputError("--save keeps a return, but this run is scored by its rating. Use `marl-ray tournament`.")
         if arguments.save and explore != samples:
             raise InputError("--save keeps the score of the run's own way of playing, so it cannot go with --greedy.")
@@ -102,10 +102,10 @@ def run(arguments: argparse.Namespace) -> None:
         episodes, baselines, notes = _play(arguments, config, spec, cast, count, explore)
 
     own_tallies = [name for name in episodes.tallies if not name.startswith("cost/")]
-    sides, rated = find_sides(spec) if self_played or arguments.play else (), episodes
+    sides, rated = find_sides(spec) if is_rated or arguments.play else (), episodes
     for side in sides:
         rated = with_rates(rated, side)
-    if self_played and not arguments.play:
+    if is_rated and not arguments.play:
         notes.append(
             f"the run played both sides. To judge it, try --play {sides[1].name}=random, or `marl-ray tournament`."
         )
@@ -135,7 +135,8 @@ def run(arguments: argparse.Namespace) -> None:
     lines += _returns(spec, config, episodes, metrics, interval)
     lines += [f"{name}  {number(metrics[name])}" for name in own_tallies if name in metrics]
     lines += [say_cost(name, limit, metrics, len(scored)) for name, limit in spec.limits]
-    lines += [f"{side.name} {say_rates(metrics, side)}" for side in sides]
+    decided = {DECIDED: float(bool(sides) and are_decided(sides, [episodes]))}
+    lines += [f"{side.name} {say_rates(metrics | decided, side)}" for side in sides]
     if exact is not None:
         lines.append(f"exploitability  {number(exact)}: what a best response wins in a game, on average")
     lines += comparison_lines(arguments.run, spec, config.score, episodes, baselines)

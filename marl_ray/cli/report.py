@@ -13,15 +13,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "runs", metavar="RUNS", nargs="+", help="Run folders, or folders that hold them, as a sweep's does."
     )
     parser.add_argument("--out", metavar="DIR", required=True, help="Where to write index.html and the other files.")
+    measure = "A run's score: of its last evaluation, of its best, or the mean of all. Default: final."
+    parser.add_argument("--measure", type=str.lower, choices=("final", "max", "average"), default="final", help=measure)
+    average = "Over runs: the interquartile mean, or the mean. Default: iqm."
+    parser.add_argument("--average", type=str.lower, choices=("iqm", "mean"), default="iqm", help=average)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from marl_ray.analysis.comparison import gather
+    from marl_ray.analysis.comparison import Protocol, gather
     from marl_ray.analysis.report import write_report
 
     out = Path(arguments.out).expanduser()
     with tempfile.TemporaryDirectory(prefix="marl_ray-") as scratch:
-        comparison = gather([_local(it, Path(scratch, str(index))) for index, it in enumerate(arguments.runs)])
+        folders = [_local(it, Path(scratch, str(index))) for index, it in enumerate(arguments.runs)]
+        comparison = gather(folders, Protocol(arguments.measure, arguments.average))
     try:
         write_report(comparison, out)
     except OSError as error:

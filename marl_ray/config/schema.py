@@ -94,6 +94,8 @@ class EvaluationSettings(Settings):
     """Evaluation's steps, at most, over training's. By default 0.125, unless one of the three above is set."""
     play: Annotated[Literal["auto", "greedy", "sampled"], Lowered] = "auto"
     """How the policy is scored and handed out. auto is greedy, unless sampling scores more. Self-play samples."""
+    rated: bool | None = None
+    """Score a game with two sides by a rating, as self-play does. By default, where returns sum to a constant."""
 
     @property
     def is_sized(self) -> bool:

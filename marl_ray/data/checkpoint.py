@@ -41,6 +41,10 @@ class Checkpoint:
         return self.config["self_play"] is not None
 
     @property
+    def is_rated(self) -> bool:
+        return self.self_played or bool(self.config["evaluation"]["rated"])
+
+    @property
     def progress(self) -> float:
         """Where its schedules stood, from 0 to 1."""
         return self.counters["progress"]

@@ -10,6 +10,7 @@ from marl_ray.data.trajectory import map_arrays
 from marl_ray.support.errors import InputError, suggest
 
 COST = "cost/"  # how the tally of a limited cost is named. It has each episode's total.
+OUTCOME = "outcome/"  # and that of the last outcome which the env named for an agent
 OVER_AGENTS = {"sum": np.sum, "mean": np.mean, "max": np.max}
 
 

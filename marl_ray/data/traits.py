@@ -15,6 +15,8 @@ class Traits:
     novelty: float = 0.0  # the size of a bonus that would outweigh the costs, if nothing was earned
     linked: bool = False  # whether the agents' rewards depend on each other, and do not oppose
     rivals: tuple[str | int, ...] = ()  # two agents of whom one wins what the other loses
+    constant_sum: bool = field(default=False, kw_only=True)  # whether returns vary, and their sum never does
+    hides_nothing: bool = field(default=False, kw_only=True)  # in a game in turns. Only self-play asks.
     doubles: bool = False  # whether float32 would lose the changes in an observed number
     mean_length: float | None = field(default=None, kw_only=True)  # of the episodes that ended
     longest: int = field(default=0, kw_only=True)  # the most steps that any was seen to last
@@ -33,4 +35,5 @@ class Task(Spec):
     def of(cls, spec: Spec, budget: int | None, traits: Traits) -> Self:
         """Where agents take turns, steps are moves, and what random play shows of them tells little."""
         task = cls(**{it.name: getattr(spec, it.name) for it in fields(Spec)}, budget=budget)
+        task = replace(task, perfect_information=spec.perfect_information or traits.hides_nothing)
         return task if spec.takes_turns else replace(task, horizon=spec.horizon or traits.length, traits=traits)

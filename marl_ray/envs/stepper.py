@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from marl_ray.data.episodes import COST, Episodes, join_episodes
+from marl_ray.data.episodes import COST, OUTCOME, Episodes, join_episodes
 from marl_ray.data.status import TRUNCATED_WAITING, Array, Status, acts, alive, cut_short
 from marl_ray.data.trajectory import Step
 from marl_ray.envs.loading import EnvRecipe
@@ -71,7 +71,9 @@ class Stepper:
         for step, where in zip(out.groups, self.spec.slices, strict=True):
             self._returns[:, where] += step.rewards
         for name, values in metrics.items():
-            self.tally(f"env/{name}", values)
+            if (named := name.startswith(OUTCOME)) and name in self._tallies:
+                self._tallies[name][np.isfinite(values).reshape(self.count, -1).any(1)] = 0
+            self.tally(name if named else f"env/{name}", values)
         for index, name in enumerate(self._cost_names):
             values = np.reshape(metrics.get(name, np.zeros(self.count)), (self.count, -1))
             self.costs[:, index] = np.nansum(values, 1) * ~self.ended

@@ -5,6 +5,7 @@ from marl_ray.config.schema import Config
 from marl_ray.data.episodes import OVER_AGENTS
 from marl_ray.data.spec import Spec
 from marl_ray.data.traits import Traits
+from marl_ray.selfplay.sides import find_sides, need_sides
 from marl_ray.support.errors import InputError
 
 SUSPECT_STEPS = 2000
@@ -35,7 +36,19 @@ def with_findings(config: Config, spec: Spec, algorithm: type[Algorithm], traits
     if model.float64 is None:
         model = model.changed(float64=spec.doubles or traits.doubles)
         said += ["float32 would blur an observed number, so it is shifted first (model.float64)"] * bool(model.float64)
-    return config.changed(rnn=rnn, teams=teams, algorithm=settings, model=model), said
+    if (rated := config.evaluation.rated) is None:
+        rated = traits.constant_sum and bool(find_sides(spec)) and config.teams in ("auto", "env") and _may_rate(config)
+        said += ["what one side wins the other loses, so the run is scored by a rating (evaluation.rated)"] * rated
+    elif rated and not config.self_play:
+        need_sides(spec, "evaluation.rated")
+    evaluation = config.evaluation.changed(rated=rated)
+    return config.changed(rnn=rnn, teams=teams, algorithm=settings, model=model, evaluation=evaluation), said
+
+
+def _may_rate(config: Config) -> bool:
+    """Not where something that the user has asked for is in terms of the return."""
+    in_returns = config.baseline or config.constraints or config.curriculum or config.target_return is not None
+    return config.score.lower() in ("sum", "mean") and not (in_returns or config.self_play or config.data)
 
 
 def _may_remember(config: Config) -> bool:

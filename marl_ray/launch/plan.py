@@ -8,6 +8,7 @@ from marl_ray.algorithms.plan import AlgorithmPlan
 from marl_ray.algorithms.registry import FROM_LOGS
 from marl_ray.buffers.base import BufferPlan
 from marl_ray.config.schema import Config
+from marl_ray.config.self_play import SelfPlaySettings
 from marl_ray.data.episodes import OVER_AGENTS
 from marl_ray.data.sets import Sets
 from marl_ray.data.spec import Spec
@@ -68,9 +69,11 @@ def hand_out(checked: Checked, workers: int = 1, gpu: bool = False) -> Plan:
     scoring = kind(spec, config.score, config.evaluation.play, episodes, may_sample, baselines=tuple(baselines))
     seating: Callable[[], Seating] = Seating
     pool: Callable[[Arrays], OpponentPool] = OpponentPool
+    game = SelfPlay(config.self_play or SelfPlaySettings(), spec, config.seed, checked.opponents, config.model.custom)
+    if config.self_play or config.evaluation.rated:
+        play = "sampled" if config.self_play else "greedy" if scoring.play == "auto" else scoring.play
+        scoring = Rating(spec, config.score, play, episodes, True, game, algorithm.make_policy, bool(config.self_play))
     if config.self_play:
-        game = SelfPlay(config.self_play, spec, config.seed, checked.opponents, config.model.custom)
-        scoring = Rating(spec, config.score, "sampled", episodes, True, game, algorithm.make_policy)
         seating, pool = partial(Matchmaker, game, acting), partial(League, game)
 
     worker = WorkerPlan(

@@ -157,8 +157,6 @@ def _with_step_cost(config: Config, probe: Probe, workers: int) -> tuple[Config,
 
 def _evaluation(config: Config, spec: Spec) -> Values:
     settings, found = config.evaluation, Values()
-    if config.constraints and settings.play == "auto":  # the best such policy is often random on purpose
-        found["play"] = "sampled"
     if settings.episodes is None:
         found["episodes"] = 256 if spec.batched or config.constraints else 32
     if not (settings.is_sized or settings.share):

@@ -19,7 +19,11 @@ PLACE = ("local", "address", "device", "profile", "learners", "rollouts", "compi
 IDENTITY: tuple[str, ...] = ("env", "env_kwargs", "wrappers", "max_episode_steps", "split_tuples", "max_agents")
 IDENTITY += ("algo", "teams", "groups", "rnn", "seed", "model")
 FOUND = ("rnn", "teams")  # `auto` stands for what was found at the start
-IDENTITY_TOO = ("score", "init_from")  # the best checkpoint was chosen by one, and the other has had its effect
+IDENTITY_TOO = (
+    "score",
+    "evaluation.rated",
+    "init_from",
+)  # those chose the best checkpoint, and this has had its effect
 OF_THE_OBJECTIVE = ("episodic", "gamma_start", "novelty")  # each decides which tensors a checkpoint holds
 SIZES = ("steps", "seconds", "episodes")  # of evaluation. One that is set ends the share that was the default.
 CODE = ("env", "algo", "model.custom")

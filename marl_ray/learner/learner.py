@@ -128,7 +128,7 @@ class Learner:
                 logged[IMITATION] = self._follow_logs(LOGGED_STEPS)
             elif IMITATION in logged:
                 teaching.see(logged[IMITATION])
-        metrics, vector = self._accept(logged | prices)
+        metrics, vector = self._accept(logged | prices | self.algorithm.noted)
         lags = [self.version - fragment.version for fragment in fragments]
         self.version, self.env_steps = self.version + 1, env_steps
         self.curriculum.see(fragments, env_steps)

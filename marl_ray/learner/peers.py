@@ -1,6 +1,13 @@
-"""The learners of a data-parallel run, over `torch.distributed`: gloo for what is on a CPU, and NCCL for GPUs."""
+"""The learners of a data-parallel run, over `torch.distributed`: gloo for what is on a CPU, and NCCL for GPUs.
 
+Ray's token does not guard their ports. So they listen only on the cluster's own interface, and each proves that it has
+a secret which came through Ray: once as it joins, and with everything that the others will unpickle.
+"""
+
+import hmac
 import os
+import pickle
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -14,7 +21,7 @@ from marl_ray.maths import across
 from marl_ray.support.errors import PeerLostError
 
 Value = TypeVar("Value")
-LOOPBACK = "127.0.0.1"
+LOOPBACK, SIGNATURE_BYTES = "127.0.0.1", 32
 
 
 class Peers:
@@ -36,10 +43,10 @@ class Peers:
 
 class Group(Peers):
     def __init__(
-        self, store: distributed.Store, rank: int, size: int, address: str, backend: str, seconds: float
+        self, store: distributed.Store, rank: int, size: int, address: str, backend: str, seconds: float, secret: bytes
     ) -> None:
         """`address` is the one at which the others reach this learner. A call fails after `seconds` without them."""
-        self.rank, self.size = rank, size
+        self.rank, self.size, self._secret, self._calls = rank, size, secret, 0
         for name, addresses in psutil.net_if_addrs().items():
             if any(it.address == address for it in addresses):  # gloo would take whatever the host's name stands for
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
@@ -47,15 +54,32 @@ class Group(Peers):
         with _losing_peers():
             patience = timedelta(seconds=seconds)
             distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=patience)
+        self._exchange(b"", [0] * size)
 
     def connect(self) -> None:
         across.connect(self._reduce, self.size, self.rank)
 
     def gather(self, value: Value) -> list[Value]:
-        found = [value] * self.size
+        own, sizes = pickle.dumps(value), torch.zeros(self.size, dtype=torch.int64)
+        sizes[self.rank] = len(own)
+        return [pickle.loads(it) for it in self._exchange(own, self._reduce(sizes, "sum").tolist())]
+
+    def _exchange(self, own: bytes, sizes: list[int]) -> list[bytes]:
+        """Every learner's bytes, of these sizes, once their signatures have been checked."""
+        self._calls += 1
+        padded = (self._signature(self.rank, own) + own).ljust(SIGNATURE_BYTES + max(sizes))
+        sent = torch.frombuffer(bytearray(padded), dtype=torch.uint8)
+        received, found = [torch.empty_like(sent) for _ in sizes], []
         with _losing_peers():
-            distributed.all_gather_object(found, value)
+            distributed.all_gather(received, sent)
+        for rank, (message, size) in enumerate(zip((it.numpy().tobytes() for it in received), sizes, strict=True)):
+            found.append(message[SIGNATURE_BYTES : SIGNATURE_BYTES + size])
+            if not hmac.compare_digest(message[:SIGNATURE_BYTES], self._signature(rank, found[-1])):
+                raise PeerLostError(f"what came in the place of learner {rank} is not one of this run's")
         return found
+
+    def _signature(self, rank: int, data: bytes) -> bytes:
+        return hmac.digest(self._secret, f"{self._calls} {rank} ".encode() + data, "sha256")
 
     def agree(self, vector: Tensor) -> bool:
         """They differ only by a model's own statistics, or where unlike processors round differently."""
@@ -75,9 +99,16 @@ class Group(Peers):
 
 
 def open_store(host: str, port: int, seconds: float) -> distributed.TCPStore:
-    """Where the learners meet. With port 0 it is made here, on a free port."""
+    """Where the learners meet. With port 0 it is made here, on a free port of that address alone."""
+    patience, listening = timedelta(seconds=seconds), None
+    if port == 0:  # left to itself, torch listens on every interface
+        server = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        port, listening = server.getsockname()[1], server.detach()
     with _losing_peers():
-        return distributed.TCPStore(host, port, None, port == 0, timedelta(seconds=seconds), wait_for_workers=False)
+        makes = listening is not None
+        return distributed.TCPStore(
+            host, port, None, makes, patience, wait_for_workers=False, master_listen_fd=listening
+        )
 
 
 @contextmanager
@@ -87,4 +118,4 @@ def _losing_peers() -> Iterator[None]:
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:  # gloo raises nothing narrower
-        raise PeerLostError(" ".join(str(error).split())[:300]) from None
+        raise PeerLostError(" ".join(str(error).split())) from None

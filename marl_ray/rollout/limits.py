@@ -1,16 +1,44 @@
 """How a run with constraints is scored: weights that keep every limit come before all others."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
 
 from marl_ray.data.checkpoint import Checkpoint
-from marl_ray.data.episodes import COST, Episodes
-from marl_ray.maths.interval import mean_interval, say_interval
-from marl_ray.rollout.scoring import Metrics, Scoring
+from marl_ray.data.episodes import COST, Episodes, scores
+from marl_ray.maths.interval import mean_interval, paired_difference, say_interval
+from marl_ray.rollout.evaluation import EndlessEpisodeError, Evaluation, Playing
+from marl_ray.rollout.mapping import Trained
+from marl_ray.rollout.scoring import Metrics, Scoring, marked
 from marl_ray.support.terminal import number, printable
 from marl_ray.support.values import Section, Values
 
 
 class WithinLimits(Scoring):
+    usually_samples = True
+
+    def evaluate(self, evaluation: Evaluation, policy: Trained, checkpoint: Checkpoint, steps: float) -> Playing:
+        """Training holds sampled play to the limits, and the best such policy is often random on purpose.
+
+        Greedy play takes its place only if it scores clearly more in the same episodes, and costs no more.
+        """
+        if self.play != "auto" or not self.may_sample:
+            fixed = replace(self, play="greedy" if self.play == "greedy" else "sampled")
+            return (yield from Scoring.evaluate(fixed, evaluation, policy, checkpoint, steps))
+        sampled = marked((yield from evaluation.play(policy, True, steps=steps / 2)))
+        try:
+            greedy = yield from evaluation.play(policy, episodes=range(len(sampled.lengths)))
+        except EndlessEpisodeError:
+            return sampled
+        lead = paired_difference(*(scores(self.spec, it, self.score) for it in (greedy, sampled)))
+        ours, theirs = self.result(greedy), self.result(sampled)
+        safe = all(
+            ours[COST + name] <= theirs[COST + name] or ours.get(f"cost_high/{name}", np.inf) <= limit
+            for name, limit in self.spec.limits
+        )
+        return greedy if safe and (lead.low or 0) > 0 else sampled
+
     def result(self, episodes: Episodes) -> dict[str, float]:
         result = super().result(episodes)
         for name, _ in self.spec.limits:

@@ -34,7 +34,12 @@ class Scoring:
     baselines: tuple[str, ...] = ()  # whose scores of the same episodes are tallies
 
     in_training: ClassVar[bool] = True  # whether training episodes have a score as well
+    usually_samples: ClassVar[bool] = False  # with `auto`, until an evaluation has chosen
     fewest: ClassVar[int] = 4  # episodes that make an evaluation worth having
+
+    @property
+    def samples_at_first(self) -> bool:
+        return self.play == "sampled" or (self.play == "auto" and self.usually_samples)
 
     @property
     def matches(self) -> int:
@@ -48,20 +53,20 @@ class Scoring:
         """
         training_score = checkpoint.counters.get("training_score")
         if self.play == "sampled":
-            return _marked((yield from evaluation.play(policy, True, steps=steps)))
+            return marked((yield from evaluation.play(policy, True, steps=steps)))
         if self.play == "greedy" or training_score is None or not self.may_sample:
             return (yield from evaluation.play(policy, steps=steps))
         until = evaluation.played.steps + steps
         try:
             greedy = yield from evaluation.play(policy, steps=steps / 2)
         except EndlessEpisodeError:
-            return _marked((yield from evaluation.play(policy, True, steps=steps / 2)))
+            return marked((yield from evaluation.play(policy, True, steps=steps / 2)))
         ours, left = scores(self.spec, greedy, self.score), until - evaluation.played.steps
         if ours.mean() + _error(ours) < training_score:
             sampled = yield from evaluation.play(policy, True, steps=left)
             theirs = scores(self.spec, sampled, self.score)
             better = theirs.mean() - ours.mean() > np.hypot(_error(ours), _error(theirs))
-            return _marked(sampled) if better else greedy
+            return marked(sampled) if better else greedy
         if len(ours) == self.episodes or left < steps / 2:
             return greedy
         more = yield from evaluation.play(policy, steps=left, episodes=range(len(ours), self.episodes))
@@ -104,7 +109,7 @@ class Scoring:
     def cells(self, line: Metrics, result: Metrics) -> dict[str, str]:
         """Columns of the progress table."""
         score = f"{number(line['running_score'])} so far" if "running_score" in line else number(line.get("score"))
-        play = "sampled" if SAMPLED in result or self.play == "sampled" else "greedy"
+        play = "sampled" if (SAMPLED in result if result else self.samples_at_first) else "greedy"
         cells = {"score": score, play: number(result.get("score"))}
         return cells | {printable(name): number(result.get(BASELINE + name)) for name in self.baselines}
 
@@ -139,7 +144,7 @@ class FromLogs(Scoring):
         return [("score", "none: the logs do not tell how good the policy is. With --env, it is evaluated")]
 
 
-def _marked(episodes: Episodes) -> Episodes:
+def marked(episodes: Episodes) -> Episodes:
     return episodes._replace(tallies=episodes.tallies | {SAMPLED: np.ones((len(episodes.lengths), 2))})
 
 

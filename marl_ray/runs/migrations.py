@@ -67,6 +67,7 @@ LACKING: dict[int, Values] = {
         "baseline": [],
         "teacher": None,
         "data": None,
+        "evaluation": {"rated": False},
     },
 }
 RENAMED_SINCE_1 = {  # the starts of the learner's tensors' names

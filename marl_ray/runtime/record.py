@@ -35,7 +35,7 @@ class Record:
         self._result: dict[str, float] = {}  # of the latest weights that have been evaluated
         self._evaluated: Checkpoint | None = None  # those weights
         play = plan.scoring.play
-        self._samples = play == "sampled" or (play == "auto" and resumed is not None and resumed.samples)
+        self._samples = resumed.samples if resumed and play == "auto" else plan.scoring.samples_at_first
         self.ladder = resumed.ladder if resumed else {}
         self._line_at, self._passed = -math.inf, set[str]()
         self.rewind()

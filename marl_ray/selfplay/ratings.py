@@ -55,3 +55,12 @@ def points_of(counts: np.ndarray) -> np.ndarray:
     """[players, players] from both sides."""
     wins, draws, losses = np.moveaxis(counts, -1, 0)
     return wins + draws / 2 + (losses + draws / 2).T
+
+
+def share_of_gains(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Of |a - b| over all pairs, the share from those where ours is higher. It is over half just if our mean is."""
+    theirs = np.sort(theirs)
+    below = np.searchsorted(theirs, ours)
+    gain = np.mean(below * ours - np.append(0.0, theirs.cumsum())[below]) / len(theirs)
+    both = 2 * gain - (ours.mean() - theirs.mean())
+    return float(np.clip(gain / both, 0, 1)) if both > 1e-6 * np.abs(theirs).mean() else 0.5

@@ -1,4 +1,4 @@
-"""A self-play run's rating while it trains.
+"""A run's rating in a game with two sides, while it trains.
 
 Weights that are evaluated play random play, which is 0, and a few earlier weights of the run, the rungs. They then
 become a rung themselves, with the rating that they earned. So the rating goes on rising once random play always loses.
@@ -21,8 +21,16 @@ from marl_ray.rollout.scoring import Metrics, Scoring
 from marl_ray.selfplay.past import evenly_spread, pack_policies, unpack_policies
 from marl_ray.selfplay.plan import SelfPlay
 from marl_ray.selfplay.ratings import rating_against
-from marl_ray.selfplay.sides import RESULTS, find_sides, results, say_rates, with_rates
-from marl_ray.support.terminal import printable
+from marl_ray.selfplay.sides import (
+    DECIDED,
+    RESULTS,
+    are_decided,
+    find_sides,
+    say_rates,
+    share_of_points,
+    with_rates,
+)
+from marl_ray.support.terminal import number, printable
 from marl_ray.support.user_code import portable
 from marl_ray.support.values import Section, Values
 
@@ -33,6 +41,7 @@ RATING, RUNGS = "rating", 4
 class Rating(Scoring):
     plan: SelfPlay
     make_policy: Callable[[], Trained]
+    self_play: bool  # or the run is only rated
 
     in_training = False
     fewest = 80  # for up to ten matches
@@ -45,17 +54,22 @@ class Rating(Scoring):
     def evaluate(self, evaluation: Evaluation, policy: Trained, checkpoint: Checkpoint, steps: float) -> Playing:
         """The episodes' tallies have the rating, and the rates against each opponent."""
         sides, version, opponents = find_sides(self.spec), checkpoint.snapshot.version, self._opponents(checkpoint)
-        played, evidence, each = list[Episodes](), [], steps / (len(opponents) * len(sides))
-        for name, player, rating in opponents:
+        played, each = list[Episodes](), steps / (len(opponents) * len(sides))
+        for name, player, _ in opponents:
             for side in sides:
                 match = (version, len(played))
-                episodes = yield from evaluation.play(policy, True, [(player, ~side.seats)], match, each)
+                episodes = yield from evaluation.play(
+                    policy, self.play == "sampled", [(player, ~side.seats)], match, each
+                )
                 played.append(with_rates(episodes, side, f"versus_{name}/"))
-                if rating is not None:
-                    evidence.append((rating, (results(side, episodes) + 1).sum() / 2, len(episodes.lengths)))
-        everything = join_episodes(self.spec, played)
-        tally = np.tile([rating_against(*np.array(evidence).T), 1.0], (len(everything.lengths), 1))
-        return everything._replace(tallies=everything.tallies | {RATING: tally})
+        everything, decided, evidence = join_episodes(self.spec, played), are_decided(sides, played), []
+        for (_, _, rating), first, second in zip(opponents, played[::2], played[1::2], strict=True):
+            if rating is not None:
+                games = len(first.lengths) + len(second.lengths)
+                evidence.append((rating, games * share_of_points(sides, first, second, decided), games))
+        found = {RATING: rating_against(*np.array(evidence).T), DECIDED: decided}
+        tallies = {name: np.tile([value, 1.0], (len(everything.lengths), 1)) for name, value in found.items()}
+        return everything._replace(tallies=everything.tallies | tallies)
 
     def _opponents(self, checkpoint: Checkpoint) -> list[tuple[str, Player, float | None]]:
         """Each with its name in metrics, and its rating if it has one."""
@@ -69,7 +83,8 @@ class Rating(Scoring):
             if version != checkpoint.snapshot.version:
                 earlier = self.make_policy()
                 earlier.load_weights({name: array for name, array in rung.items() if name != RATING})
-                found.append(("past", Player(earlier, earlier.make_generator(seed())), rung[RATING].item()))
+                generator = earlier.make_generator(seed()) if self.play == "sampled" else None
+                found.append(("past", Player(earlier, generator), rung[RATING].item()))
         for name, entrant in by_short_name(
             [it for it in self.plan.fixed if it.name != RANDOM], (RANDOM, "past")
         ).items():
@@ -96,15 +111,21 @@ class Rating(Scoring):
 
     def introduction(self) -> list[tuple[str, str]]:
         settings, sides = self.plan.settings, " against ".join(side.name for side in find_sides(self.spec))
+        score = ("score", "a rating: random play is 0, and a lead of 400 means odds of 10 to 1")
+        if not self.self_play:
+            return [score]
         pool = ", ".join([f"up to {settings.pool_size} snapshots", *map(portable, settings.opponents)])
         return [
             ("self-play", f"{sides}; {settings.pool_share:.0%} of episodes against a pool of {pool}"),
-            ("score", "a rating: random play is 0, and a lead of 400 means odds of 10 to 1"),
+            score,
         ]
 
     def cells(self, line: Metrics, result: Metrics) -> dict[str, str]:
         cells = {RATING: f"{result[RATING]:z,.0f}" if result else "-"}
         for side in find_sides(self.spec):
+            if not result.get(DECIDED, 1):
+                cells[printable(f"{side.name} v random")] = number(result[f"versus_random/return/{side.name}"])
+                continue
             rates = [result.get(f"versus_random/{word}_rate/{side.name}") for word in RESULTS]
             shown = "/".join(f"{100 * rate:.0f}" for rate in rates if rate is not None)
             cells[printable(f"{side.name} v random W/D/L")] = shown or "-"

@@ -29,9 +29,9 @@ def prices(limit, unit, costs):
 
 
 def test_a_price_rises_while_the_cost_is_over_falls_to_zero_when_it_is_not_and_has_no_unit():
-    costs = [9] * 10 + [4] * 30
+    costs = [9] * 40 + [4] * 60
     found = prices(6, 1, costs)
-    assert 0 < found[0] < found[5] < found[9] > found[10] > found[-1] == 0
+    assert 0 < found[0] < found[20] < found[39] > found[40] > found[-1] == 0
     assert prices(6, 1e-4, costs) == pytest.approx(found) == prices(6, 1e4, costs)
     assert not any(prices(60, 1, costs))
 

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from itertools import product
 
 import numpy as np
@@ -158,3 +159,22 @@ def test_runs_with_limits_are_plotted_against_their_costs_and_one_that_is_over_i
     page = (tmp_path / "index.html").read_text()
     assert page.count("Scores against costs") == page.count("is over its limit") == 1
     assert "limit2 is over its limit: fines is 2.5, and may be 2." in page
+
+
+@pytest.mark.parametrize(
+    ("words", "heading", "value"),
+    [
+        ([], "IQM of final scores,", "-2.5"),
+        (["--measure", "max", "--average", "mean"], "mean of max scores (optimistic),", "-5"),
+        (["--measure", "average"], "IQM of average scores,", "-1.875"),
+    ],
+)
+def test_a_table_of_tasks_by_methods_follows_the_protocol_and_says_which(tmp_path, words, heading, value):
+    for seed, score in enumerate([-1, -2, -3, -34]):
+        fake_run(tmp_path / "runs" / str(seed), score, seed=seed, env="a|b")
+    assert main(["report", str(tmp_path / "runs"), "--out", str(tmp_path), *words]) == 0
+    caption, _, head, _, row = (tmp_path / "table.md").read_text().splitlines()
+    assert caption.startswith(heading)
+    assert head == "| Task | mappo |"
+    assert re.fullmatch(rf"\| a\\\|b \| {value} \[.*\] \\\* \|", row)
+    assert rf"{{a\textbar{{}}b}} & {{{value} [" in (tmp_path / "table.tex").read_text()

@@ -26,7 +26,10 @@ def test_it_describes_a_sound_env(capsys):
 
 def test_it_lists_only_the_algorithms_that_fit(capsys):
     assert main(["check", "tennis"]) == 0
-    assert "algorithms  mappo, ippo, happo, mat, a3c, maddpg, iddpg, matd3, masac, isac\n" in capsys.readouterr().out
+    assert (
+        "algorithms  mappo, ippo, happo, mat, maa2c, ia2c, a3c, maddpg, iddpg, matd3, masac, isac\n"
+        in capsys.readouterr().out
+    )
 
 
 @pytest.mark.parametrize("settings", [{}, {"rnn": "gru"}, {"workers": 64, "step_cost": "quick"}])

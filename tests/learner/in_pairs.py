@@ -10,6 +10,7 @@ from marl_ray.learner.learner import Learner
 from marl_ray.learner.peers import LOOPBACK, Group, open_store
 from marl_ray.optim.optimiser import Optimiser
 from marl_ray.rollout.worker import Worker
+from marl_ray.support.errors import PeerLostError
 from tests.making import collect, pair, plan, shake, tensors
 from tests.toys import toy
 
@@ -61,13 +62,21 @@ def alone(name):
 
 def as_one_of_two(rank, port):
     torch.set_num_threads(1)
-    group = Group(open_store(LOOPBACK, port, 60), rank, 2, LOOPBACK, "gloo", 60)
+    group = Group(open_store(LOOPBACK, port, 60), rank, 2, LOOPBACK, "gloo", 60, b"secret")
     group.connect()
     found = {}
     for name, settings in ON_ONE_BATCH.items():
         learner, worker = pair(**settings)
         found[name] = gradients(learner, map_arrays(lambda it: it[:, 4 * rank : 4 * rank + 4], uneven_batch(worker)))
     return found, {name: whole_run(settings, group) for name, settings in WHOLE_RUNS.items()}
+
+
+def joining(rank, port):
+    """With a secret of its own."""
+    try:
+        Group(open_store(LOOPBACK, port, 60), rank, 2, LOOPBACK, "gloo", 60, bytes([rank]))
+    except PeerLostError as error:
+        return str(error)
 
 
 def whole_run(settings, group):

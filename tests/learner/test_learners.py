@@ -4,6 +4,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -75,3 +76,13 @@ def test_an_algorithm_that_steps_by_other_means_is_refused():
     two.size = 2
     with pytest.raises(InputError, match=r"marl_ray\.Optimiser"):
         Learner(plan(algo=toy("algorithms:ByHand"), learners=2).learner, torch.device("cpu"), None, peers=two)
+
+
+@pytest.mark.slow
+def test_learners_meet_on_one_address_and_one_without_the_secret_cannot_join():
+    store = open_store(LOOPBACK, 0, 60)
+    listening = [it.laddr for it in psutil.Process().net_connections() if it.status == "LISTEN"]
+    assert [ip for ip, port in listening if port == store.port] == [LOOPBACK]
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        first, _ = pool.map(in_pairs.joining, [0, 1], [store.port] * 2)
+    assert first == "what came in the place of learner 1 is not one of this run's"

@@ -5,7 +5,13 @@ import math
 import numpy as np
 import pytest
 
-from marl_ray.selfplay.ratings import fit_ratings, points_of, rating_against, rating_intervals
+from marl_ray.data.episodes import Episodes
+from marl_ray.envs.loading import EnvRecipe
+from marl_ray.launch.survey.games import hides_nothing
+from marl_ray.selfplay.ratings import fit_ratings, points_of, rating_against, rating_intervals, share_of_gains
+from marl_ray.selfplay.sides import Side, are_decided, find_sides, results, share_of_points
+from tests.making import played_at_random, train
+from tests.toys import toy
 
 TRUE = np.array([0.0, 150.0, 400.0, -100.0])
 CHANCES = 1 / (1 + 10 ** ((TRUE - TRUE[:, None]) / 400)) * (1 - np.eye(4))
@@ -38,3 +44,72 @@ def test_intervals_cover_the_true_ratings_and_are_no_wider_than_they_need_be():
         fitted.append(fit_ratings(points_of(counts)))
     assert np.mean(covered) > 0.85
     assert np.mean(widths) < 6 * np.std(fitted, 0).mean()
+
+
+SIDES = [Side(name, (name,), np.arange(2) == index) for index, name in enumerate("ab")]
+
+
+def played(*returns, **tallies):
+    return Episodes(np.array(returns, float).T, np.ones(len(returns[0]), int), tallies)
+
+
+def test_the_share_of_gains_equals_its_formula():
+    ours, theirs = np.random.default_rng(0).integers(-3, 9, 50) / 2, np.random.default_rng(1).integers(5, size=31) * 1.0
+    gaps = np.subtract.outer(ours, theirs)
+    assert share_of_gains(ours, theirs) == pytest.approx(gaps.clip(0).sum() / abs(gaps).sum())
+    assert share_of_gains(np.full(3, 0.1), np.full(7, 0.1)) == 0.5
+
+
+def test_one_large_win_outweighs_many_small_losses():
+    won = np.array([13.0, -1, -1, -1])
+    first, second = played(won, -won), played(-won, won)
+    assert not are_decided(SIDES, [first, second])
+    assert share_of_points(SIDES, first, second, True) == 0.25
+    assert share_of_points(SIDES, first, second, False) > 0.6
+
+
+def test_a_side_that_always_earns_more_is_compared_with_itself():
+    first, second = played([30, 20, 40], [-30, -25, -40]), played([10, 0, 25], [-10, -2, -25])
+    assert share_of_points(SIDES, first, second, True) == 0.5
+    assert share_of_points(SIDES, first, second, False) == pytest.approx(
+        1 - share_of_points(SIDES, second, first, False)
+    )
+    assert share_of_points(SIDES, first, second, False) > 0.8
+
+
+def test_both_ways_agree_where_there_are_only_wins_and_losses():
+    won = np.array([1.0, 1, 1, -1])
+    matches = played(won, -won), played(-won, won)
+    assert are_decided(SIDES, matches)
+    assert [share_of_points(SIDES, *matches, it) for it in (True, False)] == pytest.approx([0.75, 0.75])
+
+
+def test_the_last_outcome_that_the_env_names_decides_whatever_was_earned():
+    spec, episodes = played_at_random(toy("games:Judged"), 20)
+    left, right = sides = find_sides(spec)
+    assert are_decided(sides, [episodes])
+    assert results(left, episodes).tolist() == (-results(right, episodes)).tolist()
+    assert results(left, episodes).tolist() == (-np.sign(episodes.returns[:, 0])).tolist()
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        ("classic/tictactoe-v3", True),
+        ("classic/connect_four-v3", True),
+        ("spiel:kuhn_poker", False),
+        ("spiel:phantom_ttt", False),
+        ("spiel:matrix_rps", False),
+    ],
+)
+def test_a_game_that_hides_nothing_is_told_by_playing_it(env, expected):
+    recipe = EnvRecipe(env)
+    assert hides_nothing(recipe, recipe.probe()) == expected
+
+
+def test_a_zero_sum_game_is_rated_without_self_play_too(tmp_path):
+    summary = train(
+        tmp_path, env=toy("games:Quiz"), steps=9000, algo="ippo", evaluation={"episodes": 16, "steps": 9000}
+    )
+    assert summary["episode_return"] == 0
+    assert summary["score"] == summary["evaluation_score"] == summary["rating"] > 200

@@ -21,6 +21,22 @@ class Stakes(Toy):
         return {"left": won, "right": -won}
 
 
+class Judged(Stakes):
+    """Two rounds. In the end the side that has earned less is named the winner, though the left is at first."""
+
+    length = 2
+
+    def begin(self):
+        self.lead = 0
+
+    def pay(self, actions):
+        self.lead += (paid := super().pay(actions))["left"]
+        return paid
+
+    def info(self, agent):
+        return {"outcome": (1 if agent == "left" else -1) * (1 if self.t < 2 else -np.sign(self.lead))}
+
+
 class Quiz(Toy):
     """A side earns its right answers less the other's. Each agent sees its answer, and then its last action."""
 

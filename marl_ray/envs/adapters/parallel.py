@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from marl_ray.data.episodes import OUTCOME
 from marl_ray.data.seeds import Stream, draw_seeds, episode_seeds, seed_globals
 from marl_ray.data.sets import DEFAULT_MAX_ENTITIES, Sets
 from marl_ray.data.spaces import is_set, parts
@@ -297,6 +298,8 @@ class ParallelAdapter(BatchedEnv):
                     )
                     raise self._breach(copy, what) from None
         reported = found if isinstance(found := info.get("metrics"), Mapping) else {}
+        if isinstance(outcome := info.get("outcome"), Real) and outcome in (-1, 0, 1):
+            reported = {**reported, f"{OUTCOME}{agent}": outcome}
         if self.costs:
             costs = {name: reported.get(name, info.get(name)) for name in self.costs}
             reported = {

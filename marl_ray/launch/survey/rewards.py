@@ -114,6 +114,11 @@ def rivals(spec: Spec, play: Play) -> tuple[AgentId, ...]:
     return ()
 
 
+def constant_sum(play: Play) -> bool:
+    returns = _returns(play)
+    return len(returns) >= FEWEST_EPISODES and bool(returns.sum(1).std() < 1e-4 * returns.std(0).max())
+
+
 def linked(spec: Spec, play: Play) -> bool:
     """Whether some agents earn together, or one can only help another, and none gains at another's unchosen cost."""
     everyone, rewards = range(len(spec.agents)), play.rewards[play.age > 0]

@@ -9,7 +9,7 @@ from marl_ray.data.traits import Traits
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.naming import BUILT_IN
 from marl_ray.launch.apart import apart
-from marl_ray.launch.survey import history, rewards
+from marl_ray.launch.survey import games, history, rewards
 from marl_ray.launch.survey.playing import FEWEST_STEPS, play_at_random, survey_steps
 
 
@@ -33,6 +33,7 @@ def survey(config: Config, spec: Spec, recipe: EnvRecipe) -> Traits:
     if play.age.size < FEWEST_STEPS:
         return seen
     rivals = rewards.rivals(spec, play)
+    asked = config.self_play is not None and spec.takes_turns and not spec.perfect_information
     return replace(
         seen,
         length=rewards.fixed_length(play),
@@ -42,4 +43,6 @@ def survey(config: Config, spec: Spec, recipe: EnvRecipe) -> Traits:
         novelty=rewards.novelty(spec, play),
         linked=not rivals and rewards.linked(spec, play),
         rivals=rivals,
+        constant_sum=rewards.constant_sum(play),
+        hides_nothing=asked and bool(apart(config, games.hides_nothing, recipe, spec)),
     )

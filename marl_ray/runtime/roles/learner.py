@@ -1,6 +1,7 @@
 """The learner's loop, and the two calls that run beside it: workers' pushes, and the driver's call for a report."""
 
 import math
+import secrets
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -55,8 +56,10 @@ class LearnerRole(Role):
             raise InputError(f"--device cuda was given, but the GPU cannot be used: {problem}. Use --device cpu.")
         notice = problem and f"the run holds a GPU that it cannot use: {problem}. To leave it free, use --device cpu."
         self._patience = max(PEER_SECONDS, 2 * plan.hang_seconds)
-        self._store = open_store(LOOPBACK, 0, self._patience) if plan.buffer.learners > 1 and not rank else None
-        return Seat(self._wire.address, self._store.port if self._store else 0, holds_gpu and not problem, notice)
+        address = self._wire.address
+        self._store = open_store(address, 0, self._patience) if plan.buffer.learners > 1 and not rank else None
+        port = self._store.port if self._store else 0
+        return Seat(address, port, holds_gpu and not problem, notice, secrets.token_bytes())
 
     def build(self, seats: Sequence[Seat], threads: int, start: Start) -> Started:
         plan, name, cuda = self._plan, self._plan.algorithm.name, all(seat.cuda for seat in seats)
@@ -167,10 +170,10 @@ class LearnerRole(Role):
             self._rollouts.close()
 
     def _meet(self, seats: Sequence[Seat], cuda: bool) -> Group:
-        together = len({seat.address for seat in seats}) == 1
-        first, own = (LOOPBACK, LOOPBACK) if together else (seats[0].address, self._wire.address)
-        store = self._store or open_store(first, seats[0].port, self._patience)
-        return Group(store, self._rank, len(seats), own, "cpu:gloo,cuda:nccl" if cuda else "gloo", self._patience)
+        first, backend = seats[0], "cpu:gloo,cuda:nccl" if cuda else "gloo"
+        own = LOOPBACK if len({seat.address for seat in seats}) == 1 else self._wire.address
+        store = self._store or open_store(first.address, first.port, self._patience)
+        return Group(store, self._rank, len(seats), own, backend, self._patience, first.secret)
 
     def _roll_out(self) -> list[Fragment]:
         assert self._rollouts is not None

@@ -16,6 +16,7 @@ class Seat(NamedTuple):
     port: int  # at which the first of several waits for the others
     cuda: bool
     notice: str
+    secret: bytes  # the first one's is what all must know
 
 
 class Started(NamedTuple):

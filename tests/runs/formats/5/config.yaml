@@ -104,7 +104,8 @@ evaluation:
   seconds: null
   episodes: 2
   share: null
-  play: sampled
+  play: auto
+  rated: false
 checkpoint:
   seconds: 10.0
   steps: null

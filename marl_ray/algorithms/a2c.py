@@ -1,0 +1,30 @@
+"""IA2C and MAA2C (Papoudakis et al. 2021): IPPO and MAPPO with the plain policy gradient, and one pass over a batch.
+
+loss = -log pi(a) * A  -  entropy * H(pi)
+"""
+
+from torch import Tensor
+
+from marl_ray.algorithms.ppo import Acted, Ppo
+from marl_ray.config.layers import merge
+from marl_ray.data.traits import Task
+from marl_ray.support.values import Values
+
+
+class A2c(Ppo):
+    self_play = False
+
+    @classmethod
+    def defaults(cls, task: Task, remembers: bool) -> Values:
+        return merge(super().defaults(task, remembers), {"algorithm": {"epochs": 1}})
+
+    def action_loss(self, acted: Acted) -> Tensor:
+        return -acted.log_probs * acted.advantages
+
+
+class Maa2c(A2c):
+    central = True
+
+
+class Ia2c(A2c):
+    central = False
