@@ -55,7 +55,7 @@ def read_chunks(file: Path) -> Iterator[Chunk]:
     parquet = file.suffix.lower() == ".parquet"
     with _reading(file):
         first = 1 if parquet else 2
-        for batch in pyarrow.parquet.ParquetFile(file).iter_batches(CHUNK_ROWS) if parquet else _csv_batches(file):
+        for batch in (_parquet_batches if parquet else _csv_batches)(file):
             yield _Cleaner(file, batch, first).chunk()
             first += len(batch)
 
@@ -66,6 +66,11 @@ def _reading(file: Path) -> Iterator[None]:
         yield
     except (OSError, UnicodeError, pa.ArrowException) as error:
         raise InputError(f"cannot read {file}: {str(error).splitlines()[0]}") from None
+
+
+def _parquet_batches(file: Path) -> Iterator[pa.RecordBatch]:
+    """With `pre_buffer`, Arrow would keep all that it has read."""
+    return pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=CHUNK_BYTES).iter_batches(CHUNK_ROWS)
 
 
 def _csv_batches(file: Path) -> Iterator[pa.RecordBatch]:

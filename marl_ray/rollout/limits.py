@@ -32,7 +32,7 @@ class WithinLimits(Scoring):
         except EndlessEpisodeError:
             return sampled
         lead = paired_difference(*(scores(self.spec, it, self.score) for it in (greedy, sampled)))
-        ours, theirs = self.result(greedy), self.result(sampled)
+        ours, theirs = self._costs(greedy), self._costs(sampled)
         safe = all(
             ours[COST + name] <= theirs[COST + name] or ours.get(f"cost_high/{name}", np.inf) <= limit
             for name, limit in self.spec.limits
@@ -40,9 +40,13 @@ class WithinLimits(Scoring):
         return greedy if safe and (lead.low or 0) > 0 else sampled
 
     def result(self, episodes: Episodes) -> dict[str, float]:
-        result = super().result(episodes)
+        return super().result(episodes) | self._costs(episodes)
+
+    def _costs(self, episodes: Episodes) -> dict[str, float]:
+        result = {}
         for name, _ in self.spec.limits:
-            bounds = mean_interval(episodes.tallies[COST + name][:, 0]) or ()
+            totals = episodes.tallies[COST + name][:, 0]
+            result[COST + name], bounds = float(totals.mean()), mean_interval(totals) or ()
             result |= zip((f"cost_low/{name}", f"cost_high/{name}"), bounds, strict=False)
         return result | {f"limit/{name}": limit for name, limit in self.spec.limits}
 

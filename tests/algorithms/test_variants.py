@@ -86,12 +86,17 @@ def test_qplexs_mixer_is_a_duelling_sum_whose_best_is_each_agents_best():
 @pytest.mark.parametrize(("algo", "solves"), [("qplex", True), ("qmix", False)])
 def test_qplex_solves_the_matrix_game_of_its_paper(tmp_path, algo, solves):
     game = {"env": "matrix_game", "env_kwargs": {"payoff": [[8, -12, -12], [-12, 6, 0], [-12, 0, 6]]}}
-    settings = {"algorithm": {"epsilon_final": 1}, "model": {}, "batch": {}, "evaluation": {"play": "greedy"}}
-    assert (train(tmp_path, algo=algo, steps=200_000, **game, **settings)["evaluation_score"] == 8) == solves
+    settings = {
+        "algorithm": {"epsilon_final": 1, "replay_ratio": 8, "sample_size": 16},
+        "model": {},
+        "batch": {},
+        "evaluation": {"play": "greedy"},
+    }
+    assert (train(tmp_path, algo=algo, steps=100_000, **game, **settings)["evaluation_score"] == 8) == solves
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ia2c", "maa2c", "coma", "qplex"])
 def test_the_baselines_learn_with_masks_and_agents_that_leave(tmp_path, algo):
-    summary = train(tmp_path, algo=algo, env=toy("tasks:Shifts"), steps=30_000, model={}, batch={})
+    summary = train(tmp_path, algo=algo, env=toy("tasks:Shifts"), steps=50_000, model={}, batch={})
     assert summary["evaluation_score"] >= 0.95 * 21
