@@ -17,7 +17,7 @@ def survey(config: Config, spec: Spec, recipe: EnvRecipe) -> Traits:
     """It finds nothing if the budget is tiny, or if the env fails or hangs, which training will then report."""
     if not survey_steps(config, spec):
         return Traits()
-    arguments = config, spec, recipe
+    arguments = config, spec, replace(recipe, isolated=bool(recipe.python))  # its one copy has a process already
     played = play_at_random(*arguments) if config.env in BUILT_IN else apart(config, play_at_random, *arguments)
     if played is None:
         return Traits()
