@@ -119,7 +119,7 @@ def table(rows: list[Row], results: dict) -> list[str]:
 
 def write_page(docs: Path, results: dict) -> None:
     sections = ["\n".join([f"## {title}", "", *table(rows, results), ""]) for title, rows in SECTIONS.items()]
-    cameras = "## Camera tracking\n\n[Its page](cameras.md#results) has the five variants and a video.\n"
+    cameras = "## Camera tracking\n\n[Its page](cameras.md) has a result and a video.\n"
     (docs / "results.md").write_text("\n".join([INTRODUCTION, *sections, cameras]))
 
 

@@ -5,6 +5,13 @@
     marl-ray evaluate traffic --episodes 10 --baseline examples/traffic.py:MaxPressure
 
 Each junction pays for the vehicles that queue at it. `delay` is what RESCO reports: the seconds that a trip loses.
+With only a budget, at about 100 steps a second on one core, and beside max pressure in the same episodes:
+
+    network       steps     seed   delay   max pressure   episodes
+    cologne8      100,000   0      18.0    25.2           6
+    cologne8      50,000    1      17.9    25.2           6
+    cologne8      50,000    2      18.2    25.2           6
+    ingolstadt7   30,000    0      25.8    32.4           4
 """
 
 import os

@@ -102,5 +102,8 @@ def with_rates(episodes: Episodes, side: Side, prefix: str = "", counted: np.nda
 
 def say_rates(metrics: Mapping[str, float], side: Side, prefix: str = "") -> str:
     won, drawn, lost = (metrics[f"{prefix}{word}_rate/{side.name}"] for word in RESULTS)
-    rates = f"won {won:.1%}, drew {drawn:.1%}, lost {lost:.1%}"
-    return rates if metrics.get(DECIDED, 1) else f"earned {number(metrics[f'{prefix}return/{side.name}'])} an agent"
+    if metrics.get(DECIDED, 1):
+        return f"won {won:.1%}, drew {drawn:.1%}, lost {lost:.1%}"
+    return (
+        f"earned {number(metrics[f'{prefix}return/{side.name}'])} an agent, and more than the other side in {won:.1%}"
+    )

@@ -58,9 +58,14 @@ def test_learning_rates_rise_with_the_square_root_of_a_gradient_steps_rows(algo,
 
 @pytest.mark.parametrize("algo", ["mappo", "qmix", "maddpg", "a3c"])
 def test_a_slow_simulator_keeps_its_batch_and_splits_it(algo):
-    few, many = (recipe(algo=algo, workers=workers, step_cost="slow") for workers in (1, 64))
+    few, many = (recipe(algo=algo, workers=workers, step_cost="slow", steps=10**7) for workers in (1, 64))
     assert rows(many) * many.config.algorithm.get("average", 1) == rows(few)
     assert many.buffer.fragment_envs(64) < few.buffer.fragment_envs(1)
+
+
+@pytest.mark.parametrize("algo", ["mappo", "qmix"])
+def test_a_slow_simulator_gets_many_updates_from_few_steps(algo):
+    assert 20_000 / rows(recipe(algo=algo, step_cost="slow", steps=20_000)) >= 100
 
 
 def test_a_default_batch_gives_every_worker_an_env_and_one_that_is_set_caps_them():
@@ -129,7 +134,10 @@ def test_a_timing_gives_the_class(seconds, cost):
 def test_the_timing_sees_a_slow_step_and_outlives_an_env_that_crashes(tmp_path):
     assert probed(env_kwargs={"sleep": 0.02}).step_seconds >= 0.02
     (tmp_path / "crash").touch()
-    assert probed(env=toy("faulty:Tripwire"), env_kwargs={"folder": str(tmp_path)}).step_seconds is None
+    assert (
+        probed(env=toy("faulty:Tripwire"), env_kwargs={"folder": str(tmp_path)}, isolate_envs=False).step_seconds
+        is None
+    )
 
 
 def test_the_recipe_is_printed_saved_and_kept_on_resume(tmp_path, capsys):

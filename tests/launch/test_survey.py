@@ -104,7 +104,7 @@ def test_observations_are_float64_only_where_float32_would_lose_them(surveyed, k
 
 def test_an_env_that_crashes_is_left_for_training_to_report(tmp_path):
     (tmp_path / "crash").touch()
-    config = Config(env=toy("faulty:Tripwire"), env_kwargs={"folder": str(tmp_path)})
+    config = Config(env=toy("faulty:Tripwire"), env_kwargs={"folder": str(tmp_path)}, isolate_envs=False)
     assert probe(config).traits == Traits()
 
 
