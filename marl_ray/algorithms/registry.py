@@ -28,7 +28,6 @@ ALGORITHMS = {
     "qmix": "marl_ray.algorithms.q_learning:Qmix",
     "ow-qmix": "marl_ray.algorithms.q_learning:OwQmix",
     "cw-qmix": "marl_ray.algorithms.q_learning:CwQmix",
-    "qplex": "marl_ray.algorithms.q_learning:Qplex",
     "pqn": "marl_ray.algorithms.pqn:Pqn",
     "maddpg": "marl_ray.algorithms.ddpg:Maddpg",
     "iddpg": "marl_ray.algorithms.ddpg:Iddpg",
