@@ -65,7 +65,7 @@ def test_a_slow_simulator_keeps_its_batch_and_splits_it(algo):
 
 @pytest.mark.parametrize("algo", ["mappo", "qmix"])
 def test_a_slow_simulator_gets_many_updates_from_few_steps(algo):
-    assert 20_000 / rows(recipe(algo=algo, step_cost="slow", steps=20_000)) >= 100
+    assert 100_000 / rows(recipe(algo=algo, step_cost="slow", steps=100_000)) >= 150
 
 
 def test_a_default_batch_gives_every_worker_an_env_and_one_that_is_set_caps_them():

@@ -119,10 +119,15 @@ def test_a_run_that_outgrows_max_entities_stops_and_resumes_with_more(tmp_path):
         plan(**SPREAD, model={"max_entities": 3})
 
 
-@pytest.mark.parametrize("algo", [it for it in ONLINE if it not in ("vdn", "cw-qmix", "a3c", "matd3")])
+def test_coma_refuses_a_state_with_sets():
+    with pytest.raises(InputError, match="a state without sets"):
+        plan(algo="coma", env=toy("sets:Market"))
+
+
+@pytest.mark.parametrize("algo", [it for it in ONLINE if it not in ("vdn", "cw-qmix", "a3c", "matd3", "coma")])
 def test_every_set_encoder_of_every_algorithm_learns(algo):
     replays = {"replay_warmup": 1, "replay_ratio": 6, "sample_size": 8, "sample_length": 12}
-    on_policy = algo in ("mappo", "ippo", "happo", "mat", "pqn")
+    on_policy = algo in ("mappo", "ippo", "happo", "mat", "pqn", "maa2c", "ia2c")
     learner, worker = pair(
         algo=algo, env=toy("sets:Market"), rnn="gru", algorithm={"epochs": 1} if on_policy else replays
     )
@@ -131,7 +136,7 @@ def test_every_set_encoder_of_every_algorithm_learns(algo):
     }
     before = {name: it.clone() for name, it in encoders.items()}
     assert learn(learner, collect(worker)).learned
-    assert any("reader" in name for name in encoders) == (algo not in ("ippo", "iql", "pqn", "iddpg", "isac"))
+    assert any("reader" in name for name in encoders) == (algo not in ("ippo", "ia2c", "iql", "pqn", "iddpg", "isac"))
     assert [name for name, it in encoders.items() if torch.equal(it, before[name])] == []
 
 
