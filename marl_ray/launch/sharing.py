@@ -17,7 +17,7 @@ from marl_ray.rollout.runner import Runner, random_runner
 from marl_ray.support.errors import InputError, RunError
 from marl_ray.support.user_code import blaming, portable
 
-COMPARED_STEPS, MOST_SECONDS = 50, 2.0  # of each play
+COMPARED_STEPS, MOST_SECONDS = (25, 50), 2.0  # of each play. Between the first two, it has a hundredth of the budget.
 SLOWER, LEAST_PATIENCE = 20, 2.0  # a call beside another copy has hung if it takes both these times and these seconds
 MAKING, ALONE, AGAIN, BESIDE = "making", "alone", "again", "beside"
 
@@ -25,7 +25,8 @@ MAKING, ALONE, AGAIN, BESIDE = "making", "alone", "again", "beside"
 def why_not_shared(config: Config, recipe: EnvRecipe) -> str:
     """A phrase, or '' if they can. Raises InputError if the env cannot even be made in time."""
     seconds = 2 * config.hang_seconds
-    found = attempt(config, _side_by_side, recipe, seconds)
+    steps = int(np.clip((config.steps or np.inf) / 100, *COMPARED_STEPS))
+    found = attempt(config, _side_by_side, recipe, seconds, steps)
     if not isinstance(found, Stopped):
         return found
     if found == (MAKING, True):
@@ -40,9 +41,9 @@ def why_not_shared(config: Config, recipe: EnvRecipe) -> str:
     return "it crashed its process" if found == (ALONE, False) else ""
 
 
-def _side_by_side(recipe: EnvRecipe, seconds: float) -> str:
+def _side_by_side(recipe: EnvRecipe, seconds: float, steps: int) -> str:
     """What goes wrong with the first copy is not a matter of sharing, and is left for the run to report."""
-    trial = _Trial(recipe, seconds)
+    trial = _Trial(recipe, seconds, steps)
     try:
         watched(MAKING, seconds)
         began = time.monotonic()
@@ -63,8 +64,8 @@ def _side_by_side(recipe: EnvRecipe, seconds: float) -> str:
 
 
 class _Trial:
-    def __init__(self, recipe: EnvRecipe, seconds: float) -> None:
-        self._recipe, self._seconds, self.making_seconds = recipe, seconds, 0.0
+    def __init__(self, recipe: EnvRecipe, seconds: float, steps: int) -> None:
+        self._recipe, self._seconds, self._steps, self.making_seconds = recipe, seconds, steps, 0.0
         self._longest: float | None = None  # of the calls of a copy that played alone
 
     def play(self, spec: Spec, copies: int) -> list[Step]:
@@ -93,7 +94,7 @@ class _Trial:
                 with turn(copy, BESIDE if copy else AGAIN, starting):
                     runner.reset([copy])
             rows, longest, end = [runners[0].row], 0.0, time.monotonic() + copies * MOST_SECONDS
-            while len(rows) <= COMPARED_STEPS and time.monotonic() < end:
+            while len(rows) <= self._steps and time.monotonic() < end:
                 for copy, runner in enumerate(runners):
                     began = time.monotonic()
                     try:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from marl_ray import Config, InputError, Trainer
-from marl_ray.analysis.comparison import gather
+from marl_ray.analysis.comparison import Protocol, gather
 from marl_ray.cli.main import main
 from marl_ray.data.stage import FIRST
 from marl_ray.runs.folder import find_checkpoint
@@ -33,7 +33,7 @@ def test_a_task_that_fixed_difficulty_does_not_solve_is_solved_with_stages(tmp_p
 def test_the_stage_is_logged_evaluated_saved_and_resumed(tmp_path, capsys):
     train(tmp_path, env=LOCK, curriculum=by_steps(200, 1200), steps=800, quiet=False)
     assert "scores of stage 2. The curriculum has 1 more to go" in capsys.readouterr().out
-    assert "did not reach the last stage" in " ".join(gather([tmp_path]).warnings)
+    assert "did not reach the last stage" in " ".join(gather([tmp_path], Protocol()).warnings)
     before = find_checkpoint(tmp_path).snapshot
     assert main(["evaluate", str(tmp_path), "--json"]) == 0
     played = json.loads(capsys.readouterr().out)
