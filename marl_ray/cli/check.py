@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from marl_ray.algorithms.registry import ALGORITHMS, FROM_LOGS, find_algorithm, parse_config
+from marl_ray.algorithms.registry import ONLINE, find_algorithm, parse_config
 from marl_ray.cli.flags import add_set_flag, add_setting_flags, read_count, read_layers
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import EnvBreachError, InputError, RunError
@@ -94,7 +94,7 @@ def _defaults(probed: "Probe") -> list[tuple[str, str]]:
     from marl_ray.launch.resolve import resolve
 
     given, runs, getting = probed.config, [], dict[str, list[str]]()
-    for name in (it for it in ALGORITHMS if find_algorithm(it).learns_from not in FROM_LOGS):
+    for name in ONLINE:
         probed.config = given.changed(algo=name, self_play=given.self_play if find_algorithm(name).self_play else None)
         with suppress(InputError):
             runs.append(resolve(probed, Hardware(given.workers or 1)))
