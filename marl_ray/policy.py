@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -13,14 +13,15 @@ from marl_ray.data.checkpoint import Checkpoint
 from marl_ray.data.sets import DEFAULT_MAX_ENTITIES
 from marl_ray.data.spec import AgentId, Group
 from marl_ray.data.status import Status
-from marl_ray.data.trajectory import GroupStep, Step, blank_step
-from marl_ray.envs.api import Action, Info, Observation
+from marl_ray.data.trajectory import Step, blank_step
+from marl_ray.envs.api import Action, Foreign, Info, Observation
 from marl_ray.envs.grouping import stem_of
 from marl_ray.envs.masking import MaskReader
 from marl_ray.envs.observations import pick_action, read_observation, split_mask
-from marl_ray.envs.seats import Seats
+from marl_ray.envs.seats import Seats, fill_seat
 from marl_ray.models.actor import MakeModel
 from marl_ray.models.restoring import restore_policy, why_one_size
+from marl_ray.rollout.lookahead import Lookahead, judges_positions
 from marl_ray.runs.folder import find_checkpoint
 from marl_ray.support.errors import InputError, suggest
 
@@ -46,6 +47,7 @@ class TrainedPolicy:
         observations: Mapping[AgentId, Observation],
         infos: Mapping[AgentId, Info] | None = None,
         explore: bool | None = None,
+        env: Foreign = None,
     ) -> dict[AgentId, Action]:
         """An action for each agent in `observations`: the most likely, or a sample if `explore`.
 
@@ -54,8 +56,15 @@ class TrainedPolicy:
 
         Action masks are read from the observations or from `infos`. In a turn-based game, an agent that is left out
         is waiting, and keeps its memory. Elsewhere it has left the episode, and comes back with a fresh one.
+
+        A run that has learned a board by self-play is far stronger with `env`, a PettingZoo AEC env or an OpenSpiel
+        state, in copies of which it then looks ahead.
         """
         generator = self._generator if (self._samples if explore is None else explore) else None
+        if env is not None:
+            rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator))) if generator else None
+            shown = {agent: (seen, (infos or {}).get(agent)) for agent, seen in observations.items()}
+            return {agent: self._lookahead.act(env, agent, seen, rng) for agent, seen in shown.items()}
         step, places = self._row(observations, infos or {})
         self._policy.play_with(None if explore else self._checkpoint.epsilon)
         choices = self._policy.act(step, self._memory, generator)
@@ -76,6 +85,12 @@ class TrainedPolicy:
                 raise InputError(f"probabilities are of discrete actions, but {agent!r} has {group.action_space}.")
         chances = self._policy.probabilities(step, self._memory)
         return {agent: chances[index][0, slot] for agent, (index, slot) in places.items()}
+
+    @cached_property
+    def _lookahead(self) -> Lookahead:
+        if not judges_positions(self._checkpoint):
+            raise InputError("env is for a run that has learned a board by self-play, and this is none. Leave it out.")
+        return Lookahead(self._checkpoint, self._policy)
 
     def _seat(
         self, observations: Mapping[AgentId, Observation], infos: Mapping[AgentId, Info]
@@ -114,7 +129,9 @@ class TrainedPolicy:
         for step in steps:
             step.status[:] = Status.WAITING if spec.turn_based else Status.ABSENT
         for agent, (index, slot) in places.items():
-            _fill(spec.groups[index], self._masks[index], steps[index], slot, observations[agent], infos.get(agent))
+            fill_seat(
+                spec.groups[index], self._masks[index], steps[index], (0, slot), observations[agent], infos.get(agent)
+            )
         return row._replace(groups=steps), places
 
     def _admit(self, agents: Sequence[AgentId]) -> None:
@@ -142,19 +159,6 @@ def _reads(observation: Observation, info: Info, group: Group) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _fill(group: Group, masks: MaskReader, step: GroupStep, slot: int, observation: Observation, info: Info) -> None:
-    try:
-        observation, mask = split_mask(observation, info)
-        arrays, mask = read_observation(group, observation), masks.read(mask)
-    except ValueError as error:
-        raise InputError(f"the observation of {group.agents[slot]!r} has {error}.") from None
-    for name, array in arrays.items():
-        if not np.isfinite(array).all():
-            raise InputError(f"the observation of {group.agents[slot]!r} has NaN or an infinity.")
-        step.observations[name][0, slot] = array
-    step.masks[0, slot], step.status[0, slot] = True if mask is None else mask, Status.ACTIVE  # type: ignore[index]
 
 
 def load_policy(

@@ -6,10 +6,20 @@ import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from marl_ray.cli.flags import add_run_arguments, add_setting_flags, add_style_flags, read_count, read_setting_flags
+from marl_ray.cli.flags import (
+    add_run_arguments,
+    add_search_flag,
+    add_setting_flags,
+    add_style_flags,
+    read_count,
+    read_search,
+    read_setting_flags,
+)
+from marl_ray.config.players import POSITIONS
 from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import read_yaml
 from marl_ray.support.errors import InputError
@@ -41,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--baseline", metavar="PLAYER", action="append", default=[], help=baseline)
     parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
     add_style_flags(parser, epsilon=True)
+    add_search_flag(parser, f"{POSITIONS} with --play, where the game can be copied")
     parser.add_argument(
         "--exploitability", action="store_true", help="Also find what a best response wins, in a small OpenSpiel game."
     )
@@ -65,7 +76,11 @@ def run(arguments: argparse.Namespace) -> None:
     playing = any(it.lower().endswith("=human") for it in arguments.play)
     usual = 1 if playing else WATCHED_EPISODES if watching else 100
     count = read_count("--episodes", arguments.episodes, usual, MAX_EPISODES)
-    given = read_setting_flags(arguments, FLAGS)
+    given, search = read_setting_flags(arguments, FLAGS), read_search(arguments)
+    if search is None and (not arguments.play or arguments.exploitability):
+        search = 0
+    if search and arguments.exploitability:
+        raise InputError("--exploitability is of the network alone, so it cannot go with --search.")
     Config.parse(given)
     if arguments.save:
         _check_saving(arguments, given)
@@ -76,10 +91,12 @@ def run(arguments: argparse.Namespace) -> None:
     import torch
 
     from marl_ray.analysis.baselines import compare, comparison_lines
+    from marl_ray.analysis.copying import positions_to_search
     from marl_ray.analysis.seating import seat_players
     from marl_ray.analysis.subject import find_subject
     from marl_ray.analysis.video import check_video
     from marl_ray.data.episodes import COST, OUTCOME, join_episodes, scores
+    from marl_ray.envs.from_config import env_recipe
     from marl_ray.rollout.limits import WithinLimits, say_cost
     from marl_ray.runs.folder import locate, save_evaluation
     from marl_ray.selfplay.sides import DECIDED, are_decided, find_sides, say_rates, with_rates
@@ -99,20 +116,21 @@ def run(arguments: argparse.Namespace) -> None:
             raise InputError("--save keeps the score of the run's own way of playing, so it cannot go with --greedy.")
         scores(spec, join_episodes(spec, []), config.score)
         how = config.seed, arguments.best, arguments.model, arguments.explore
-        cast = seat_players(arguments.run, checkpoint, spec, arguments.play, *how)
+        seated = partial(seat_players, arguments.run, checkpoint, spec, arguments.play, *how)
+        casts = [cast := seated(partial(positions_to_search, search, env_recipe(config), spec))]
+        casts += [seated(lambda _: 0)] if cast.search and not (watching or cast.person) else []
         exact = _exploitability(arguments, checkpoint, config, explore) if arguments.exploitability else None
-        episodes, baselines, notes = _play(arguments, config, spec, cast, count, explore)
+        (episodes, *unsearched), baselines, notes = _play(arguments, config, spec, casts, count, explore)
 
     own_tallies = [name for name in episodes.tallies if not name.startswith((COST, OUTCOME))]
-    sides, rated = find_sides(spec) if is_rated or arguments.play else (), episodes
-    for side in sides:
-        rated = with_rates(rated, side)
+    sides = find_sides(spec) if is_rated or arguments.play else ()
+    scoring = WithinLimits(spec, config.score, "auto", count, False)
+    metrics, *alone = (scoring.result(reduce(with_rates, sides, it)) for it in (episodes, *unsearched))
     if is_rated and not arguments.play:
         notes.append(
             f"the run played both sides. To judge it, try --play {sides[1].name}=random, or `marl-ray tournament`."
         )
     scored, origin = scores(spec, episodes, config.score), _origin(checkpoint, given)
-    metrics = WithinLimits(spec, config.score, "auto", count, False).result(rated)
     interval = (metrics.pop("score_low"), metrics.pop("score_high")) if "score_low" in metrics else None
     result = {"env": config.env, **origin, "episodes": len(scored), **metrics}
     result["episode_return_std"] = float(episodes.returns.sum(1).std())
@@ -126,6 +144,7 @@ def run(arguments: argparse.Namespace) -> None:
             print(printable(f"note: {note}"), file=sys.stderr)
         result |= {"interval": interval, "scores": scored.tolist()}
         result |= {"players": cast.names} if arguments.play else {}
+        result |= {"search": cast.search, "without_search": next(iter(alone), None)} if cast.search else {}
         print(
             json.dumps(result | ({"baselines": compare(spec, config.score, episodes, baselines)} if baselines else {}))
         )
@@ -139,6 +158,8 @@ def run(arguments: argparse.Namespace) -> None:
     lines += [say_cost(name, limit, metrics, len(scored)) for name, limit in spec.limits]
     decided = {DECIDED: float(bool(sides) and are_decided(sides, [episodes]))}
     lines += [f"{side.name} {say_rates(metrics | decided, side)}" for side in sides]
+    for it in alone:
+        lines.append(f"without search, as ONNX plays: {sides[0].name} {say_rates(it | decided, sides[0])}")
     if exact is not None:
         lines.append(f"exploitability  {number(exact)}: what a best response wins in a game, on average")
     lines += comparison_lines(arguments.run, spec, config.score, episodes, baselines)
@@ -187,7 +208,10 @@ def _heading(
     else:
         what += f", played by {arguments.run}"
     by_player = {who: [agent for agent in seats if seats[agent] == who] for who in seats.values() if arguments.play}
-    return [f"{count:,} {what}", *(f"seats   {some(agents)}: {who}" for who, agents in by_player.items())]
+    lines = [f"{count:,} {what}", *(f"seats   {some(agents)}: {who}" for who, agents in by_player.items())]
+    return lines + [f"search  {cast.search:,} positions for each move, as in policy.act(..., env=env)"] * bool(
+        cast.search
+    )
 
 
 def _returns(
@@ -215,7 +239,7 @@ def _check_saving(arguments: argparse.Namespace, given: Mapping[str, object]) ->
     """A saved score stands in a report for the run's own final weights, on its own task."""
     from marl_ray.runs.folder import CONFIG, locate
 
-    other = [name for name in ("best", "explore", "epsilon", "play") if getattr(arguments, name)]
+    other = [name for name in ("best", "explore", "epsilon", "play", "search") if getattr(arguments, name)]
     if other := other + [name for name in given if name not in ("seed", "env_python")]:
         flag = other[0].replace("_", "-")
         raise InputError(
@@ -247,9 +271,9 @@ def _exploitability(
 
 
 def _play(
-    arguments: argparse.Namespace, config: Config, spec: "Spec", seating: "Cast", count: int, explore: bool
-) -> "tuple[Episodes, dict[str, Episodes], list[str]]":
-    """The episodes, those of each baseline, and what else the user should hear."""
+    arguments: argparse.Namespace, config: Config, spec: "Spec", casts: "list[Cast]", count: int, explore: bool
+) -> "tuple[list[Episodes], dict[str, Episodes], list[str]]":
+    """Each cast's episodes, those of each baseline, and what else the user should hear."""
     from marl_ray.analysis import video
     from marl_ray.data.seeds import Stream, draw_seed
     from marl_ray.envs.from_config import env_recipe
@@ -259,7 +283,7 @@ def _play(
     from marl_ray.runs.folder import find_entrant
     from marl_ray.support.turns import to_the_end
 
-    rivals = {}
+    rivals, seating = {}, casts[0]
     for index, name in enumerate(dict.fromkeys(arguments.baseline)):
         check_entrant(entrant := find_entrant(name, arguments.best), spec, config.env)
         rivals[name] = entrant.player(spec, draw_seed(config.seed, Stream.PLAYER, index, 1), arguments.model)
@@ -290,8 +314,8 @@ def _play(
                 for view in viewers:
                     view(picture)
 
-        episodes = to_the_end(evaluation.play(seating.policy, explore, seating.players), watch)
+        played = [to_the_end(evaluation.play(it.policy, explore, it.players), watch) for it in casts]
         env = evaluation.runner.stepper.env
-        repeated = config.score == "sum" and repeated_reward(episodes) and not env.divides_reward
+        repeated = config.score == "sum" and repeated_reward(played[0]) and not env.divides_reward
         baselines = {name: to_the_end(evaluation.play_alone(player)) for name, player in rivals.items()}
-        return episodes, baselines, [*env.notices, *([repeated_reward_remark(spec)] if repeated else [])]
+        return played, baselines, [*env.notices, *([repeated_reward_remark(spec)] if repeated else [])]

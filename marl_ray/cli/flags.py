@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Mapping
 
 from marl_ray.config.layers import merge, overlay, read_assignment, read_config
+from marl_ray.config.players import MOST_POSITIONS
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import InputError
 from marl_ray.support.values import Values
@@ -64,10 +65,19 @@ def read_layers(arguments: argparse.Namespace, flags: Mapping[str, str]) -> Valu
     return overlay(read_config(arguments.config) if arguments.config else {}, given)
 
 
-def read_count(flag: str, text: str | None, default: int, most: int) -> int:
+def add_search_flag(parser: argparse.ArgumentParser, default: str) -> None:
+    what = "Positions that a run on a board looks ahead at, for each move. 0 plays its network alone."
+    parser.add_argument("--search", metavar="N", help=f"{what} Default: {default}.")
+
+
+def read_search(arguments: argparse.Namespace) -> int | None:
+    return None if arguments.search is None else read_count("--search", arguments.search, 0, MOST_POSITIONS, least=0)
+
+
+def read_count(flag: str, text: str | None, default: int, most: int, least: int = 1) -> int:
     count = default if text is None else read_assignment("count", text, flag)["count"]
-    if isinstance(count, bool) or not isinstance(count, int | float) or not 1 <= count <= most or count % 1:
-        raise InputError(f"{flag} cannot be {text!r}: give a whole number from 1 to {most:,}.")
+    if isinstance(count, bool) or not isinstance(count, int | float) or not least <= count <= most or count % 1:
+        raise InputError(f"{flag} cannot be {text!r}: give a whole number from {least} to {most:,}.")
     return int(count)
 
 

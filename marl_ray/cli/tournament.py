@@ -8,7 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from marl_ray.cli.flags import add_setting_flags, add_style_flags, read_count, read_setting_flags
+from marl_ray.cli.flags import (
+    add_search_flag,
+    add_setting_flags,
+    add_style_flags,
+    read_count,
+    read_search,
+    read_setting_flags,
+)
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import InputError
 from marl_ray.support.terminal import aligned, printable
@@ -28,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--best", action="store_true", help="Take each run's best checkpoint, not its latest.")
     parser.add_argument("--model", metavar="FILE:CLASS", help="The model, for runs that have one of your own.")
     add_style_flags(parser)
+    add_search_flag(parser, "0")
     parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
     parser.add_argument("--out", metavar="DIR", help="Write index.html, with a heat map, and tournament.json there.")
     add_setting_flags(parser.add_argument_group("in place of the first run's settings"), FLAGS, defaults=False)
@@ -36,12 +44,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     games = read_count("--episodes", arguments.episodes, 100, MOST_GAMES)
     past = read_count("--past", arguments.past, 1, MOST_PLAYERS) if arguments.past else 0
-    given = read_setting_flags(arguments, FLAGS)
+    given, search = read_setting_flags(arguments, FLAGS), read_search(arguments) or 0
     Config.parse(given)
     _check_count(len(set(arguments.runs)))
 
     import torch
 
+    from marl_ray.analysis.copying import positions_to_search
     from marl_ray.config.players import RANDOM
     from marl_ray.data.seeds import Stream, draw_seed
     from marl_ray.envs.from_config import env_recipe, task_of
@@ -63,13 +72,16 @@ def run(arguments: argparse.Namespace) -> None:
         for entrant in entrants.values():
             check_entrant(entrant, spec, config.env)
         sides = need_sides(spec, "a tournament")
+        runs = [it.checkpoint for it in entrants.values() if it.checkpoint]
+        how = arguments.model, arguments.explore, positions_to_search(search, env_recipe(config), spec, runs)
         players = {
-            name: entrant.player(spec, draw_seed(config.seed, Stream.PLAYER, index), arguments.model, arguments.explore)
+            name: entrant.player(spec, draw_seed(config.seed, Stream.PLAYER, index), *how)
             for index, (name, entrant) in enumerate(entrants.items())
         }
         copies = most_copies(recipe := env_recipe(config), spec, list(players.values()))
         with closing(Evaluation(recipe, spec, games, config.seed, Stream.EVALUATION, copies)) as evaluation:
-            result = {"env": config.env} | play_tournament(evaluation, spec, sides, players, config.seed, _progress)
+            played = play_tournament(evaluation, spec, sides, players, config.seed, _progress)
+    result = {"env": config.env, **({"search": search} if search else {}), **played}
     _progress(0, 0)
     if arguments.out:
         try:
@@ -80,7 +92,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(result))
         return
-    print(printable(f"{config.env}: each pair played {games:,} games from each side\n"))
+    ahead = f", and runs searched {search:,} positions for each move" * bool(search)
+    print(printable(f"{config.env}: each pair played {games:,} games from each side{ahead}\n"))
     print("\n".join(aligned(standings(result), left=1)))
     print(f"\nA numbered column has each player's share of the points against that one. {METHOD}")
     if arguments.out:

@@ -10,6 +10,7 @@ from marl_ray.support.user_code import SCRIPT, name_of, split_name
 
 RANDOM = "random"
 MCTS = re.compile(r"mcts:(\d{1,7})", re.IGNORECASE)  # OpenSpiel's bot, with so many rollouts for each move
+POSITIONS, MOST_POSITIONS = 128, 4096  # that a run on a board looks ahead at, for each move
 
 
 def is_function(name: str) -> bool:

@@ -98,7 +98,7 @@ class EvaluationSettings(Settings):
     seconds: Positive | None = None
     """Evaluate this often, but for a tenth of the time at most. By default 10, if the run has no budget of steps."""
     episodes: Annotated[Whole, Field(le=100_000)] | None = None
-    """The most episodes in an evaluation: by default 256 on a batched env, else 32. 0 turns evaluation off."""
+    """The most episodes in an evaluation: 256 on a batched env, else 32, or more in a rated game. 0 turns it off."""
     share: Positive | None = None
     """Evaluation's steps, at most, over training's. By default 0.125, unless one of the three above is set."""
     play: Annotated[Literal["auto", "greedy", "sampled"] | float, BeforeValidator(_check_play)] = "auto"

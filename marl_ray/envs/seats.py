@@ -1,10 +1,18 @@
-"""Fixed slots for agents whose ids are not known in advance. Training and `load_policy` both use it."""
+"""Agents in slots: fixed ones for ids that are not known in advance, and what goes into one."""
 
 import re
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from marl_ray.data.spec import AgentId, Group
+from marl_ray.data.status import Status
+from marl_ray.data.trajectory import GroupStep
+from marl_ray.envs.api import Info, Observation
 from marl_ray.envs.grouping import UUID
+from marl_ray.envs.masking import MaskReader
+from marl_ray.envs.observations import read_observation, split_mask
+from marl_ray.support.errors import InputError
 
 
 def kind_of(agent: AgentId) -> str:
@@ -37,3 +45,21 @@ class Seats:
         if free:
             self.slots[agent] = agent if agent in free else free[0]
         return self.slots.get(agent)
+
+
+def fill_seat(
+    group: Group, masks: MaskReader, step: GroupStep, at: tuple[int, int], observation: Observation, info: Info
+) -> None:
+    """Write what an agent is shown into its env's row and its slot, as one that must act."""
+    try:
+        observation, given = split_mask(observation, info)
+        arrays, mask = read_observation(group, observation), masks.read(given)
+    except ValueError as error:
+        raise InputError(f"the observation of {group.agents[at[1]]!r} has {error}.") from None
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise InputError(f"the observation of {group.agents[at[1]]!r} has NaN or an infinity.")
+        step.observations[name][at] = array
+    step.status[at] = Status.ACTIVE.value
+    if mask is not None and step.masks is not None:
+        step.masks[at] = mask

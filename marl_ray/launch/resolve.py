@@ -31,7 +31,8 @@ from marl_ray.support.values import Values
 NATIVE_STEPS, FIRST_LOOK_SECONDS = 6_000_000, 60.0
 FIRST_LOOK_EPISODES, FIRST_LOOK_STEPS = 24, 5000  # on a slow env, it lasts for these
 EVALUATION_SHARE = 1 / 8  # with the survey's sixteenth, under a fifth
-FEW_EPISODES, MANY_EPISODES, MATCH_STEPS = 32, 256, 1024
+FEW_EPISODES, MANY_EPISODES = 32, 256
+MATCH_STEPS, RATIONED_MATCHES = 1024, 8  # where a share of the steps bounds them, matches may be that many times longer
 GROWING_SECONDS = 1800.0  # a cloud node takes 5 to 15 minutes to boot and install the package
 
 
@@ -164,11 +165,10 @@ def _with_step_cost(config: Config, probe: Probe, workers: int) -> tuple[Config,
 def _evaluation(config: Config, spec: Spec, length: float | None) -> Values:
     settings, found = config.evaluation, Values()
     if settings.episodes is None:
-        rated = config.self_play or config.evaluation.rated  # short games are mostly luck, and cheap
-        fewest = (
-            min(MANY_EPISODES, max(FEW_EPISODES, round(MATCH_STEPS / length))) if rated and length else FEW_EPISODES
-        )
-        found["episodes"] = MANY_EPISODES if spec.batched or config.constraints else fewest
+        found["episodes"] = MANY_EPISODES if spec.batched or config.constraints else FEW_EPISODES
+        if (config.self_play or settings.rated) and length:  # short games are mostly luck, and cheap
+            games = min(MANY_EPISODES, round(MATCH_STEPS / length)) * (1 if settings.is_sized else RATIONED_MATCHES)
+            found["episodes"] = max(found["episodes"], games)
     if not (settings.is_sized or settings.share):
         found["share"] = EVALUATION_SHARE
     return found

@@ -49,7 +49,10 @@ class BatchRecipe(Recipe):
         return {"batch": self._wider(growth, workers), "algorithm": fewer}
 
     def _finish(self, sections: Values) -> Values:
-        """The decoupled loss pays where the weights move far between acting and learning, and rows are used once."""
+        if usual := sections["algorithm"].get("minibatches"):  # a batch that the user gave may have few envs
+            most = max(1, sections["batch"]["envs"] // self._config.learners)
+            sections = merge(sections, {"algorithm": {"minibatches": min(usual, most)}})
+        # The decoupled loss pays where the weights move far between acting and learning, and rows are used once.
         far = (self._config.max_lag or 0) > 1
         if far and self._reuse(sections) == LEAST_EPOCHS and "proximal_decay" in sections["algorithm"]:
             return merge(sections, {"algorithm": {"proximal_decay": PROXIMAL_DECAY}})

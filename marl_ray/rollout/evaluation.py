@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from marl_ray.envs.random_play import RandomPolicy
 from marl_ray.envs.stepper import Stepper
 from marl_ray.models.actor import Actor
 from marl_ray.models.policy import Policy
+from marl_ray.rollout.controllers import Controllers
 from marl_ray.rollout.mapping import Acting, Player
 from marl_ray.rollout.runner import Runner
 from marl_ray.support.errors import InputError
@@ -41,7 +43,7 @@ def most_copies(recipe: EnvRecipe, spec: Spec, players: Sequence[Player] = ()) -
     """A user's code plays one episode after another, as in a plain loop, since it may keep state anywhere."""
     if recipe.heavy or recipe.isolated or any(player.needs_order(spec) for player in players):
         return 1
-    return 1024 if spec.batched else 64 if spec.native else 8
+    return 1024 if spec.batched else 64 if spec.native or spec.takes_turns else 8
 
 
 class Evaluation:
@@ -68,9 +70,11 @@ class Evaluation:
         steps: float = math.inf,
         episodes: range | None = None,
     ) -> Playing:
-        """Each of `players` takes its seats from `policy`. With numbers for `match`, the episodes are other ones.
+        """Each of `players` takes its seats from `policy`. It plays those of `episodes`, by default all, that fit
+        into about `steps`.
 
-        It plays those of `episodes`, by default all, that fit into about `steps`.
+        With numbers for `match`, the episodes are other ones, and a side draws the same lots whoever plays it. So
+        two players who swap sides in one match have each other's luck, and play alike until their policies differ.
         """
         episodes = range(self._episodes) if episodes is None else episodes
         seeds = draw_seeds(self._seed, self._stream, *match, count=episodes.stop + self.runner.stepper.count)
@@ -79,8 +83,13 @@ class Evaluation:
         waves, starts, done, before = list[Episodes](), list[np.ndarray](), episodes.start, self.played.steps
         self.played = Played(done, before)
         while size := self._next_wave(waves, episodes.stop - done, steps - (self.played.steps - before), done):
+            seated = players
+            if match:
+                seated = [(_with_lots(player, seeds[done], seats), seats) for player, seats in players]
+                rest = ~np.any([seats for _, seats in players], 0)
+                generator = _with_lots(Player(policy, generator), seeds[done], rest).generator
             mapping = self.runner.seat(policy, generator)
-            for player, seats in players:
+            for player, seats in seated:
                 mapping.seat(player, slice(size), seats)
             starts.append(self._start(seeds[done : done + self.runner.stepper.count])[:size])
             waves.append((yield from self._wave(policy, size)))
@@ -157,6 +166,14 @@ class Evaluation:
             labels, status = map_arrays(lambda array: torch.from_numpy(array[None]), (step.labels, step.status))
             for name, (values, counts) in actor.custom.judge("metrics", choice.predictions, labels, status).items():
                 self.runner.stepper.tally(f"model/{name}", torch.where(counts, values, torch.nan)[0].numpy())
+
+
+def _with_lots(player: Player, seed: int, seats: np.ndarray) -> Player:
+    """If it samples, it does so from a stream that belongs to its seats."""
+    if player.generator is None or isinstance(player.policy, Controllers):
+        return player
+    generator = player.policy.make_generator(draw_seed(seed, Stream.PLAYER, int(seats.argmax())))
+    return replace(player, generator=generator, in_step=True)
 
 
 def _copies_mirror_each_other(starts: Sequence[np.ndarray], returns: Sequence[np.ndarray]) -> bool:

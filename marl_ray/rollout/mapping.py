@@ -38,6 +38,7 @@ class Player:
     policy: Acting | Controllers
     generator: Rng = None  # without one, a trained policy is greedy
     spec: Spec | None = None  # if it groups the agents in another way than the env does
+    in_step: bool = False  # whether it acts in every row of every env, so that its draws do not depend on the play
 
     def needs_order(self, spec: Spec) -> bool:
         """Whether it should play one episode at a time. A function is trusted with the batch of a batched env."""
@@ -83,7 +84,7 @@ class PolicyMapping:
         choices = [choice._replace(env_actions=map_arrays(np.array, choice.env_actions)) for choice in choices]
         waiting = np.concatenate([group.status for group in row.groups], -1) == Status.WAITING.value
         for player, (taken, memory) in self._players.items():
-            if len(envs := np.flatnonzero((taken & ~waiting).any(1))):
+            if len(envs := np.flatnonzero((taken & ~waiting).any(1) | player.in_step)):
                 actions = self._ask(player, rows(row, envs), taken[envs], memory, envs)
                 for choice, theirs, where in zip(choices, actions, self._spec.slices, strict=True):
                     map_arrays(partial(_put, envs, taken[envs, where]), choice.env_actions, theirs)

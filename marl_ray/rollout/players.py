@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
+import numpy as np
+
 from marl_ray.config.players import MCTS, RANDOM
 from marl_ray.data.checkpoint import Checkpoint
 from marl_ray.data.spec import Spec
@@ -13,6 +15,7 @@ from marl_ray.envs.random_play import RandomPolicy
 from marl_ray.models.actor import MakeModel
 from marl_ray.models.restoring import resized, restore_policy
 from marl_ray.rollout.controllers import Controllers
+from marl_ray.rollout.lookahead import Lookahead, judges_positions
 from marl_ray.rollout.mapping import Player
 from marl_ray.rollout.mcts import searcher
 from marl_ray.support.errors import InputError
@@ -25,12 +28,17 @@ class Entrant(NamedTuple):
     name: str
     checkpoint: Checkpoint | None = None
 
-    def player(self, spec: Spec, seed: int, model: MakeModel | str | None = None, sample: bool | None = None) -> Player:
-        """By default, a run plays as it did for its score."""
+    def player(
+        self, spec: Spec, seed: int, model: MakeModel | str | None = None, sample: bool | None = None, search: int = 0
+    ) -> Player:
+        """By default, a run plays as it did for its score. One that can, looks ahead at `search` positions a move."""
         if (checkpoint := self.checkpoint) is not None:
             checkpoint = resized(checkpoint, spec)
             policy = restore_policy(checkpoint, model, own_way=sample is None)
             sample = checkpoint.samples if sample is None else sample
+            if search and judges_positions(checkpoint):
+                rng = np.random.default_rng(seed) if sample else None
+                return Player(Controllers(spec, Lookahead(checkpoint, policy, search).as_controller(rng), self.name))
             alike = [it.agents for it in checkpoint.spec.groups] == [it.agents for it in spec.groups]
             return Player(policy, policy.make_generator(seed) if sample else None, None if alike else checkpoint.spec)
         if self.name == RANDOM:

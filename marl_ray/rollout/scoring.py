@@ -37,6 +37,7 @@ class Scoring:
     in_training: ClassVar[bool] = True  # whether training episodes have a score as well
     usually_samples: ClassVar[bool] = False  # with `auto`, until an evaluation has chosen
     fewest: ClassVar[int] = 4  # episodes that make an evaluation worth having
+    spacing: ClassVar[float] = 0.0  # by default, evaluations are at least this share of the run so far apart
 
     @property
     def samples_at_first(self) -> bool:

@@ -142,7 +142,8 @@ class Evaluations:
 
     def _rest(self, played_seconds: float) -> None:
         if (seconds := self._plan.config.evaluation_seconds) is not None:
-            self._due = self._record.clock.elapsed + max(seconds, REST_FACTOR * played_seconds)
+            clock, spacing = self._record.clock, self._plan.scoring.spacing * bool(self._plan.config.evaluation.share)
+            self._due = clock.elapsed + max(seconds, REST_FACTOR * played_seconds, spacing * clock.total)
 
     def _spawn(self, name: str) -> None:
         """The first reserves nothing. The others reserve what a worker does."""

@@ -16,8 +16,8 @@ from marl_ray.support.values import Values
 MAGNET_UPDATES, STEPS_PER_MAGNET_UPDATE = (24, 60), 25_000  # with fewer updates, the policies circle again
 OPENING_SHARE = 0.6  # of a random game's moves
 BOARD_MODEL = {"board_blocks": 2, "grid_channels": 32, "hidden": (64,), "last_action": False}
-# The convolutions are dear, and a step is cheap beside them, so each is used once.
-BOARD = {"critic": "board", "epochs": 1, "minibatches": 8, "entropy": 0.1, "gae_lambda": 0.7, "actor_lr": 0.001}
+# The convolutions are dear beside an env step or a gradient step, so each position is used once, in small minibatches.
+BOARD = {"critic": "board", "epochs": 1, "minibatches": 32, "entropy": 0.1, "gae_lambda": 0.7, "actor_lr": 0.001}
 # An opponent can lead play to where the policy never goes. Entropy lets such lines die out, and `retry` does not.
 CARDS = {"magnet": 0.3, "magnet_updates": 24, "magnet_average": True, "entropy": 0.0, "retry": 0.07, "retry_end": 0.02}
 

@@ -2,8 +2,10 @@
 
 Weights that are evaluated play random play, which is 0, and a few earlier weights of the run, the rungs. They then
 become a rung themselves, with the rating that they earned. So the rating goes on rising once random play always loses.
+Each game is played twice, with the sides swapped and the same luck.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,7 +16,7 @@ from marl_ray.data.checkpoint import Checkpoint, Snapshot
 from marl_ray.data.episodes import Episodes, episode_metrics, join_episodes
 from marl_ray.data.seeds import Stream, draw_seed
 from marl_ray.data.trajectory import Arrays
-from marl_ray.rollout.evaluation import Evaluation, Playing
+from marl_ray.rollout.evaluation import FEWEST_EVALUATED, Evaluation, Playing
 from marl_ray.rollout.mapping import Player, Trained
 from marl_ray.rollout.players import Entrant, by_short_name
 from marl_ray.rollout.scoring import Metrics, Scoring
@@ -29,6 +31,7 @@ from marl_ray.selfplay.sides import (
     say_rates,
     share_of_points,
     with_rates,
+    worth_in_games,
 )
 from marl_ray.support.terminal import number, printable
 from marl_ray.support.user_code import portable
@@ -45,6 +48,7 @@ class Rating(Scoring):
 
     in_training = False
     fewest = 80  # for up to ten matches
+    spacing = 1 / 8  # later weights differ less, so it takes more games to tell them apart
 
     @property
     def matches(self) -> int:
@@ -54,22 +58,27 @@ class Rating(Scoring):
     def evaluate(self, evaluation: Evaluation, policy: Trained, checkpoint: Checkpoint, steps: float) -> Playing:
         """The episodes' tallies have the rating, and the rates against each opponent."""
         sides, version, opponents = find_sides(self.spec), checkpoint.snapshot.version, self._opponents(checkpoint)
-        played, each = list[Episodes](), steps / (len(opponents) * len(sides))
-        for name, player, _ in opponents:
+        played, games = list[Episodes](), range(self._games(checkpoint, steps / (len(opponents) * len(sides))))
+        for index, (name, player, _) in enumerate(opponents):
             for side in sides:
-                match = (version, len(played))
-                episodes = yield from evaluation.play(
-                    policy, self.play == "sampled", [(player, ~side.seats)], match, each
-                )
+                seated, match = [(player, ~side.seats)], (version, index)
+                episodes = yield from evaluation.play(policy, self.play == "sampled", seated, match, episodes=games)
                 played.append(with_rates(episodes, side, f"versus_{name}/"))
         everything, decided, evidence = join_episodes(self.spec, played), are_decided(sides, played), []
         for (_, _, rating), first, second in zip(opponents, played[::2], played[1::2], strict=True):
             if rating is not None:
-                games = len(first.lengths) + len(second.lengths)
-                evidence.append((rating, games * share_of_points(sides, first, second, decided), games))
+                worth = worth_in_games(sides, first, second, decided)
+                evidence.append((rating, worth * share_of_points(sides, first, second, decided), worth))
         found = {RATING: rating_against(*np.array(evidence).T), DECIDED: decided}
         tallies = {name: np.tile([value, 1.0], (len(everything.lengths), 1)) for name, value in found.items()}
         return everything._replace(tallies=everything.tallies | tallies)
+
+    def _games(self, checkpoint: Checkpoint, steps: float) -> int:
+        """How many fit into about `steps`, if they are as long as training's."""
+        if steps == math.inf:
+            return self.episodes
+        length = checkpoint.counters.get("episode_length", self.spec.horizon or math.inf)
+        return min(self.episodes, max(FEWEST_EVALUATED, int(steps / length)))
 
     def _opponents(self, checkpoint: Checkpoint) -> list[tuple[str, Player, float | None]]:
         """Each with its name in metrics, and its rating if it has one."""

@@ -84,6 +84,18 @@ def share_of_points(sides: Sequence[Side], first: Episodes, second: Episodes, de
     return float(np.sqrt(share) / (np.sqrt(share) + np.sqrt(1 - share)))
 
 
+def worth_in_games(sides: Sequence[Side], first: Episodes, second: Episodes, decided: bool) -> float:
+    """How many separate games would tell as much as these, which are the same ones with the sides swapped.
+
+    Between like players nearly all luck cancels, so those games outweigh the ones against a stranger.
+    """
+    measure = results if decided else earned
+    pairs = [(measure(side, first), measure(side, second)) for side in sides]
+    apart, left = sum(a.var() + b.var() for a, b in pairs), sum((a - b).var() for a, b in pairs)
+    count = len(first.lengths)  # one more pair, in which nothing cancels, keeps a few alike games from counting for all
+    return 2 * count * (float((count + 1) * apart / (count * left + apart)) if apart > 0 else 1.0)
+
+
 def _outcomes(episodes: Episodes) -> dict[str, np.ndarray]:
     return {name: tally for name, tally in episodes.tallies.items() if name.startswith(OUTCOME)}
 

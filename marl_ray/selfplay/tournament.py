@@ -41,7 +41,7 @@ def play_tournament(
     for first, second in pairs:
         progress(len(matches), len(pairs))
         seated = [(everyone[first], sides[0].seats), (everyone[second], sides[1].seats)]
-        episodes = to_the_end(evaluation.play(RandomPolicy(spec, seed), players=seated, match=[len(matches)]))
+        episodes = to_the_end(evaluation.play(RandomPolicy(spec, seed), players=seated, match=sorted((first, second))))
         played[first, second] = episodes
         counts[first, second] = [np.count_nonzero(results(sides[0], episodes) == it) for it in RESULTS.values()]
         match: Values = {"players": [names[first], names[second]]}

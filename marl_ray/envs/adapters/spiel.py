@@ -1,7 +1,7 @@
 """OpenSpiel's games: `--env spiel:leduc_poker`. Simultaneous moves are made in turns, unseen by the others."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import pyspiel
@@ -12,6 +12,7 @@ from marl_ray.data.status import Array, Status
 from marl_ray.data.trajectory import VECTOR, Step
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.grouping import group_agents
+from marl_ray.envs.observations import MASK
 from marl_ray.support.errors import InputError, suggest
 from marl_ray.support.values import Values
 
@@ -65,6 +66,27 @@ class Table:
         return self._states[self._copy].clone()
 
 
+class SpielPosition:
+    def __init__(self, state: pyspiel.State, view: Any, shape: tuple[int, ...], paid: Sequence[float]) -> None:
+        self._state, self._view, self._shape, self._paid = state, view, shape, state.returns()
+        self.mover: AgentId | None = None if state.is_terminal() else f"player_{state.current_player()}"
+        self.rewards: Mapping[AgentId, float] = {f"player_{at}": it - paid[at] for at, it in enumerate(self._paid)}
+
+    def shown(self) -> tuple[np.ndarray, dict]:
+        seen = np.array(self._view(self._state, self._state.current_player()), np.float32).reshape(self._shape)
+        return seen, {MASK: np.array(self._state.legal_actions_mask(), bool)}
+
+    def after(self, action: int) -> Self:
+        return type(self)(self._state.child(action), self._view, self._shape, self._paid)
+
+
+def spiel_position(state: pyspiel.State) -> SpielPosition | None:
+    """None if anything is hidden or left to chance."""
+    game = state.get_game()
+    plain = _hides_nothing(game) and game.get_type().chance_mode == Kind.ChanceMode.DETERMINISTIC
+    return SpielPosition(state, *view_of(game), state.returns()) if plain else None
+
+
 class Spiel(BatchedEnv):
     def __init__(self, count: int, scenario: str, **options: object) -> None:
         self._game = game = load_game(scenario, options)
@@ -89,14 +111,19 @@ class Spiel(BatchedEnv):
 
     def reset(self, seeds: Sequence[int], out: Step) -> None:
         self._rngs = [np.random.default_rng(seed) for seed in seeds]
+        self._playing = np.arange(len(seeds))
         self.step([np.zeros(self._paid.shape, int)], np.ones(len(seeds), bool), out)
+
+    def rest(self, copies: np.ndarray) -> None:
+        self._playing = np.flatnonzero(~copies)
 
     def step(self, actions: Sequence[Array], restart: np.ndarray, out: Step) -> None:
         (step,), players = out.groups, range(self._paid.shape[1])
         assert step.masks is not None
-        seen, returns = [], []
-        step.status[:] = Status.WAITING
-        for copy, (chosen, restarting) in enumerate(zip(actions[0].tolist(), restart.tolist(), strict=True)):
+        seen, returns, playing = [], [], self._playing
+        step.status[playing] = Status.WAITING
+        given = (it.tolist() for it in (playing, actions[0][playing], restart[playing]))
+        for copy, chosen, restarting in zip(*given, strict=True):
             state = self._states[copy] = self._start(copy) if restarting else self._moved(copy, chosen)
             seen.append([self._view(state, player) for player in players])
             returns.append([0.0] * len(players) if restarting else state.returns())
@@ -107,9 +134,9 @@ class Spiel(BatchedEnv):
                 step.status[copy, player] = Status.ACTIVE.value
                 step.masks[copy, player] = state.legal_actions_mask()
         observations = step.observations[self._array]
-        observations[:] = np.array(seen, np.float32).reshape(observations.shape)
-        self._paid[restart] = 0
-        step.rewards[:], self._paid = np.array(returns) - self._paid, np.array(returns)
+        observations[playing] = np.array(seen, np.float32).reshape(len(playing), *observations.shape[1:])
+        self._paid[restart], paid = 0, np.reshape(returns, (len(playing), len(players)))
+        step.rewards[playing], self._paid[playing] = paid - self._paid[playing], paid
 
     def describe(self, copy: int, agent: AgentId) -> tuple[str, dict[int, str]]:
         state, player, kind = self._states[copy], self.spec.agents.index(agent), self._game.get_type()
