@@ -19,7 +19,8 @@ RATED = {"evaluation": {}}  # as a user's run is, which takes an eighth of its t
 PLAY = {"self_play": True}
 STAKES = {"env": "spiel:matrix_brps", "algo": "ippo", "steps": 600_000}
 EQUILIBRIUM = np.array([1, 10, 5]) / 16
-TAG = {"env": "simple_tag", "steps": 1_500_000}
+SMALL_HEX = {"env": "spiel:hex(board_size=5)", "steps": 100_000}
+KEPT = {"checkpoint": {"seconds": 15, "keep": 1000}}
 
 
 def command(*words: object) -> dict:
@@ -32,6 +33,39 @@ def command(*words: object) -> dict:
 
 def exploitability(folder: Path) -> dict:
     return {"exploitability": command("evaluate", folder, "--exploitability")["exploitability"]}
+
+
+def _evaluations(folder: Path) -> list[dict]:
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if "evaluation/rating" in line]
+
+
+def over_time(folder: Path) -> dict:
+    """Of the checkpoints nearest to each quarter of the run, and of all that were rated."""
+    from scipy.stats import spearmanr
+
+    from marl_ray.runs.folder import find_checkpoint
+
+    saved = {int(it.name.partition("-")[2]): it for it in (folder / "checkpoints").glob("step-*")}
+    seconds = {step: find_checkpoint(it).counters["seconds"] for step, it in saved.items()}
+    ends = [min(saved, key=lambda step: abs(seconds[step] - part * seconds[max(saved)] / 4)) for part in (1, 2, 3, 4)]
+    ratings = {it["evaluation/env_steps"]: it["evaluation/rating"] for it in _evaluations(folder)}
+    exact = {step: exploitability(saved[step])["exploitability"] for step in {*ends, *ratings}}
+    found = {f"exploitability after quarter {part}": exact[step] for part, step in enumerate(ends, 1)}
+    agreement = -spearmanr(list(ratings.values()), [exact[step] for step in ratings]).statistic
+    return found | {"rank correlation of the rating and a low exploitability": float(agreement)}
+
+
+def rising(folder: Path) -> dict:
+    first, *_, last = _evaluations(folder)
+    names = {"rating": "rating"} | {
+        f"return against random as {it}": f"versus_random/return/{it}" for it in ("adversary", "agent")
+    }
+    return {
+        f"{name}, {when} evaluation": line[f"evaluation/{key}"]
+        for name, key in names.items()
+        for when, line in (("first", first), ("last", last))
+    }
 
 
 def distance(folder: Path) -> dict:
@@ -48,9 +82,10 @@ def distance(folder: Path) -> dict:
 
 
 def _rates(folder: Path, seats: tuple[str, str], opponent: str, word: str, name: str, games: int = GAMES) -> dict:
+    """Of the network alone."""
     found = {}
     for own, other in (seats, seats[::-1]):
-        result = command("evaluate", folder, "--episodes", games, "--play", f"{other}={opponent}")
+        result = command("evaluate", folder, "--episodes", games, "--play", f"{other}={opponent}", "--search", 0)
         found[f"{word} rate against {name} as {own}"] = result[f"{word}_rate/{own}"]
     return found
 
@@ -59,8 +94,9 @@ def _points(folder: Path, rollouts: int) -> dict:
     shares = []
     for own, other in (("player_0", "player_1"), ("player_1", "player_0")):
         result = command("evaluate", folder, "--episodes", SEARCHED_GAMES // 2, "--play", f"{other}=mcts:{rollouts}")
-        shares.append(result[f"win_rate/{own}"] + result[f"draw_rate/{own}"] / 2)
-    return {f"points against mcts:{rollouts}": float(np.mean(shares))}
+        shares.append([it[f"win_rate/{own}"] + it[f"draw_rate/{own}"] / 2 for it in (result["without_search"], result)])
+    names = f"points against mcts:{rollouts}", f"points against mcts:{rollouts}, with search"
+    return dict(zip(names, np.mean(shares, 0).tolist(), strict=True))
 
 
 def hexagons(folder: Path) -> dict:
@@ -81,7 +117,7 @@ def connect_four(folder: Path) -> dict:
     seats = ("player_0", "player_1")
     found = _rates(folder, seats, "random", "win", "random")
     found |= _rates(folder, seats, "benchmarks.scripted:win_or_block", "win", "win-or-block")
-    found |= _points(folder, 100) | _points(folder, 1000)
+    found |= _points(folder, 1000)
     result = command("tournament", folder, "--past", 3, "--episodes", 200)
     places = {it["name"]: place for place, it in enumerate(result["players"])}
     quarters = sorted((it for it in places if " at update " in it), key=lambda it: int(re.sub(r".* |,", "", it)))
@@ -92,16 +128,12 @@ def connect_four(folder: Path) -> dict:
 
 
 def unseen(folder: Path) -> dict:
-    """Against the runs of the other seeds, with the pool and without. Train all of those first."""
-    name, _, seed = folder.name.rpartition("-")
-    others = [it for it in sorted(folder.parent.glob("tag-*")) if not it.name.endswith(seed)]
-    assert len(others) == 2 * (SEEDS - 1), "train the rows `tag pool` and `tag plain` first"
-    found = {}
-    for own, other in (("adversary", "agent"), ("agent", "adversary")):
-        words = ["evaluate", folder.with_name(f"{name}-{seed}"), "--episodes", GAMES, "--explore", "--play"]
-        returns = [command(*words, f"{other}={it}")[f"group_return/{own}"] for it in others]
-        found[f"return as {own}"] = float(np.mean(returns))
-    return found
+    """Against the other seeds' runs that had no pool. Train those first."""
+    others = [it for it in sorted(folder.parent.glob("small-hex-plain-*")) if it.name[-1] != folder.name[-1]]
+    assert len(others) == SEEDS - 1, "train the rows `small hex` first"
+    result = command("tournament", folder, *others, "--episodes", SEARCHED_GAMES)
+    places = {it["name"]: place for place, it in enumerate(result["players"])}
+    return {"points": float(np.mean([result["table"][places[str(folder)]][places[str(it)]] for it in others]))}
 
 
 # By name: the title, the settings (or None, if it only judges), and what is measured.
@@ -117,10 +149,10 @@ ROWS = {
         PLAY | {"env": "spiel:leduc_poker", "episodes": 500_000},
         exploitability,
     ),
-    "leduc long": ("Leduc, 15 minutes", PLAY | {"env": "spiel:leduc_poker", "seconds": 900} | RATED, exploitability),
+    "leduc long": ("Leduc, 15 minutes", PLAY | {"env": "spiel:leduc_poker", "seconds": 900} | RATED | KEPT, over_time),
     "stakes pool": ("biased rock, paper, scissors, IPPO", PLAY | STAKES, distance),
     "stakes plain": ("the same without `--self-play`", STAKES, distance),
-    "connect": ("connect four, 15 minutes", PLAY | {"env": "spiel:connect_four", "seconds": 900}, connect_four),
+    "connect": ("connect four, 15 minutes", PLAY | RATED | {"env": "spiel:connect_four", "seconds": 900}, connect_four),
     "gomoku": (
         "five in a row, 8 x 8, 10 minutes",
         PLAY | RATED | {"env": "benchmarks.gomoku:Gomoku", "seconds": 600},
@@ -132,14 +164,11 @@ ROWS = {
         {"env": "pettingzoo.classic.tictactoe_v3", "seconds": 120},
         tic_tac_toe,
     ),
-    "tag pool": (
-        "simple_tag with a pool, 1.5M steps",
-        PLAY | TAG | {"self_play": {"snapshot_updates": 5, "pool_share": 0.2}},
-        None,
-    ),
-    "tag plain": ("the same without `--self-play`", TAG, None),
-    "unseen tag pool": ("simple_tag, against other seeds", None, unseen),
-    "unseen tag plain": ("the same without `--self-play`", None, unseen),
+    "tag": ("simple_tag, 1.5M steps", PLAY | RATED | {"env": "simple_tag", "steps": 1_500_000}, rising),
+    "small hex pool": ("hex, 5 x 5, 100,000 steps", PLAY | SMALL_HEX, None),
+    "small hex plain": ("the same without a pool", SMALL_HEX | {"self_play": {"pool_share": 0}}, None),
+    "unseen small hex pool": ("hex, 5 x 5, against other seeds that had no pool", None, unseen),
+    "unseen small hex plain": ("the same without a pool", None, unseen),
 }
 
 
