@@ -68,6 +68,11 @@ def test_other_runs_have_no_board(settings):
     assert (config.model.board_blocks, config.algorithm["critic"]) == (0, "flat")
 
 
+def test_a_batch_of_few_envs_gets_no_more_minibatches_than_it_can_fill():
+    configs = (make_plan(Config(env=TIC_TAC_TOE, self_play=True, batch=it)).config for it in ({}, {"envs": 6}))
+    assert [it.algorithm["minibatches"] for it in configs] == [32, 6]
+
+
 def test_a_run_with_a_board_resumes_and_starts_another(tmp_path):
     settings = {"env": TIC_TAC_TOE, "self_play": True, "model": {}, "evaluation": {"episodes": 0}}
     first = train(tmp_path / "first", steps=300, **settings)
@@ -113,9 +118,7 @@ def test_defaults_learn_not_to_lose_tic_tac_toe(tmp_path, capsys):
     train(tmp_path, env=TIC_TAC_TOE, self_play=True, steps=1_000_000, model={}, batch={}, evaluation={"episodes": 0})
     lost = []
     for own in (0, 1):
-        assert (
-            main(["evaluate", str(tmp_path), "--episodes", "100", "--play", f"player_{1 - own}=mcts:200", "--json"])
-            == 0
-        )
+        match = ["--episodes", "100", "--play", f"player_{1 - own}=mcts:200", "--search", "0"]
+        assert main(["evaluate", str(tmp_path), *match, "--json"]) == 0
         lost.append(json.loads(capsys.readouterr().out)[f"loss_rate/player_{own}"])
     assert np.mean(lost) <= 0.05

@@ -1,15 +1,18 @@
 """Ratings against win tables whose true ratings are known."""
 
+import json
 import math
+import shutil
 
 import numpy as np
 import pytest
 
+from marl_ray.cli.main import main
 from marl_ray.data.episodes import Episodes
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.launch.survey.games import hides_nothing
 from marl_ray.selfplay.ratings import fit_ratings, points_of, rating_against, rating_intervals, share_of_gains
-from marl_ray.selfplay.sides import Side, are_decided, find_sides, results, share_of_points
+from marl_ray.selfplay.sides import Side, are_decided, find_sides, results, share_of_points, worth_in_games
 from tests.making import played_at_random, train
 from tests.toys import toy
 
@@ -82,6 +85,24 @@ def test_both_ways_agree_where_there_are_only_wins_and_losses():
     matches = played(won, -won), played(-won, won)
     assert are_decided(SIDES, matches)
     assert [share_of_points(SIDES, *matches, it) for it in (True, False)] == pytest.approx([0.75, 0.75])
+
+
+@pytest.mark.parametrize(("shared", "factor"), [(0, 1), (3, 10)])
+def test_games_count_for_more_by_the_share_of_luck_that_cancels(shared, factor):
+    luck, own, other = np.random.default_rng(0).normal(size=(3, 4000))
+    first, second = (played(shared * luck + it, -shared * luck - it) for it in (own, other))
+    assert worth_in_games(SIDES, first, second, False) == pytest.approx(8000 * factor, rel=0.1)
+
+
+@pytest.mark.parametrize("env", ["spiel:leduc_poker", toy("games:Quiz")])
+def test_a_player_that_samples_exactly_ties_with_its_copy(tmp_path, capsys, env):
+    train(tmp_path / "one", env=env, self_play=True, evaluation={"episodes": 0})
+    shutil.copytree(tmp_path / "one", tmp_path / "two")
+    capsys.readouterr()
+    assert main(["tournament", str(tmp_path / "one"), str(tmp_path / "two"), "--episodes", "70", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    one, two = (place for place, it in enumerate(result["players"]) if it["name"] != "random")
+    assert result["table"][one][two] == pytest.approx(0.5, abs=1e-9)
 
 
 def test_the_last_outcome_that_the_env_names_decides_whatever_was_earned():
