@@ -57,6 +57,7 @@ class Run:
     task: str = ""
     method: str = ""
     play: str = "greedy"  # in its last evaluation
+    plays: dict[int, str] = field(default_factory=dict)  # by an evaluation's steps, if it chose for each
     stages_left: int = 0
     protocol: Protocol = field(default_factory=Protocol)
     measured: dict[str, float] = field(default_factory=dict)  # in its last evaluation: costs, limits and baselines
@@ -146,7 +147,10 @@ def _read(folder: Path, name: str, warnings: list[str]) -> Run:
     evaluations = _rows(lines, "evaluation/")
     for steps, row in _rows([it for it in saved if it["env_steps"] <= final_steps], "").items():
         evaluations[steps] = [*row[:SCHEDULED], evaluations.get(steps, row)[SCHEDULED]]
-    status = summary.get("status", "unfinished")
+    status, play = summary.get("status", "unfinished"), str(summary.get("evaluation_play", "greedy"))
+    sampled = {it["evaluation/env_steps"]: "evaluation/sampled" in it for it in lines if "evaluation/score" in it}
+    ways = {False: "greedy", True: "sampled" if play == "greedy" else play}
+    plays = {steps: ways[it] for steps, it in sampled.items() if any(sampled.values())}
     return Run(
         name,
         settings,
@@ -154,7 +158,8 @@ def _read(folder: Path, name: str, warnings: list[str]) -> Run:
         final_steps,
         _curve(evaluations),
         _curve(_rows(lines[::-1], "")),
-        play=summary.get("evaluation_play", "greedy"),
+        play=plays.get(max(evaluations, default=0), play),
+        plays=plays,
         stages_left=summary.get("stages_left", 0),
         measured={name: it for name, it in summary.items() if name.startswith(("cost/", "limit/", "baseline/"))},
     )

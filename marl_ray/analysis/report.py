@@ -83,8 +83,9 @@ def _write_csv(file: Path, header: Sequence[str], rows: Iterable[Sequence[object
 
 def _points(run: Run) -> Iterable[tuple[object, ...]]:
     """Every measurement, as it was taken."""
-    for kind, curve in ((run.play, run.evaluations), ("training", run.training)):
+    for curve in (run.evaluations, run.training):
         for steps, seconds, score, scheduled in curve.tolist():
+            kind = "training" if curve is run.training else run.plays.get(steps, run.play)
             when = (int(steps), seconds, score, None if math.isnan(scheduled) else int(scheduled))
             yield run.name, run.task, run.method, run.settings.get("seed"), kind, *when
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from marl_ray.analysis.person import HUMAN, Person
 from marl_ray.config.players import RANDOM
+from marl_ray.config.schema import Config
 from marl_ray.data.checkpoint import Checkpoint
 from marl_ray.data.seeds import Stream, draw_seed
 from marl_ray.data.spec import Spec
@@ -70,3 +71,14 @@ def seat_players(
         players.append((player, np.array([agent in agents for agent in spec.agents])))
     policy = restore_policy(checkpoint, model, own_way=sample is None) if checkpoint else RandomPolicy(spec, seed)
     return Cast(policy, players, names, person, positions)
+
+
+def seat_baselines(
+    names: Sequence[str], config: Config, spec: Spec, best: bool, model: str | None
+) -> dict[str, Player]:
+    """Each of which takes every seat."""
+    players = {}
+    for index, name in enumerate(dict.fromkeys(names)):
+        check_entrant(entrant := find_entrant(name, best), spec, config.env)
+        players[name] = entrant.player(spec, draw_seed(config.seed, Stream.PLAYER, index, 1), model)
+    return players

@@ -21,6 +21,7 @@ Table = Mapping[str, Mapping[str, list[Run]]]  # by task and method
 class Cell(NamedTuple):
     score: Estimate
     marks: str
+    runs: int
     best: bool = False  # on its task
 
 
@@ -33,7 +34,7 @@ def write_tables(table: Table, methods: list[str], protocol: Protocol, out: Path
     caption += f" The highest is bold.{legend}"
     (out / "table.md").write_text(_markdown(rows, methods, caption), encoding="utf-8")
     (out / "table.tex").write_text(_tex_table(rows, methods, caption), encoding="utf-8")
-    (out / "results.tex").write_text(_tex_list(table, rows, protocol, legend), encoding="utf-8")
+    (out / "results.tex").write_text(_tex_list(rows, protocol, legend), encoding="utf-8")
 
 
 def _cells(methods: Mapping[str, list[Run]], protocol: Protocol) -> dict[str, Cell]:
@@ -41,7 +42,9 @@ def _cells(methods: Mapping[str, list[Run]], protocol: Protocol) -> dict[str, Ce
     for method, runs in methods.items():
         marks = "*" * (len(runs) < FEW_SEEDS) + "+" * any(it.scored_steps < it.final_steps for it in runs)
         marks += "!" * any(it.broken_limits for it in runs)
-        cells[method] = Cell(interquartile_mean([np.array([run.score for run in runs])], protocol.trim), marks)
+        cells[method] = Cell(
+            interquartile_mean([np.array([run.score for run in runs])], protocol.trim), marks, len(runs)
+        )
     highest = f"{max(it.score.value for it in cells.values()):.4g}"
     return {method: it._replace(best=f"{it.score.value:.4g}" == highest) for method, it in cells.items()}
 
@@ -83,7 +86,7 @@ def _tex_table(rows: Mapping[str, Mapping[str, Cell]], methods: list[str], capti
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""])
 
 
-def _tex_list(table: Table, rows: Mapping[str, Mapping[str, Cell]], protocol: Protocol, legend: str) -> str:
+def _tex_list(rows: Mapping[str, Mapping[str, Cell]], protocol: Protocol, legend: str) -> str:
     """A row for each task and method."""
     lines = ["% It needs the booktabs package.", r"\begin{tabular}{llrrr}", r"\toprule"]
     lines.append(rf"Task & Method & Runs & {protocol.heading} & 95\% interval \\")
@@ -91,7 +94,7 @@ def _tex_list(table: Table, rows: Mapping[str, Mapping[str, Cell]], protocol: Pr
         lines.append(r"\midrule")
         for method, it in cells.items():
             value = f"${{{_tex_number(it.score.value)}}}${_tex_marks(it)}"
-            texts = [_tex(task), _tex(method), str(len(table[task][method])), value, _tex_interval(it) or "--"]
+            texts = [_tex(task), _tex(method), str(it.runs), value, _tex_interval(it) or "--"]
             lines.append(" & ".join(texts) + r" \\")
     lines += [r"\bottomrule", *([rf"\multicolumn{{5}}{{l}}{_tex(legend)}"] if legend else [])]
     return "\n".join([*lines, r"\end{tabular}", ""])

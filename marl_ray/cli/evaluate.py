@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
@@ -24,7 +24,6 @@ from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import read_yaml
 from marl_ray.support.errors import InputError
 from marl_ray.support.terminal import number, printable, some
-from marl_ray.support.user_code import blaming
 from marl_ray.support.values import Section
 
 if TYPE_CHECKING:
@@ -92,7 +91,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     from marl_ray.analysis.baselines import compare, comparison_lines
     from marl_ray.analysis.copying import positions_to_search
-    from marl_ray.analysis.seating import seat_players
+    from marl_ray.analysis.seating import seat_baselines, seat_players
+    from marl_ray.analysis.showing import play_and_show
     from marl_ray.analysis.subject import find_subject
     from marl_ray.analysis.video import check_video
     from marl_ray.data.episodes import COST, OUTCOME, join_episodes, scores
@@ -120,7 +120,9 @@ def run(arguments: argparse.Namespace) -> None:
         casts = [cast := seated(partial(positions_to_search, search, env_recipe(config), spec))]
         casts += [seated(lambda _: 0)] if cast.search and not (watching or cast.person) else []
         exact = _exploitability(arguments, checkpoint, config, explore) if arguments.exploitability else None
-        (episodes, *unsearched), baselines, notes = _play(arguments, config, spec, casts, count, explore)
+        rivals = seat_baselines(arguments.baseline, config, spec, arguments.best, arguments.model)
+        shown = play_and_show(config, spec, casts, rivals, count, explore, arguments.video, arguments.show)
+        (episodes, *unsearched), baselines, notes = shown
 
     own_tallies = [name for name in episodes.tallies if not name.startswith((COST, OUTCOME))]
     sides = find_sides(spec) if is_rated or arguments.play else ()
@@ -209,9 +211,9 @@ def _heading(
         what += f", played by {arguments.run}"
     by_player = {who: [agent for agent in seats if seats[agent] == who] for who in seats.values() if arguments.play}
     lines = [f"{count:,} {what}", *(f"seats   {some(agents)}: {who}" for who, agents in by_player.items())]
-    return lines + [f"search  {cast.search:,} positions for each move, as in policy.act(..., env=env)"] * bool(
-        cast.search
-    )
+    if cast.search:
+        lines.append(f"search  {cast.search:,} positions for each move, as in policy.act(..., env=env)")
+    return lines
 
 
 def _returns(
@@ -268,54 +270,3 @@ def _exploitability(
 
     policy = restore_policy(checkpoint, arguments.model)
     return exploitability(load_game(name, config.env_kwargs), policy, checkpoint.spec, greedy=not explore)
-
-
-def _play(
-    arguments: argparse.Namespace, config: Config, spec: "Spec", casts: "list[Cast]", count: int, explore: bool
-) -> "tuple[list[Episodes], dict[str, Episodes], list[str]]":
-    """Each cast's episodes, those of each baseline, and what else the user should hear."""
-    from marl_ray.analysis import video
-    from marl_ray.data.seeds import Stream, draw_seed
-    from marl_ray.envs.from_config import env_recipe
-    from marl_ray.envs.scales import repeated_reward, repeated_reward_remark
-    from marl_ray.rollout.evaluation import Evaluation, most_copies
-    from marl_ray.rollout.players import check_entrant
-    from marl_ray.runs.folder import find_entrant
-    from marl_ray.support.turns import to_the_end
-
-    rivals, seating = {}, casts[0]
-    for index, name in enumerate(dict.fromkeys(arguments.baseline)):
-        check_entrant(entrant := find_entrant(name, arguments.best), spec, config.env)
-        rivals[name] = entrant.player(spec, draw_seed(config.seed, Stream.PLAYER, index, 1), arguments.model)
-    watching = bool(arguments.video or arguments.show)
-    with ExitStack() as stack:
-        with blaming(f"could not make the env {config.env}"):
-            recipe = replace(env_recipe(config), pictures=watching)
-            copies = (
-                1
-                if watching or seating.person
-                else most_copies(recipe, spec, [*rivals.values(), *dict(seating.players)])
-            )
-            evaluation = Evaluation(recipe, spec, count, config.seed, Stream.EVALUATION, copies)
-            stack.callback(evaluation.close)
-        viewers = [stack.enter_context(video.recorder(Path(arguments.video).expanduser()))] if arguments.video else []
-        viewers += [stack.enter_context(video.window(config.env))] if arguments.show else []
-        if seating.person:
-            seating.person.env = evaluation.runner.stepper.env
-
-        def watch() -> None:
-            if seating.person and evaluation.runner.stepper.ended[0]:
-                seating.person.see_end(evaluation.runner.row)
-            if viewers:
-                with blaming(f"could not draw {config.env}"):
-                    picture = evaluation.runner.stepper.env.render(0)
-                if picture is None:
-                    raise InputError(f"{config.env} draws no picture: its render() must return an RGB array.")
-                for view in viewers:
-                    view(picture)
-
-        played = [to_the_end(evaluation.play(it.policy, explore, it.players), watch) for it in casts]
-        env = evaluation.runner.stepper.env
-        repeated = config.score == "sum" and repeated_reward(played[0]) and not env.divides_reward
-        baselines = {name: to_the_end(evaluation.play_alone(player)) for name, player in rivals.items()}
-        return played, baselines, [*env.notices, *([repeated_reward_remark(spec)] if repeated else [])]

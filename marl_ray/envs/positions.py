@@ -32,6 +32,7 @@ class TurnsPosition:
         self._env, self.mover, self.rewards = env, None if over else env.agent_selection, env.rewards
 
     def shown(self) -> tuple[Observation, Info]:
+        assert self.mover is not None
         info, ask = self._env.infos.get(self.mover) or {}, find_masks(self._env)
         return self._env.observe(self.mover), {MASK: ask([self.mover]).get(self.mover), **info} if ask else info
 

@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -68,7 +67,7 @@ def resolve(probe: Probe, hardware: Hardware) -> Resolved:
     config, timing = _with_step_cost(config, probe, hardware.workers)
     config = _with_budget(config, probe, algorithm, hardware.workers)
     task = Task.of(spec, config.steps, probe.traits)
-    config = _unless_set(config, {"hidden": tuple(widths(task))})
+    config = config.changed(model=config.model.unless_set(hidden=tuple(widths(task))))
 
     sections, scale = source.work_out(config, algorithm, task, _remembers(config, spec), hardware)
     sections["algorithm"] = algorithm.settings_type.parse(sections["algorithm"], "algorithm.").model_dump(mode="json")
@@ -94,14 +93,9 @@ def _with_budget(config: Config, probe: Probe, algorithm: type[Algorithm], worke
     return config.changed(seconds=min(GROWING_SECONDS, 60.0 * math.ceil(seconds / 60)))
 
 
-def _unless_set(config: Config, model: Mapping[str, object]) -> Config:
-    unset = {name: value for name, value in model.items() if name not in config.model.model_fields_set}
-    return config.changed(model=config.model.changed(**unset))
-
-
 def _with_model(config: Config, spec: Spec, algorithm: type[Algorithm]) -> Config:
     """With what the algorithm wants of it, and what the policy is shown."""
-    model = _unless_set(config, algorithm.model_defaults).model
+    model = config.model.unless_set(**algorithm.model_defaults)
     shown = {"last_action": spec.takes_turns, "hear_ended": model.communication != "none" or bool(config.models.code)}
     unset = {name: value for name, value in shown.items() if getattr(model, name) is None}
     return config.changed(model=model.changed(**unset))

@@ -43,8 +43,8 @@ class Entrant(NamedTuple):
             return Player(policy, policy.make_generator(seed) if sample else None, None if alike else checkpoint.spec)
         if self.name == RANDOM:
             return Player(RandomPolicy(spec, seed))
-        if search := MCTS.fullmatch(self.name):
-            return Player(Controllers(spec, searcher(spec, int(search[1]), seed), self.name))
+        if mcts := MCTS.fullmatch(self.name):
+            return Player(Controllers(spec, searcher(spec, int(mcts[1]), seed), self.name))
         with blaming(f"could not load {portable(self.name)}"):
             return Player(Controllers(spec, find_member(self.name), portable(self.name)))
 

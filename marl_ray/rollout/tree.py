@@ -64,7 +64,7 @@ def search(
         for level, place in zip(rounds[:0:-1], places[:0:-1], strict=True):
             q[level.parents, level.moves] = level.judged.rewards + gamma * level.values(q[place], tried[place])
         rounds[0].values(q[:1], tried[:1])
-        room = min(1 + budget - len(positions), -(-budget // ROUNDS), np.count_nonzero(untried))
+        room = min(1 + budget - len(positions), -(-budget // ROUNDS), int(untried.sum()))
         if not room or judged.legal.sum() == 1:
             return rounds[0].improved[0] / TRUST
         reach = np.ones(tried.shape)  # of each move

@@ -32,8 +32,7 @@ def with_opponents(config: Config, spec: Spec, traits: Traits) -> Config:
     wanted: Values = {} if settings.opponents else {"pool_share": 0.0}
     if spec.perfect_information or traits.hides_nothing:
         wanted = {"opening_moves": round(OPENING_SHARE * (traits.mean_length or 0))}
-    unset = {name: it for name, it in wanted.items() if name not in settings.model_fields_set}
-    return config.changed(self_play=settings.changed(**unset))
+    return config.changed(self_play=settings.unless_set(**wanted))
 
 
 def with_board(config: Config, given: ModelSettings, spec: Spec, traits: Traits) -> Config:

@@ -78,6 +78,10 @@ class Settings(BaseModel):
         """A copy with these values, which are not checked."""
         return self.model_copy(update=values)
 
+    def unless_set(self, **values: object) -> Self:
+        """A copy with those of the values that the user has left open."""
+        return self.changed(**{name: it for name, it in values.items() if name not in self.model_fields_set})
+
     @classmethod
     def paths(cls) -> Iterator[str]:
         """The dotted path of every section and setting."""

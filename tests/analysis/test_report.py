@@ -250,3 +250,12 @@ def test_no_two_of_many_methods_look_alike():
     for count in (12, 30):
         styles = styles_for(list(map(str, range(count)))).values()
         assert len({it.colour for it in styles}) == len({it.phase for it in styles}) == count
+
+
+def test_each_evaluation_is_labelled_by_how_it_was_played(tmp_path):
+    fake_run(run := tmp_path / "run", 4)
+    first, *rest = (run / "metrics.jsonl").read_text().split("\n")
+    (run / "metrics.jsonl").write_text("\n".join([json.dumps(json.loads(first) | {"evaluation/sampled": 1}), *rest]))
+    assert not main(["report", str(run), "--out", str(tmp_path)])
+    kinds = [row["kind"] for row in csv.DictReader((tmp_path / "curves.csv").open())]
+    assert kinds == ["sampled", "greedy", "training", "training"]

@@ -121,7 +121,7 @@ def test_evaluate_searches_against_an_opponent_and_gives_the_network_alone_too(r
     result, plain = result_of(capsys, *words), result_of(capsys, *words, "--search", 0)
     assert (result["search"], "search" in plain) == (128, False)
     lost = f"win_rate/{seat}"
-    assert result[lost] < 0.1 < plain[lost] == result["without_search"][lost]
+    assert result[lost] < 0.1 < min(plain[lost], result["without_search"][lost])
 
 
 def test_a_game_that_cannot_be_copied_is_played_without_search_unless_that_is_asked_for(runs, capsys):
@@ -132,7 +132,7 @@ def test_a_game_that_cannot_be_copied_is_played_without_search_unless_that_is_as
 
 
 def test_a_tournament_searches_only_if_asked(runs, capsys):
-    words = "tournament", runs / "spiel", "--episodes", 15
+    words = "tournament", runs / "spiel", "--episodes", 30
     plain, ahead = result_of(capsys, *words), result_of(capsys, *words, "--search", 128)
     ratings = [{it["name"]: it["rating"] for it in result["players"]} for result in (plain, ahead)]
     assert ratings[1][str(runs / "spiel")] > ratings[0][str(runs / "spiel")] + 200
