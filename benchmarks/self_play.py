@@ -19,7 +19,7 @@ RATED = {"evaluation": {}}  # as a user's run is, which takes an eighth of its t
 PLAY = {"self_play": True}
 STAKES = {"env": "spiel:matrix_brps", "algo": "ippo", "steps": 600_000}
 EQUILIBRIUM = np.array([1, 10, 5]) / 16
-SMALL_HEX = {"env": "spiel:hex(board_size=5)", "steps": 100_000}
+SHORT_CONNECT = {"env": "spiel:connect_four", "steps": 450_000}
 KEPT = {"checkpoint": {"seconds": 15, "keep": 1000}}
 
 
@@ -129,8 +129,8 @@ def connect_four(folder: Path) -> dict:
 
 def unseen(folder: Path) -> dict:
     """Against the other seeds' runs that had no pool. Train those first."""
-    others = [it for it in sorted(folder.parent.glob("small-hex-plain-*")) if it.name[-1] != folder.name[-1]]
-    assert len(others) == SEEDS - 1, "train the rows `small hex` first"
+    others = [it for it in sorted(folder.parent.glob("short-connect-plain-*")) if it.name[-1] != folder.name[-1]]
+    assert len(others) == SEEDS - 1, "train the rows `short connect` first"
     result = command("tournament", folder, *others, "--episodes", SEARCHED_GAMES)
     places = {it["name"]: place for place, it in enumerate(result["players"])}
     return {"points": float(np.mean([result["table"][places[str(folder)]][places[str(it)]] for it in others]))}
@@ -165,10 +165,10 @@ ROWS = {
         tic_tac_toe,
     ),
     "tag": ("simple_tag, 1.5M steps", PLAY | RATED | {"env": "simple_tag", "steps": 1_500_000}, rising),
-    "small hex pool": ("hex, 5 x 5, 100,000 steps", PLAY | SMALL_HEX, None),
-    "small hex plain": ("the same without a pool", SMALL_HEX | {"self_play": {"pool_share": 0}}, None),
-    "unseen small hex pool": ("hex, 5 x 5, against other seeds that had no pool", None, unseen),
-    "unseen small hex plain": ("the same without a pool", None, unseen),
+    "short connect pool": ("connect four, 450,000 steps", PLAY | SHORT_CONNECT, None),
+    "short connect plain": ("the same without a pool", SHORT_CONNECT | {"self_play": {"pool_share": 0}}, None),
+    "unseen short connect pool": ("those runs against other seeds that had no pool", None, unseen),
+    "unseen short connect plain": ("the same without a pool", None, unseen),
 }
 
 
