@@ -57,15 +57,15 @@ def over_time(folder: Path) -> dict:
 
 
 def rising(folder: Path) -> dict:
-    first, *_, last = _evaluations(folder)
-    names = {"rating": "rating"} | {
-        f"return against random as {it}": f"versus_random/return/{it}" for it in ("adversary", "agent")
-    }
-    return {
-        f"{name}, {when} evaluation": line[f"evaluation/{key}"]
-        for name, key in names.items()
-        for when, line in (("first", first), ("last", last))
-    }
+    first, *_, last = (it["evaluation/rating"] for it in _evaluations(folder))
+    found = {"first rating": first, "last rating": last}
+    for own, other in (("adversary", "agent_0"), ("agent_0", "adversary")):
+        for name, player in (("random play's", "random"), ("the run's", folder)):
+            result = command(
+                "evaluate", player, "--env", "simple_tag", "--episodes", GAMES, "--play", f"{other}=random"
+            )
+            found[f"{name} return as {own}, against random"] = result[f"return/{own}"]
+    return found
 
 
 def distance(folder: Path) -> dict:

@@ -119,6 +119,8 @@ def run(arguments: argparse.Namespace) -> None:
         seated = partial(seat_players, arguments.run, checkpoint, spec, arguments.play, *how)
         casts = [cast := seated(partial(positions_to_search, search, env_recipe(config), spec))]
         casts += [seated(lambda _: 0)] if cast.search and not (watching or cast.person) else []
+        if cast.search and not cast.person:
+            print("searching before each move, which is slow. --search 0 plays the network alone.", file=sys.stderr)
         exact = _exploitability(arguments, checkpoint, config, explore) if arguments.exploitability else None
         rivals = seat_baselines(arguments.baseline, config, spec, arguments.best, arguments.model)
         shown = play_and_show(config, spec, casts, rivals, count, explore, arguments.video, arguments.show)
