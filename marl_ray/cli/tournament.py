@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
             name: entrant.player(spec, draw_seed(config.seed, Stream.PLAYER, index), *how)
             for index, (name, entrant) in enumerate(entrants.items())
         }
-        copies = most_copies(recipe := env_recipe(config), spec, list(players.values()))
+        copies = most_copies(recipe := env_recipe(config), spec, list(players.values()), rated=True)
         with closing(Evaluation(recipe, spec, games, config.seed, Stream.EVALUATION, copies)) as evaluation:
             played = play_tournament(evaluation, spec, sides, players, config.seed, _progress)
     result = {"env": config.env, **({"search": search} if search else {}), **played}

@@ -39,11 +39,14 @@ class Played(NamedTuple):
     steps: int
 
 
-def most_copies(recipe: EnvRecipe, spec: Spec, players: Sequence[Player] = ()) -> int:
-    """A user's code plays one episode after another, as in a plain loop, since it may keep state anywhere."""
+def most_copies(recipe: EnvRecipe, spec: Spec, players: Sequence[Player] = (), rated: bool = False) -> int:
+    """A user's code plays one episode after another, as in a plain loop, since it may keep state anywhere.
+
+    A `rated` match in turns has many cheap games. Elsewhere more copies would change what a seed has always sampled.
+    """
     if recipe.heavy or recipe.isolated or any(player.needs_order(spec) for player in players):
         return 1
-    return 1024 if spec.batched else 64 if spec.native or spec.takes_turns else 8
+    return 1024 if spec.batched else 64 if spec.native or (rated and spec.takes_turns) else 8
 
 
 class Evaluation:

@@ -35,6 +35,7 @@ class Scoring:
     epsilon: float | None = None  # if what is sampled is the likeliest action, or with this chance a random one
 
     in_training: ClassVar[bool] = True  # whether training episodes have a score as well
+    rated: ClassVar[bool] = False  # whether it plays matches
     usually_samples: ClassVar[bool] = False  # with `auto`, until an evaluation has chosen
     fewest: ClassVar[int] = 4  # episodes that make an evaluation worth having
     spacing: ClassVar[float] = 0.0  # by default, evaluations are at least this share of the run so far apart

@@ -47,6 +47,7 @@ class Rating(Scoring):
     self_play: bool  # or the run is only rated
 
     in_training = False
+    rated = True
     fewest = 80  # for up to ten matches
     spacing = 1 / 8  # later weights differ less, so it takes more games to tell them apart
 

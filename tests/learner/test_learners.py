@@ -64,7 +64,7 @@ def test_shards_are_dealt_evenly_to_any_number_of_learners(tmp_path, learners):
         ({"local": True}, "cannot go with local"),
         ({"algo": "a3c"}, "a3c takes its gradients on the workers"),
         ({"compile": "graphs"}, "needs one learner"),
-        ({"batch": {"envs": 4}}, "has only 2 envs"),
+        ({"batch": {"envs": 4}, "algorithm": {"minibatches": 4}}, "has only 2 envs"),
     ],
 )
 def test_what_several_learners_cannot_do_is_refused(settings, said):

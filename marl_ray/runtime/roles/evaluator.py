@@ -104,7 +104,7 @@ class EvaluatorRole(Role):
     def _open(self, stream: Stream, stage: Stage, affordable: float = math.inf) -> Evaluation:
         plan, episodes = self._plan, self._plan.scoring.episodes
         recipe = plan.envs.at(stage, self._owner)
-        copies = int(min(most_copies(recipe, plan.algorithm.spec), episodes, affordable))
+        copies = int(min(most_copies(recipe, plan.algorithm.spec, rated=plan.scoring.rated), episodes, affordable))
         # Another number of copies may have to be compiled for, so a few more are not worth it.
         fits = self._evaluation is not None and self._copies <= copies < 4 * self._copies
         if not fits or (stream, stage.env_kwargs) != self._opened:
