@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -22,11 +21,9 @@ from marl_ray.envs.observations import pick_action, read_observation, split_mask
 from marl_ray.envs.seats import Seats, fill_seat
 from marl_ray.models.actor import MakeModel
 from marl_ray.models.restoring import restore_policy, why_one_size
+from marl_ray.rollout.lookahead import Lookahead, judges_positions
 from marl_ray.runs.folder import find_checkpoint
 from marl_ray.support.errors import InputError, suggest
-
-if TYPE_CHECKING:
-    from marl_ray.rollout.lookahead import Lookahead
 
 
 class TrainedPolicy:
@@ -90,9 +87,7 @@ class TrainedPolicy:
         return {agent: chances[index][0, slot] for agent, (index, slot) in places.items()}
 
     @cached_property
-    def _lookahead(self) -> "Lookahead":
-        from marl_ray.rollout.lookahead import Lookahead, judges_positions  # which imports PettingZoo
-
+    def _lookahead(self) -> Lookahead:
         if not judges_positions(self._checkpoint):
             raise InputError("env is for a run that has learned a board by self-play, and this is none. Leave it out.")
         return Lookahead(self._checkpoint, self._policy)
