@@ -150,7 +150,7 @@ def _read(folder: Path, name: str, warnings: list[str]) -> Run:
     status, play = summary.get("status", "unfinished"), str(summary.get("evaluation_play", "greedy"))
     sampled = {it["evaluation/env_steps"]: "evaluation/sampled" in it for it in lines if "evaluation/score" in it}
     ways = {False: "greedy", True: "sampled" if play == "greedy" else play}
-    plays = {steps: ways[it] for steps, it in sampled.items() if any(sampled.values())}
+    plays = {steps: ways[it] for steps, it in sampled.items()} if any(sampled.values()) else {}
     return Run(
         name,
         settings,
