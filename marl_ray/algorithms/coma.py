@@ -27,6 +27,8 @@ from marl_ray.models.actor import Unrolled
 from marl_ray.models.critic_input import CriticInput
 from marl_ray.models.critics import Critic
 from marl_ray.models.normaliser import ReturnScale
+from marl_ray.optim.acceleration import capturable
+from marl_ray.optim.optimiser import Scalar
 from marl_ray.support.errors import InputError
 from marl_ray.support.settings import NonNegative, Positive, Share, Widths
 from marl_ray.support.values import Values
@@ -88,7 +90,14 @@ class Coma(OnPolicy):
         return [(self.target_critic, self.critic)]
 
     def update(self, batch: Trajectory, progress: float, generator: torch.Generator) -> dict[str, Tensor]:
-        settings, orders, logged = self.settings, self.settings.shuffles(batch, generator), []
+        orders = self.settings.shuffles(batch, generator)
+        return self.epochs(batch, orders, progress, generator if orders.is_cpu else None)  # a GPU has its own
+
+    @capturable
+    def epochs(
+        self, batch: Trajectory, orders: Tensor, progress: Scalar, generator: torch.Generator | None
+    ) -> dict[str, Tensor]:
+        settings, logged = self.settings, []
         inputs, actions, targets = self.prepare(batch, generator)
         loss_mask = alive(self.objective.status(batch.steps))[:-1]
         for envs in settings.split(orders):
@@ -105,7 +114,7 @@ class Coma(OnPolicy):
 
     @torch.no_grad()
     def prepare(
-        self, batch: Trajectory, generator: torch.Generator
+        self, batch: Trajectory, generator: torch.Generator | None
     ) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...], Tensor]:
         """For all rows, each group's inputs to the critic and its actions. And the targets [T, B, agents]."""
         steps, objective, given = batch.steps, self.objective, self.critic_input

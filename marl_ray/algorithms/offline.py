@@ -19,6 +19,8 @@ from marl_ray.config.model import ModelSettings, Rnn
 from marl_ray.data.spec import Spec, Teams
 from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import Trajectory
+from marl_ray.optim.acceleration import capturable
+from marl_ray.optim.optimiser import Scalar
 from marl_ray.support.settings import NonNegative, Positive
 from marl_ray.support.values import Values
 
@@ -43,9 +45,13 @@ class Bc(OnPolicy):
         return {"batch": {"envs": 64, "length": 64 if remembers else 16}, "algorithm": {"epochs": 4}}
 
     def update(self, batch: Trajectory, progress: float, generator: torch.Generator) -> dict[str, Tensor]:
+        return self.epochs(batch, self.settings.shuffles(batch, generator), progress)
+
+    @capturable
+    def epochs(self, batch: Trajectory, orders: Tensor, progress: Scalar) -> dict[str, Tensor]:
         settings, logged = self.settings, []
         self.policy.observe(batch.steps)
-        for envs in settings.split(settings.shuffles(batch, generator)):
+        for envs in settings.split(orders):
             some = select(batch, envs)
             loss, metrics = self.policy.auxiliary(self.policy.unroll(some), some.steps.groups)
             assert isinstance(loss, Tensor)

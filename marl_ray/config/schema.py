@@ -215,7 +215,7 @@ class Config(Settings):
     rollouts: Annotated[Literal["auto", "workers", "learner"], Lowered] = "auto"
     """Who steps the envs. `learner` is for an env on tensors, and runs no workers. auto takes it if there is a GPU."""
     compile: Annotated[Literal["auto", "off", "graphs", "torch"], Lowered, BeforeValidator(_off_as_word)] = "auto"
-    """`graphs` replays updates as CUDA graphs. `torch` adds torch.compile, on a CPU too. See gpu.md for auto."""
+    """`graphs` replays updates as CUDA graphs, as auto does where it can. `torch` adds torch.compile, on a CPU too."""
     learner_threads: Annotated[Count, Field(le=256)] | None = None
     """Torch threads of the learner. By default 1 for a Python env, else the time that workers leave, up to 8 cores."""
     address: Location | None = None
@@ -333,6 +333,17 @@ class Config(Settings):
         return "none" if self.rnn == "auto" else self.rnn
 
     @property
+    def launch_on_gpu(self) -> str:
+        """`compile` there. A graph repeats what Python decided as it was recorded, so a user's model gets none."""
+        if self.compile != "auto":
+            return self.compile
+        return "graphs" if self._can_compile and not self.models.code else "off"
+
+    @property
+    def _can_compile(self) -> bool:
+        return self.learners == 1 and not self.profile and not any(":" in it for it in self.algorithms.values())
+
+    @property
     def other_code(self) -> list[str]:
         """The names of what may be a user's code, beside the env."""
         opponents = self.self_play.opponents if self.self_play else ()
@@ -348,7 +359,7 @@ class Config(Settings):
             raise ValueError("local runs without Ray, so it cannot go with address. Leave one of them out")
         if self.local and self.learners > 1:
             raise ValueError("each learner is a process of its own, so learners cannot go with local")
-        if self.compile in ("graphs", "torch") and (self.learners > 1 or self.profile or ":" in self.algo):
+        if self.compile in ("graphs", "torch") and not self._can_compile:
             raise ValueError(
                 f"compile={self.compile} needs one learner and a built-in algorithm, and cannot be profiled"
             )

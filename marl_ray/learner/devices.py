@@ -23,11 +23,9 @@ def prepare_gpu(seed: int) -> None:
     torch.backends.cudnn.allow_tf32 = False  # or the learner's RNNs and convolutions differ from the workers'
 
 
-def launching(setting: str, device: torch.device) -> str:
-    """`compile`, as it applies there. `auto` is eager: graphs have not been measured, and compiling pays only late."""
-    if setting == "auto" or (setting == "graphs" and device.type != "cuda"):
-        return "off"
-    return setting
+def launching(on_gpu: str, device: torch.device) -> str:
+    """How updates are launched on the device. A CPU has no graphs."""
+    return "off" if on_gpu == "graphs" and device.type != "cuda" else on_gpu
 
 
 @contextmanager

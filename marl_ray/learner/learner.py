@@ -79,7 +79,7 @@ class Learner:
         if self._peers.size > 1:
             for own, part in zip(plan.algorithm.each, self.algorithm.each, strict=True):
                 _check_shared(part, own.name)
-        if (launch := launching(plan.compile, device)) != "off":
+        if (launch := launching(plan.launch_on_gpu, device)) != "off":
             for part in self.algorithm.each:
                 accelerate(part, device, compiling=launch == "torch")
         self._generator = torch.Generator().manual_seed(shuffling)

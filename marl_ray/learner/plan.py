@@ -23,6 +23,7 @@ class LearnerPlan:
     rollouts: WorkerPlan | None  # if it steps the envs itself
     make_logs: Callable[[Place], Worker] | None  # if it has a dataset
     evaluation_steps: int | None
+    launch_on_gpu: str
     _: KW_ONLY
     # The rest are the settings of the same names.
     steps: int | None
@@ -31,6 +32,5 @@ class LearnerPlan:
     max_lag: int | None
     sync_interval: int
     device: str
-    compile: str
     hang_seconds: float
     profile: bool

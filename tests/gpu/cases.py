@@ -23,6 +23,18 @@ CASES = [
     {"algo": "pqn", "env": toy("tasks:Shifts"), "algorithm": {"epochs": 1}},
     {"algo": "mat", "env": toy("tasks:Shifts"), "algorithm": {"epochs": 1, "critic": "attention"}},
     {"algo": "masac", "env": toy("spaces:Console"), "algorithm": AT_ONCE | {"actor_delay": 1, "sample_size": 64}},
+    {"algo": "happo", "env": toy("sets:Market"), "algorithm": {"epochs": 1}},
+    {"algo": "vdn", "env": toy("sets:Network"), "algorithm": AT_ONCE},
+    {"algo": "coma", "env": toy("tasks:Shifts")},
+    {"algo": "maa2c", "env": toy("tasks:Echo"), "teams": "all", "model": {"communication": "attention"}},
+    {"algo": "qplex", "env": toy("tasks:Echo"), "algorithm": AT_ONCE | {"novelty": 0.1, "gamma_start": 0.5}},
+    {"algo": "ippo", "env": toy("tasks:Shifts"), "algorithm": {"novelty": 0.1, "retry": 0.1, "anneal_entropy": True}},
+    {"algo": "mappo", "env": toy("applied:Vault"), "teacher": toy("applied:Locksmith")},
+    {"algo": "vdn", "env": toy("applied:Vault"), "teacher": toy("applied:Locksmith"), "algorithm": AT_ONCE},
+    {"algo": "mappo", "env": toy("applied:Speeding"), "constraints": {"fines": 1}},
+    {"algo": "mappo", "env": toy("games:Quiz"), "self_play": {"pool_share": 0}, "algorithm": {"magnet_updates": 2}},
+    {"algo": "ippo", "env": "pettingzoo.classic.tictactoe_v3", "self_play": {"pool_share": 0}},
+    {"algo": "speaker=iql,listener=mappo", "env": "simple_speaker_listener", "algorithm": AT_ONCE},
 ]
 
 

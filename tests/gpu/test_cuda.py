@@ -20,7 +20,7 @@ from tests.toys import toy
 
 pytestmark = pytest.mark.gpu
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
-WITHOUT_NOISE = [it for it in CASES if it["algo"] not in ("matd3", "masac")] + [{"algo": "a3c"}]
+WITHOUT_NOISE = [it for it in CASES if it["algo"] not in ("matd3", "masac", "coma")] + [{"algo": "a3c"}]
 GRAPHS = {"compile": "graphs"}
 OWN_MODEL = {"model": {"custom": toy("models:Regularised")}}
 

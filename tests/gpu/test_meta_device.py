@@ -53,13 +53,7 @@ def test_the_check_catches_a_stray_tensor_and_a_wait():
         torch.ones((), device="meta").item()
 
 
-SETS = [
-    {"algo": "happo", "env": toy("sets:Market"), "algorithm": {"epochs": 1}},
-    {"algo": "vdn", "env": toy("sets:Network"), "algorithm": AT_ONCE},
-]
-
-
-@pytest.mark.parametrize("settings", CASES + SETS, ids=named)
+@pytest.mark.parametrize("settings", CASES, ids=named)
 def test_an_update_has_no_stray_cpu_tensor_and_never_waits_for_the_device(settings):
     (algorithm, feed), part = on_meta(plan(**settings)), collect(pair(**settings)[1])
     with OneDevice():

@@ -64,18 +64,16 @@ def acted_out(monkeypatch):
     )
 
 
-@pytest.mark.parametrize(
-    "settings", [*CASES, DELAYED, {"algo": "a3c"}, {"algo": "happo", "algorithm": {"epochs": 1}}], ids=named
-)
+@pytest.mark.parametrize("settings", [*CASES, DELAYED, {"algo": "a3c"}], ids=named)
 def test_replayed_updates_learn_what_eager_ones_do(settings, monkeypatch):
     found = []
     for eager_calls in (10**9, acceleration.EAGER_CALLS):
         monkeypatch.setattr(acceleration, "EAGER_CALLS", eager_calls)
         learner, parts = fed(settings, CPU)
-        algorithm = learner.algorithm
-        for name in acceleration.marked(algorithm, "capturable"):
-            setattr(algorithm, name, acceleration.Graphed(getattr(algorithm, name), algorithm, CPU))
-        metrics = [update(learner, part, index / 50).metrics for index, part in enumerate(parts)]
+        for algorithm in learner.algorithm.each:
+            for name in acceleration.marked(algorithm, "capturable"):
+                setattr(algorithm, name, acceleration.Graphed(getattr(algorithm, name), algorithm, CPU))
+        metrics = [update(learner, part, index / 5).metrics for index, part in enumerate(parts)]
         found.append((metrics, learner.snapshot().policy))
     assert Recording.replays
     np.testing.assert_equal(*found)

@@ -39,12 +39,21 @@ def test_the_compiled_program_learns_what_the_eager_one_does(settings):
 
 @pytest.mark.parametrize(
     ("settings", "on_gpu"),
-    [({"compile": False}, "off"), ({"compile": "Graphs"}, "graphs"), ({"compile": "torch"}, "torch"), ({}, "off")],
+    [
+        ({"compile": False}, "off"),
+        ({"compile": "Graphs"}, "graphs"),
+        ({"compile": "torch"}, "torch"),
+        ({}, "graphs"),
+        ({"learners": 2}, "off"),
+        ({"profile": True}, "off"),
+        ({"algo": "a=mine.py:Mine,b=ippo"}, "off"),
+        ({"groups": {"a": {"model": {"custom": "mine.py:Mine"}}}}, "off"),
+    ],
 )
 def test_graphs_are_for_a_gpu_alone(settings, on_gpu):
     config = Config.parse(settings)
-    assert launching(config.compile, torch.device("cuda")) == on_gpu
-    assert launching(config.compile, CPU) == on_gpu.replace("graphs", "off")
+    assert launching(config.launch_on_gpu, torch.device("cuda")) == on_gpu
+    assert launching(config.launch_on_gpu, CPU) == on_gpu.replace("graphs", "off")
 
 
 @pytest.mark.parametrize("settings", [{"rnn": "gru"}, {"profile": True}, {"algo": "mine.py:Mine"}])

@@ -79,7 +79,7 @@ class LearnerRole(Role):
         self._peers.connect()
         if start.inherited and snapshot is None:
             learner.inherit(start.inherited)
-        launch = launching(plan.compile, device)
+        launch = launching(plan.launch_on_gpu, device)
         self._place = (version, self._rank, 0)
         if plan.make_logs and learner.algorithm.teaching:
             learner.start_from(plan.make_logs(self._place))
