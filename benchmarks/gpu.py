@@ -1,4 +1,4 @@
-"""Each family on the CPU and on a GPU, eager and compiled, with and without Ray. It writes comparisons.md."""
+"""The learner's rate with each feature of a GPU, and whole runs there beside a CPU's. It writes comparisons.md."""
 
 import argparse
 import json
@@ -11,61 +11,53 @@ from statistics import median
 import torch
 
 from benchmarks import learner
-from benchmarks.bench import DOCS, MATCHED, VMAS, ours, theirs
-from benchmarks.harness import scratch, train, verdict
+from benchmarks.bench import DOCS, MATCHED, ours, theirs
+from benchmarks.harness import scratch, verdict
+from marl_ray import Config, Trainer
+from marl_ray.launch.memo import keep_findings
+from tests.live import local_ray
 
-FAMILIES = {"MAPPO": "mappo", "A3C": "a3c", "QMIX": "qmix", "MADDPG": "maddpg"}
-GRAPHS = ["--device", "cuda", "--set", "compile=graphs"]
-DEVICES = {"CPU": ["--device", "cpu"], "GPU": ["--device", "cuda"], "GPU, graphs": GRAPHS}
-RUNTIMES = {"--local": ["--local"], "Ray": ["--address", "local"]}
-PLACES = {f"{device}, {runtime}": [*DEVICES[device], *RUNTIMES[runtime]] for device in DEVICES for runtime in RUNTIMES}
-WAYS = {"cpu off": "CPU", "cpu torch": "CPU, torch", "cuda off": "GPU, off", "cuda graphs": "GPU, graphs"}
-WAYS["cuda torch"] = "GPU, torch"
-ENVS = 4096
+WAYS = {"cpu off": "CPU", "cuda off": "GPU, off", "cuda graphs": "GPU, graphs", "cuda torch": "GPU, torch"}
+RUNS = {
+    "MAPPO, 3M steps": {"steps": 3_000_000},
+    "A3C, 1M steps": {"algo": "a3c", "steps": 1_000_000},
+    "QMIX, 1M steps": {"algo": "qmix", "steps": 1_000_000},
+    "MADDPG, 0.5M steps": {"algo": "maddpg", "steps": 500_000},
+    "MAPPO, VMAS balance, 15 s": {"env": "vmas:balance", "seconds": 15},
+}
+ALIKE = 5.0  # on simple_spread, a tenth of the way from random play to a script
+PEER_ENVS, PEER_SECONDS = 4096, 8
 BALANCE = ["--env", "vmas:balance", "--env-kwargs", '{"n_agents": 4, "continuous_actions": false}']
-SCENARIOS = {"simple_spread": VMAS, "balance": BALANCE}
-QUIET = ["--set", "evaluation.episodes=0"]
 
 
-def alone(folder: Path, given: argparse.Namespace) -> dict:
+def alone(folder: Path, peers: str) -> dict:
     return learner.measure(list(learner.WORKLOADS), ["cpu", "cuda"], learner.usual_threads())
 
 
-def runs(folder: Path, given: argparse.Namespace) -> dict:
+def runs(folder: Path, peers: str) -> dict:
+    def one(name: str, device: str) -> dict:
+        place = folder / f"{list(RUNS).index(name)}-{device}"
+        summary = Trainer(Config(run_dir=place, device=device, **RUNS[name]), quiet=True).run()
+        kept = {key: summary[key] for key in ("seconds", "env_steps", "workers", "evaluation_score")}
+        print(name, device, kept, flush=True)
+        return kept
+
+    keep_findings()
+    with local_ray():
+        return {name: {device: one(name, device) for device in ("cpu", "cuda")} for name in RUNS}
+
+
+def peer(folder: Path, peers: str) -> dict:
+    words = [*MATCHED, *BALANCE, "--local", "--device", "cuda", "--set", "evaluation.episodes=0"]
     return {
-        name: {
-            place: ours(folder / f"{algo}-{index}", ["--algo", algo, *words, *QUIET], given.seconds)["rates"]
-            for index, (place, words) in enumerate(PLACES.items())
-        }
-        for name, algo in FAMILIES.items()
+        "this package": ours(folder / "ours", [*words, f"batch.envs={PEER_ENVS}"], PEER_SECONDS)["rates"],
+        "BenchMARL": theirs(peers, folder / "theirs", "benchmarl-mappo", PEER_SECONDS, "cuda", PEER_ENVS, "balance")[
+            "rates"
+        ],
     }
 
 
-def peers(folder: Path, given: argparse.Namespace) -> dict:
-    found = {}
-    for name, words in SCENARIOS.items():
-        matched = [*MATCHED, *words, "--local", *GRAPHS, *QUIET, f"batch.envs={ENVS}"]
-        found[name] = {
-            "ours": ours(folder / name, matched, 2 * given.seconds)["rates"],
-            "theirs": theirs(
-                given.peers, folder / f"{name}.jsonl", "benchmarl-mappo", 2 * given.seconds, "cuda", ENVS, name
-            )["rates"],
-        }
-    return found
-
-
-def learning(folder: Path, given: argparse.Namespace) -> dict:
-    found: dict[str, dict] = {}
-    for scenario in ("balance", "navigation"):
-        for device in ("CPU", "GPU, graphs"):
-            words = ["--env", f"vmas:{scenario}", "--seconds", 4 * given.seconds, *RUNTIMES["Ray"], *DEVICES[device]]
-            summary = train(folder / f"{scenario}-{device[:3]}", *words).summary
-            kept = ("seconds", "env_steps", "workers", "evaluation_score")
-            found.setdefault(scenario, {})[device] = {name: summary[name] for name in kept}
-    return found
-
-
-PARTS = {it.__name__: it for it in (alone, runs, peers, learning)}
+PARTS = {it.__name__: it for it in (runs, alone, peer)}
 
 
 def _rate(rate: float) -> str:
@@ -80,38 +72,44 @@ def table(part: str, found: dict) -> str:
     if part == "alone":
         rows = [[name, *(_rate(it[way]["rate"]) if way in it else "" for way in WAYS)] for name, it in found.items()]
         return _table(["steps/s, by `compile`", *WAYS.values()], rows)
-    if part == "runs":
-        rows = [[name, *(_rate(median(it[place])) for place in PLACES)] for name, it in found.items()]
-        return _table(["steps/s", *PLACES], rows)
-    if part == "peers":
-        rates = {name: (median(it["ours"]), median(it["theirs"])) for name, it in found.items()}
-        rows = [[name, _rate(own), _rate(other), f"{own / other:.1f}"] for name, (own, other) in rates.items()]
-        return _table(["steps/s", "this package", "BenchMARL", "ratio"], rows)
+    if part == "peer":
+        return _table(["", "steps/s"], [[name, _rate(median(rates))] for name, rates in found.items()])
     rows = [
-        [name, *(f"{it['evaluation_score']:.3g} after {it['env_steps'] / 1e6:.2g}M steps" for it in both.values())]
+        [
+            name,
+            *(_rate(it["env_steps"] / it["seconds"]) for it in both.values()),
+            *(f"{it['evaluation_score']:.1f}" for it in both.values()),
+        ]
         for name, both in found.items()
     ]
-    return _table(["greedy return", "workers and a CPU learner", "all on the GPU"], rows)
+    return _table(["", "steps/s, CPU", "GPU", "score, CPU", "GPU"], rows)
 
 
 def write(docs: Path, found: dict) -> None:
     (docs / "gpu.json").write_text(json.dumps(found, indent=1) + "\n")
     page = (docs / "comparisons.md").read_text()
     for part, it in found.items():
-        text = f"<!-- {part} -->\n{table(part, it['found'])}\n\nOn an {it['machine']}.\n<!-- /{part} -->"
+        text = f"<!-- {part} -->\n{table(part, it['found'])}\n<!-- /{part} -->"
         page = re.sub(rf"(?s)<!-- {part} -->.*<!-- /{part} -->", lambda _, text=text: text, page)
-    (docs / "comparisons.md").write_text(page)
+    machines = " and an ".join({it["machine"]: None for it in found.values()})
+    (docs / "comparisons.md").write_text(re.sub(r"(?<=writes these, on an ).*(?=\.\n)", machines, page))
 
 
 def targets(found: dict) -> dict[str, bool]:
     checks = {}
+    for name, both in found.get("runs", {}).get("found", {}).items():
+        on_cpu, on_gpu = (both[it]["evaluation_score"] for it in ("cpu", "cuda"))
+        if "steps" in RUNS[name]:
+            checks[f"{name} learns alike: {on_cpu:.1f} and {on_gpu:.1f}"] = abs(on_gpu - on_cpu) <= ALIKE
+        else:
+            checks[f"{name} learns no less on the GPU: {on_gpu:.1f} against {on_cpu:.1f}"] = on_gpu >= on_cpu
     if "alone" in found:
         rates = {name: it["cuda graphs"]["rate"] for name, it in found["alone"]["found"].items()}
         for name in ("MAPPO", "MAPPO, 4,096 envs"):
             checks[f"the learner takes 4M steps/s of {name}: {_rate(rates[name])}"] = rates[name] >= 4e6
-    for name, it in found.get("peers", {}).get("found", {}).items():
-        ratio = median(it["ours"]) / median(it["theirs"])
-        checks[f"3 times BenchMARL on VMAS {name}: {ratio:.1f}"] = ratio >= 3
+    if "peer" in found:
+        own, other = map(median, found["peer"]["found"].values())
+        checks[f"3 times BenchMARL on VMAS balance: {own / other:.1f}"] = own >= 3 * other
     return checks
 
 
@@ -119,7 +117,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=list(PARTS), default=list(PARTS), help="with none, just the page")
     parser.add_argument("--peers", default=sys.executable, help="a Python that has BenchMARL")
-    parser.add_argument("--seconds", type=float, default=5, help="of a run. Those on VMAS take 2 or 4 times as long.")
     parser.add_argument("--docs", type=Path, default=DOCS)
     given = parser.parse_args()
     file = given.docs / "gpu.json"
@@ -127,7 +124,7 @@ def main() -> None:
     with scratch() as folder:
         for part in given.only:
             machine = f"{torch.cuda.get_device_name()} with {os.cpu_count()} CPU cores, and torch {torch.__version__}"
-            found[part] = {"machine": machine, "found": PARTS[part](folder, given)}
+            found[part] = {"machine": machine, "found": PARTS[part](folder, given.peers)}
             print(table(part, found[part]["found"]), flush=True)
             write(given.docs, found)
     write(given.docs, found)

@@ -8,13 +8,16 @@ import multiprocessing
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 import torch
 
 from marl_ray import Config
+from marl_ray.config.layers import merge
 from marl_ray.launch.plan import make_plan
+from marl_ray.learner.devices import prepare_gpu
 from marl_ray.learner.learner import Learner
 from marl_ray.rollout.messages import Permit
 from marl_ray.rollout.worker import Worker
@@ -22,17 +25,19 @@ from marl_ray.runtime.capacity import MAX_LEARNER_THREADS
 from marl_ray.runtime.roles.process import reuse_freed_memory
 
 SECONDS, REPEATS, WARM_UPDATES = 0.4, 3, 4
-WIDE = {"model": {"hidden": [512, 512]}, "algorithm": {"critic_hidden": [512, 512]}}
-WORKLOADS: dict[str, dict[str, Any]] = {
-    "MAPPO": {},
-    "MAPPO, 1,024 envs": {"batch": {"envs": 1024}},
-    "MAPPO, 4,096 envs": {"batch": {"envs": 4096}},
-    "MAPPO, 512 wide": WIDE,
-    "MAPPO, GRU": {"rnn": "gru"},
-    "QMIX": {"algo": "qmix"},
-    "MADDPG": {"algo": "maddpg"},
+WIDE = {"batch": {"envs": 4096}, "model": {"hidden": [512, 512]}, "algorithm": {"critic_hidden": [512, 512]}}
+EVERY_WAY = ("cpu off", "cuda off", "cuda graphs", "cuda torch")
+UNCOMPILED, ON_A_GPU = EVERY_WAY[:3], EVERY_WAY[1:3]
+WORKLOADS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {  # each with its devices and their `compile`
+    "MAPPO": ({}, EVERY_WAY),
+    "MAPPO, 4,096 envs": ({"batch": {"envs": 4096}}, UNCOMPILED),
+    "the same, 512 wide": (WIDE, ON_A_GPU),
+    "the same, in bf16": (merge(WIDE, {"algorithm": {"bf16": True}}), ON_A_GPU),
+    "MAPPO, GRU": ({"rnn": "gru"}, UNCOMPILED),
+    "MAPPO, 84 x 84 pictures": ({"env": f"{Path(__file__).with_name('pictures.py')}:Pictures"}, UNCOMPILED),
+    "QMIX": ({"algo": "qmix"}, EVERY_WAY),
+    "MADDPG": ({"algo": "maddpg"}, UNCOMPILED),
 }
-LAUNCHES = {"cpu": ("off", "torch"), "cuda": ("off", "graphs", "torch")}
 
 
 class Timed:
@@ -60,9 +65,12 @@ class Timed:
 def _measure(name: str, device: str, threads: int, ready: Any, turn: Any) -> dict[str, dict[str, float]]:
     reuse_freed_memory()
     torch.set_num_threads(threads if device == "cpu" else 1)
-    launches = [it for it in LAUNCHES[device] if it != "torch" or "rnn" not in WORKLOADS[name]]
+    settings, ways = WORKLOADS[name]
     try:
-        made = {launch: Timed(WORKLOADS[name] | {"compile": launch}, device) for launch in launches}
+        if device == "cuda":
+            prepare_gpu(0)
+        launches = [it.split()[1] for it in ways if it.startswith(device)]
+        made = {launch: Timed(settings | {"compile": launch}, device) for launch in launches}
     finally:
         ready.wait()
     with turn:
@@ -74,14 +82,15 @@ def _measure(name: str, device: str, threads: int, ready: Any, turn: Any) -> dic
 
 def measure(names: list[str], devices: list[str], threads: int) -> dict[str, dict[str, dict[str, float]]]:
     """All start and compile side by side, and are then timed one at a time."""
-    jobs, context = [(name, device) for name in names for device in devices], multiprocessing.get_context("spawn")
+    jobs = [(name, it) for name in names for it in devices if f"{it} off" in WORKLOADS[name][1]]
+    context = multiprocessing.get_context("spawn")
     found: dict[str, dict[str, dict[str, float]]] = {name: {} for name in names}
     with context.Manager() as manager, ProcessPoolExecutor(len(jobs), context) as pool:
         shared = manager.Barrier(len(jobs)), manager.Lock()
         for (name, _), future in [(job, pool.submit(_measure, *job, threads, *shared)) for job in jobs]:
             found[name] |= future.result()
             for way, it in future.result().items():
-                print(f"{name:<18} {way:<12} {it['rate']:>11,.0f} steps/s after {it['start']:.0f} s", flush=True)
+                print(f"{name:<24} {way:<12} {it['rate']:>11,.0f} steps/s after {it['start']:.0f} s", flush=True)
     return found
 
 

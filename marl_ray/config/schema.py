@@ -213,7 +213,7 @@ class Config(Settings):
     learners: Annotated[Count, Field(le=256)] = 1
     """Learners that share each batch and average their gradients: one for each GPU, or on CPUs."""
     rollouts: Annotated[Literal["auto", "workers", "learner"], Lowered] = "auto"
-    """Who steps the envs. `learner` is for an env on tensors, and runs no workers. auto takes it if there is a GPU."""
+    """Who steps the envs. `learner`, with no workers, is for an env on tensors. auto takes it if a GPU is quicker."""
     compile: Annotated[Literal["auto", "off", "graphs", "torch"], Lowered, BeforeValidator(_off_as_word)] = "auto"
     """`graphs` replays updates as CUDA graphs, as auto does where it can. `torch` adds torch.compile, on a CPU too."""
     learner_threads: Annotated[Count, Field(le=256)] | None = None

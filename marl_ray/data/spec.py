@@ -92,8 +92,8 @@ class Spec:
     fresh_ids: bool = field(default=False, compare=False, kw_only=True)  # whether agents take slots as they come
     # Whether it is known that players take turns and see everything, as in chess. That decides only defaults.
     perfect_information: bool = field(default=False, compare=False, kw_only=True)
-    # Where it can be stepped on tensors, if it can. That decides only where a run's rollouts are made.
-    tensors: Literal["", "cpu", "gpu"] = field(default="", compare=False, kw_only=True)
+    # Where it is best stepped on tensors, if it can be. That decides only where a run's rollouts are made.
+    tensors: Literal["", "cpu", "gpu if many", "gpu"] = field(default="", compare=False, kw_only=True)
     notes: tuple[str, ...] = field(default=(), compare=False)  # how the env was read, where that may surprise
 
     @cached_property

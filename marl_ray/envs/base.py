@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -78,7 +79,7 @@ class TensorEnv(BatchedEnv):
     """
 
     takes_numpy = False  # whether, given `device=None`, it is a plain BatchedEnv, so that workers need no torch
-    runs_on_gpu = True  # if not, the learner steps it only when told to
+    quickest_on: ClassVar[Literal["cpu", "gpu if many", "gpu"]] = "gpu"  # decides `rollouts=auto`
 
     @abstractmethod
     def step(self, actions: Sequence[Array], restart: Array, out: Step) -> None:

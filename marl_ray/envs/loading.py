@@ -104,7 +104,7 @@ class EnvRecipe:
             from marl_ray.envs.adapters.on_host import OnHost
 
             env = OnHost(cast(TensorEnv, make(device=torch.device("cpu"))))
-        env.spec = replace(env.spec, native=True, tensors="gpu" if kind.runs_on_gpu else "cpu")
+        env.spec = replace(env.spec, native=True, tensors=kind.quickest_on)
         return env
 
     def _of_copies(self, factory: Factory, count: int) -> BatchedEnv:

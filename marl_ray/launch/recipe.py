@@ -18,6 +18,7 @@ from marl_ray.buffers.queue import divisible
 from marl_ray.config.layers import merge
 from marl_ray.config.schema import Config, StepCost
 from marl_ray.data.spec import Spec
+from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import row_bytes
 from marl_ray.support.settings import Settings
 from marl_ray.support.values import Section, Values
@@ -59,8 +60,10 @@ DEAR = ("moderate", "slow")  # steps that cost far more than learning from them 
 DEAR_UPDATES, FEWEST_DEAR_ROWS, DEAR_REUSE = 200, 128, 2
 # What the learner spends on one core, in seconds: for a fragment, for a gradient step, and for each row in that step.
 FRAGMENT_SECONDS, GRADIENT_STEP_SECONDS, ROW_SECONDS = 1e-3, 5e-3, 8e-6
-# An estimate of how many times the workers a GPU takes. With a Python env, receiving their fragments is the limit.
-GPU_GAIN, COMPILED_GPU_GAIN = 2, 8
+GPU_GAIN = 2  # times the workers, with a Python env. With a compiled one, receiving their fragments is the limit.
+GPU_STEPS_PER_SECOND = 400_000  # from a few workers with a compiled env and the default batch
+# Steps teach less in fewer updates, however often each is used. So a GPU widens a batch only while this many are left.
+FEWEST_GPU_UPDATES = 1000
 MOST_GROWTH, MOST_BATCH_ROWS, MOST_SAMPLE_GROWTH = 16, 16_384, 4
 FEWEST_UPDATES, SMALL_BUDGET_ENVS = 20, 16
 FEWEST_WIDE_UPDATES, SPARE_WORKERS = 100, 4  # the second is a factor: up to it, more workers still help a little
@@ -94,10 +97,12 @@ class Recipe:
         algorithm: type[Algorithm],
         base: Values,
         typed: Settings,
-        spec: Spec,
+        spec: Task,
         hardware: Hardware,
     ) -> None:
         self._config, self._algorithm, self._spec, self._hardware = config, algorithm, spec, hardware
+        episode = spec.horizon or spec.traits.mean_length or math.inf
+        self._steps = min(config.steps or math.inf, (config.episodes or math.inf) * episode)  # that the budget allows
         self._chosen = {
             "batch": config.batch.model_dump(exclude_none=True),
             "algorithm": typed.model_dump(mode="json", exclude_unset=True),
@@ -114,23 +119,23 @@ class Recipe:
         if config.step_cost in DEAR:
             self._base = self._changed(self._for_dear_steps())
         self._cost, self._compiled = COSTS[config.step_cost or "slow"], config.step_cost == "compiled"
-        self._gain = config.learners * ((COMPILED_GPU_GAIN if self._compiled else GPU_GAIN) if hardware.gpu else 1)
+        self._gain = config.learners * (GPU_GAIN if hardware.gpu and not self._compiled else 1)
 
     def work_out(self) -> tuple[Values, Scale]:
         config, (workers, gpu), sections = self._config, self._hardware, self._base
         most, why = self._cost.most_workers * self._gain, self._waiting
-        if config.rollouts == "learner":
-            growth = self._gpu_growth(math.inf)
-            sections = self._changed(self._on_gpu(growth, growth) if gpu else {})
+        if config.rollouts == "learner":  # an update takes as long with any width, so no budget of time limits it
+            sections = self._changed(self._on_gpu(self._gpu_growth(math.inf, self._steps)) if gpu else {})
         elif self._compiled and self.learns and gpu:
-            wanted = math.ceil(min(workers, most) / FEW_WORKERS / config.learners)
-            sections = self._changed(self._on_gpu(self._gpu_growth(wanted), wanted))
+            wanted, steps = workers / FEW_WORKERS, min(self._steps, GPU_STEPS_PER_SECOND * (config.seconds or math.inf))
+            sections = self._changed(self._on_gpu(growth := self._gpu_growth(wanted, steps)))
+            why = self._over_budget if growth < self._gpu_growth(wanted, math.inf) else why
         elif follows_step_cost(config, workers):
             growth = self._growth(running := int(min(workers, most)))
             sections = self._with_rates(self._changed(self._grown(growth, running)), growth)
         sections = merge(self._finish(sections), self._chosen)
         if (by_budget := self._most_for_budget()) < most:
-            most, why = by_budget, f"more would need a batch that is too large for {config.steps:,} steps"
+            most, why = by_budget, self._over_budget
         limit = self._limit(sections, most, why)
         learner_limits = self.learns and (
             self._spec.native or not self._keeps_up(sections, min(workers, limit[0] or workers))
@@ -144,8 +149,8 @@ class Recipe:
     def _for_dear_steps(self) -> Values:
         """Many updates from few steps: a batch that the budget holds often, and more use of it."""
         config, batch, workers = self._config, dict(self._base["batch"]), min(self._hardware.workers, FEW_WORKERS)
-        steps = config.steps or (config.seconds or math.inf) * workers / COSTS[config.step_cost or "slow"].typical
-        rows = max(FEWEST_DEAR_ROWS, steps / DEAR_UPDATES)
+        in_time = (config.seconds or math.inf) * workers / COSTS[config.step_cost or "slow"].typical
+        rows = max(FEWEST_DEAR_ROWS, (self._steps if self._steps < math.inf else in_time) / DEAR_UPDATES)
         fewest_envs = max(self._base["algorithm"].get("minibatches", 1) * config.learners, HEAVY_ENVS)
         while batch["envs"] * batch["length"] >= 2 * rows and batch["envs"] >= 2 * fewest_envs:
             batch["envs"] //= 2
@@ -166,30 +171,27 @@ class Recipe:
 
     @property
     def _room_to_grow(self) -> float:
-        return min(MOST_GROWTH, (self._config.steps or math.inf) / (FEWEST_WIDE_UPDATES * BATCH_STEPS))
+        return min(MOST_GROWTH, self._steps / (FEWEST_WIDE_UPDATES * BATCH_STEPS))
 
     def _most_for_budget(self) -> float:
         if self._chosen["batch"] or self._compiled or self._room_to_grow >= MOST_GROWTH:
             return math.inf
         return SPARE_WORKERS * self._growth(math.inf) * self._cost.kept_up_with * self._gain
 
-    def _gpu_growth(self, most: float) -> int:
+    def _gpu_growth(self, most: float, steps: float) -> int:
         """How many times wider the batch is on a GPU, where a step of many copies takes as long as one of few."""
-        batch, steps, growth = self._base["batch"], self._config.steps or math.inf, 1
+        batch, growth = self._base["batch"], 1
         while (
             "envs" not in self._chosen["batch"] and growth < most and batch["envs"] * 2 * growth <= self.most_gpu_envs
         ):
             wider = batch | {"envs": batch["envs"] * 2 * growth}
-            if steps < FEWEST_WIDE_UPDATES * batch_rows({"batch": wider}) or not self._fits(wider, SHARED_BATCH_BYTES):
+            if steps < FEWEST_GPU_UPDATES * batch_rows({"batch": wider}) or not self._fits(wider, SHARED_BATCH_BYTES):
                 break
             growth *= 2
         return growth
 
-    def _on_gpu(self, growth: int, wanted: int) -> Values:
-        """What changes with a batched env and a GPU. The envs are then the slower side, so rows are used more.
-
-        `growth` is as much of the `wanted` one as the budget and the memory have room for.
-        """
+    def _on_gpu(self, growth: int) -> Values:
+        """What changes as a GPU widens the batch. The envs are then the slower side, so rows are used more."""
         raise NotImplementedError
 
     def _grown(self, growth: int, workers: int) -> Values:
@@ -212,7 +214,7 @@ class Recipe:
     def _with_few_envs(self, batch: Mapping[str, int]) -> dict[str, int]:
         """As many rows from fewer envs, as far as the budget has room for them."""
         envs = min(batch["envs"], self._few_envs)
-        rows = min(batch["envs"] * batch["length"], (self._config.steps or math.inf) / FEWEST_UPDATES)
+        rows = min(batch["envs"] * batch["length"], self._steps / FEWEST_UPDATES)
         return {"envs": envs, "length": max(batch["length"], min(int(rows / envs), LONGEST_HEAVY_BATCH))}
 
     @property
@@ -240,6 +242,11 @@ class Recipe:
         learners = "the learner" if self._config.learners == 1 else f"{self._config.learners} learners"
         where = "on a GPU" if self._hardware.gpu else "on a CPU"
         return f"with {self._config.step_cost} steps (step_cost), more would only wait for {learners} {where}"
+
+    @property
+    def _over_budget(self) -> str:
+        budget = f"{self._config.steps:,} steps" if self._config.steps == self._steps else "the budget"
+        return f"more would need a batch that is too large for {budget}"
 
     def _wider(self, growth: int, workers: int, most_rows: float = MOST_BATCH_ROWS) -> dict[str, int]:
         """The default batch times `growth`, as far as it fits, and with an env for each worker."""

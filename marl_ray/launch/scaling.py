@@ -32,12 +32,12 @@ class BatchRecipe(Recipe):
 
     def _usable_envs(self, batch: Mapping[str, int]) -> int:
         """Fewer where the budget would leave few updates, but one for each minibatch of each learner."""
-        envs, steps = batch["envs"], self._config.steps or math.inf
-        while envs > SMALL_BUDGET_ENVS and steps < FEWEST_UPDATES * envs * batch["length"]:
+        envs = batch["envs"]
+        while envs > SMALL_BUDGET_ENVS and self._steps < FEWEST_UPDATES * envs * batch["length"]:
             envs //= 2
         return max(envs, self._base["algorithm"].get("minibatches", 1) * self._config.learners)
 
-    def _on_gpu(self, growth: int, wanted: int) -> Values:
+    def _on_gpu(self, growth: int) -> Values:
         values = self._base["algorithm"]
         reuse = {"epochs": GPU_EPOCHS, "minibatches": values.get("minibatches", 1) * math.isqrt(growth)}
         known = {name: it for name, it in reuse.items() if name in values and growth > 1}
@@ -72,10 +72,10 @@ class ReplayRecipe(Recipe):
     relief_on_gpu = "raise algorithm.sample_size, or lower algorithm.replay_ratio"
     most_gpu_envs = 1024
 
-    def _on_gpu(self, growth: int, wanted: int) -> Values:
+    def _on_gpu(self, growth: int) -> Values:
         values, batch = self._base["algorithm"], self._base["batch"]
         ratio = max(values["replay_ratio"], min(GPU_REPLAY_RATIO, values["replay_ratio"] * growth))
-        changes = {"sample_size": values["sample_size"] * math.isqrt(wanted), "replay_ratio": ratio}
+        changes = {"sample_size": values["sample_size"] * math.isqrt(growth), "replay_ratio": ratio}
         while growth > 1 and batch_rows(self._base) * growth > (values["replay_size"] or math.inf):
             growth //= 2
         return {"batch": {"envs": batch["envs"] * growth}, "algorithm": changes}

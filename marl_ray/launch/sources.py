@@ -29,6 +29,7 @@ from marl_ray.support.errors import InputError
 from marl_ray.support.values import Values
 
 MAX_QUEUED_LAG = 64  # the queue holds a batch for each
+MANY_ENVS, MANY_STEPS = 2048, 50_000_000  # the second is a budget that has room for the first
 
 
 class Batches:
@@ -48,7 +49,7 @@ class Batches:
         needs_workers = config.self_play or config.teacher or config.constraints or config.data
         if config.constraints and config.rollouts == "learner":
             raise InputError("workers count the costs, so constraints cannot go with rollouts=learner.")
-        if config.rollouts == "auto" and hardware.gpu and spec.tensors == "gpu" and not needs_workers:
+        if config.rollouts == "auto" and hardware.gpu and _gains_from_gpu(config, spec) and not needs_workers:
             return config.changed(max_lag=lag, rollouts="learner")
         return config.changed(max_lag=lag)
 
@@ -176,6 +177,12 @@ SOURCES: dict[SourceName, Batches] = {
     "replayed logs": ReplayedLogs(),
     "parts": Parts(),
 }
+
+
+def _gains_from_gpu(config: Config, spec: Spec) -> bool:
+    in_budget = not config.episodes and (config.steps or math.inf) >= MANY_STEPS
+    many = config.batch.envs >= MANY_ENVS if config.batch.envs else in_budget
+    return spec.tensors == "gpu" or (spec.tensors == "gpu if many" and many)
 
 
 def _check_sync(config: Config, lag: int) -> None:

@@ -24,6 +24,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 EAGER_CALLS = 2  # before a capture, in which libraries load and choose their kernels
 LONGEST_SECONDS = 2.0  # a longer call gains nothing from a graph, and would give no heartbeat while it ran
 COMPILING_SECONDS = 1800.0  # for which a first call is not taken for a hang
+INDUCTOR = {"loop_ordering_after_fusion": False}  # on a GPU, torch 2.11 fails an assertion of its own in that pass
 
 
 def capturable(method: Method) -> Method:
@@ -41,7 +42,7 @@ def compilable(method: Method) -> Method:
 def accelerate(algorithm: nn.Module, device: torch.device, compiling: bool) -> None:
     """Replace its marked methods. On a GPU they are captured, whether they are compiled first or not."""
     for name in marked(algorithm, "compilable") if compiling else ():
-        setattr(algorithm, name, compile_step(getattr(algorithm, name), device))
+        setattr(algorithm, name, compile_step(getattr(algorithm, name), device, options=INDUCTOR))
     for name in marked(algorithm, "capturable") if device.type == "cuda" else ():
         setattr(algorithm, name, Graphed(getattr(algorithm, name), algorithm, device))
 
@@ -81,6 +82,7 @@ class Graphed:
     def __init__(self, method: Callable[..., Any], owner: nn.Module, device: torch.device) -> None:
         self._method, self._owner, self._device = method, owner, device
         self._stream = torch.cuda.Stream(device)
+        self._pool = torch.cuda.graph_pool_handle()  # its graphs never run at once, so they share their scratch memory
         self._seconds: dict[tuple[object, ...], list[float]] = {}  # of each eager call
         self._captures: dict[tuple[object, ...], _Capture] = {}
 
@@ -119,7 +121,7 @@ class Graphed:
         """Records the kernels without running them. Other threads may go on staging parts meanwhile."""
         fixed = map_arrays(lambda it: it.clone() if isinstance(it, Tensor) else it, args)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, pool=self._pool, stream=self._stream, capture_error_mode="thread_local"):
             outputs = self._method(*fixed)
         return _Capture([it for it in leaves(fixed) if isinstance(it, Tensor)], outputs, graph)
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -27,7 +28,7 @@ from marl_ray.runtime.signals import ignoring_hangups
 from marl_ray.support.errors import InputError, RunError, describe
 from marl_ray.support.values import Values
 
-SPARE_THREADS, GPU_TRIAL_SECONDS = 2, 60
+SPARE_THREADS, GPU_TRIAL_SECONDS, RELEASE_SECONDS = 2, 60, 5
 
 
 def connect(address: str | None, echo: bool = True, actors: int = 0) -> tuple[str | None, bool]:
@@ -65,6 +66,7 @@ class RayRuntime(Runtime[ActorHandle, ray.ObjectRef]):
         self._packed = packed_code(run.config)  # first, so that what cannot be sent is refused before Ray starts
         self._connected_here = not ray.is_initialized()
         self._gauges: Gauges | None = None
+        self._borrowed: dict[str, float] = {}  # what was free of a cluster that outlasts the run
         self.dashboard, started, before = None, False, set(psutil.Process().children())
         if self._connected_here:
             self.dashboard, started = connect(
@@ -100,6 +102,7 @@ class RayRuntime(Runtime[ActorHandle, ray.ObjectRef]):
             )
         self.gpu_works = self.gpu and (self._config.device == "cuda" or _gpu_works())  # `cuda` is refused if not
         can_grow = not started and not self._group
+        self._borrowed = {kind: free.get(kind, 0) for kind in ("CPU", "GPU") if can_grow}
         self._room = (nodes, free.get("CPU", 0), can_grow, can_grow and _has_autoscaler())
         self.fit(run)
         self.where = (
@@ -174,7 +177,17 @@ class RayRuntime(Runtime[ActorHandle, ray.ObjectRef]):
         if self._gauges:
             self._gauges.set(line)
 
+    def _await_release(self) -> None:
+        """Ray frees what actors held a moment after they end. A run that began then would find no GPU, and few CPUs."""
+        deadline = time.monotonic() + RELEASE_SECONDS  # others may have taken it meanwhile
+        while self._borrowed and not (self._lost or self._health.look()) and time.monotonic() < deadline:
+            free = ray.available_resources()
+            if all(free.get(kind, 0) >= amount for kind, amount in self._borrowed.items()):
+                return
+            time.sleep(0.05)
+
     def close(self) -> None:
+        self._await_release()
         if not self._connected_here:
             return
         ours = set(self._daemons)

@@ -155,15 +155,13 @@ def test_a_run_learns_on_the_gpu_and_goes_on_on_the_cpu(tmp_path, bf16):
 
 
 @pytest.mark.parametrize(("algo", "task", "steps", "share", "settings"), test_learning.CASES)
-@pytest.mark.parametrize("launch", ["off", "graphs"])
-def test_every_algorithm_reaches_the_best_score(tmp_path, algo, task, steps, share, settings, launch):
-    settings = settings | {"device": "cuda", "compile": launch}
-    test_learning.test_defaults_reach_the_best_score(tmp_path, algo, task, steps, share, settings)
+def test_every_algorithm_reaches_the_best_score(tmp_path, algo, task, steps, share, settings):
+    test_learning.test_defaults_reach_the_best_score(tmp_path, algo, task, steps, share, settings | {"device": "cuda"})
 
 
 @pytest.mark.parametrize("settings", [{"rnn": "gru"}, {"algo": "qmix"}, {"algo": "maddpg"}], ids=named)
 def test_an_env_on_tensors_is_learned_with_no_worker(tmp_path, settings):
-    summary = train(tmp_path, env=toy("on_tensors:Echo"), steps=15_000, **settings, **GRAPHS)
+    summary = train(tmp_path, env=toy("on_tensors:Echo"), steps=15_000, **settings)
     assert (summary["workers"], summary["evaluation_return"]) == (0, 10)
 
 
@@ -191,7 +189,7 @@ def test_an_update_through_nccl_equals_one_without():
     settings = CASES[4] | {"compile": "off"}
     alone, parts = fed(settings, CUDA)
     wanted = update(alone, parts[0]).metrics
-    group = Group(open_store(LOOPBACK, 0, 60), 0, 1, LOOPBACK, "cpu:gloo,cuda:nccl", 60)
+    group = Group(open_store(LOOPBACK, 0, 60), 0, 1, LOOPBACK, "cpu:gloo,cuda:nccl", 60, b"secret")
     try:
         learner = Learner(plan(**settings).learner, CUDA, None, peers=group)
         group.connect()
@@ -205,7 +203,6 @@ def test_an_update_through_nccl_equals_one_without():
 def test_on_ray_the_learner_takes_the_gpu(tmp_path, env):
     workers = 2 if env.startswith("tasks") else 0
     words = ["--env", toy(env), "--address", "local", "--workers", 2, "--steps", 20_000, "--set", "batch.envs=32"]
-    words.append("compile=graphs")
     with LiveRun(tmp_path / "run", *words) as run:
         assert run.end() == 0, run.output
     assert f"running on {torch.cuda.get_device_name()}, with CUDA graphs" in run.output

@@ -103,9 +103,22 @@ def test_the_recipe_counts_on_workers_to_come_only_where_an_autoscaler_would_add
     assert (capacity.wanted, capacity.possible) == (64, possible)
 
 
-@pytest.mark.parametrize(("gpu", "learners", "used"), [(False, 1, 4), (False, 4, 16), (True, 1, 32), (True, 2, 64)])
+@pytest.mark.parametrize(("gpu", "learners", "used"), [(False, 1, 4), (False, 4, 16), (True, 1, 24), (True, 2, 24)])
 def test_a_compiled_env_runs_the_workers_that_the_learners_hardware_can_take(gpu, learners, used):
-    assert workers_used(make_plan(Config(workers=64, learners=learners), gpu=gpu)) == used
+    assert workers_used(make_plan(Config(workers=64, learners=learners, seconds=3600), gpu=gpu)) == used
+
+
+@pytest.mark.parametrize("algo", ["mappo", "pqn", "qmix", "masac"])
+@pytest.mark.parametrize("budget", [{"steps": 6_000_000}, {"seconds": 10}, {"episodes": 100_000}])
+def test_a_gpu_changes_nothing_that_is_learned_within_a_modest_budget(algo, budget):
+    on_cpu, on_gpu = (make_plan(Config(algo=algo, workers=64, **budget), gpu=gpu) for gpu in (False, True))
+    assert on_gpu.config == on_cpu.config
+    assert (workers_used(on_gpu), "too large for" in on_gpu.scale.why_no_more) == (4, True)
+
+
+def test_a_budget_of_episodes_sizes_the_batch_as_its_steps_would():
+    in_episodes, in_steps, ample = (Config(**it) for it in ({"episodes": 800}, {"steps": 20_000}, {}))
+    assert rows(make_plan(in_episodes)) == rows(make_plan(in_steps)) < rows(make_plan(ample))
 
 
 def test_a_small_budget_keeps_its_updates_and_declines_workers_with_the_reason():

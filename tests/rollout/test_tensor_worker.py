@@ -72,7 +72,7 @@ def test_a_run_learns_with_no_worker_and_goes_on_with_one(tmp_path, capsys, algo
     assert "workers    none: the learner steps the envs itself" in said
     assert (lines(tmp_path)[-1]["workers"], lines(tmp_path)[-1]["policy_lag"]) == (0, 0)
     assert lines(tmp_path)[-1]["env/right"] > 0.9
-    summary = train(tmp_path, algo=algo, env=ECHO, steps=10_500, resume=True)
+    summary = train(tmp_path, algo=algo, env=ECHO, steps=10_500, resume=True, device="cpu")
     assert (summary["workers"], summary["evaluation_return"]) == (1, 10)
 
 
@@ -88,7 +88,13 @@ def test_a_curriculum_remakes_the_learners_envs(tmp_path):
         ({"env": ECHO}, False, "auto", 128),
         ({"env": ECHO}, True, "learner", 4096),
         ({"env": ECHO, "workers": 64}, True, "learner", 4096),
-        ({"env": ECHO, "steps": 3_000_000}, True, "learner", 1024),  # so that the budget still holds 100 updates
+        ({"env": ECHO, "steps": 30_000_000}, True, "learner", 1024),  # so that the budget still holds 1,000 updates
+        ({"env": ECHO, "steps": 3_000_000}, True, "learner", 128),
+        ({"env": ECHO, "episodes": 50_000, "max_episode_steps": 100}, True, "learner", 128),
+        ({"env": "vmas:balance"}, True, "learner", 4096),
+        ({"env": "vmas:balance", "steps": 3_000_000}, True, "auto", 128),
+        ({"env": "vmas:balance", "batch": {"envs": 512}}, True, "auto", 512),
+        ({"env": "vmas:balance", "steps": 3_000_000, "batch": {"envs": 4096}}, True, "learner", 4096),
         ({"env": ECHO, "batch": {"envs": 32}}, True, "learner", 32),
         ({"env": ECHO, "algo": "qmix"}, True, "learner", 1024),
         ({"env": ECHO, "rollouts": "workers"}, True, "workers", 128),

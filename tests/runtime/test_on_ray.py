@@ -74,7 +74,7 @@ def test_a_gpu_that_does_not_work_leaves_the_recipe_of_a_cpu(tmp_path, address):
     settings = {
         "env": "vmas:balance",
         "workers": 1,
-        "episodes": 1,
+        "seconds": 1,
         "max_episode_steps": 5,
         "evaluation": {"episodes": 0},
     }
@@ -83,6 +83,13 @@ def test_a_gpu_that_does_not_work_leaves_the_recipe_of_a_cpu(tmp_path, address):
     stored = read_config(tmp_path / "config.yaml")
     assert stored["batch"]["envs"] == on_a_cpu.batch.envs < on_a_gpu.batch.envs
     assert stored["rollouts"] == on_a_cpu.rollouts != on_a_gpu.rollouts
+
+
+@pytest.mark.slow
+def test_a_run_that_has_ended_leaves_the_gpu_and_the_cpus_free_for_the_next(tmp_path, address):
+    until(lambda: [ray.available_resources().get(it) for it in ("CPU", "GPU")] == [3, 1])
+    train(tmp_path, local=False, workers=2)
+    assert [ray.available_resources().get(it) for it in ("CPU", "GPU")] == [3, 1]
 
 
 def test_the_plain_command_starts_its_own_ray_finds_a_users_file_and_saves_on_ctrl_c(tmp_path, monkeypatch):

@@ -20,10 +20,11 @@ class OnJax(TensorEnv):
     """Tensors and JAX's arrays share their memory through DLPack."""
 
     takes_numpy = True
-    runs_on_gpu = find_spec("jax_plugins") is not None  # plain `jax` is for the CPU alone
+    quickest_on = "gpu" if find_spec("jax_plugins") else "cpu"  # plain `jax` is for the CPU alone
 
     def __init__(self, device: Foreign) -> None:
-        self._device, self._on_gpu = device, device is not None and device.type == "cuda" and self.runs_on_gpu
+        self._device = device
+        self._on_gpu = device is not None and device.type == "cuda" and self.quickest_on == "gpu"
         self._home = jax.devices("gpu" if self._on_gpu else "cpu")[0]
         self._start, self._advance = jax.jit(jax.vmap(self._start_one)), jax.jit(jax.vmap(self._advance_one))
         self._metrics: Values = {}

@@ -26,6 +26,8 @@ from marl_ray.support.errors import InputError, suggest
 class Vmas(TensorEnv):
     """The copies draw from one random stream, so a batch depends on all of its seeds together."""
 
+    quickest_on = "gpu if many"  # a step is thousands of small operations, and waits for many of them
+
     def __init__(
         self,
         count: int,
