@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from marl_ray.support.terminal import number
 
@@ -18,7 +18,7 @@ def mean_interval(scores: np.ndarray) -> tuple[float, float] | None:
     if np.ptp(scores) <= 1e-7 * np.abs(scores).max():  # what rounding makes of equal sums
         return None
     mean, variance, count = float(scores.mean()), float(scores.var(ddof=1)), len(scores)
-    reach = float(stdtrit(count - 1, 0.975)) ** 2 / count
+    reach = float(scipy.special.stdtrit(count - 1, 0.975)) ** 2 / count
     lean = reach * float(np.mean((scores - mean) ** 3)) / variance / 2
     leans = (max(it, it / 2) for it in (-lean, lean))  # the other side gives up less, as a sample's skew is unsure
     below, above = (it + math.sqrt(it**2 + reach * variance) for it in leans)

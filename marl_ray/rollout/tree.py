@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from marl_ray.envs.positions import Position
 
@@ -37,7 +37,7 @@ class Round:
     def __init__(self, parents: np.ndarray, moves: np.ndarray, judged: Judged) -> None:
         self.parents, self.moves, self.judged = parents, moves, judged
         self._priors = np.where(judged.legal, judged.log_chances.clip(LEAST_LOG_CHANCE) * TRUST, RULED_OUT)
-        self._chances = softmax(self._priors, -1)
+        self._chances = scipy.special.softmax(self._priors, -1)
 
     def values(self, q: np.ndarray, tried: np.ndarray) -> np.ndarray:
         """[K, 2], from the values q [K, moves, 2] of the moves that are `tried`. It sets the `improved` logits."""
@@ -45,7 +45,7 @@ class Round:
         found = (weights[..., None] * q).sum(1) / weights.sum(-1, keepdims=True).clip(1e-30)
         q = np.where(tried[..., None], q, ((judged.guesses + count * found) / (1 + count))[:, None])
         self.improved = self._priors + q[np.arange(len(q)), :, judged.movers] / STAKE
-        return (softmax(self.improved, -1)[..., None] * q).sum(1)
+        return (scipy.special.softmax(self.improved, -1)[..., None] * q).sum(1)
 
 
 def search(
@@ -69,7 +69,7 @@ def search(
             return rounds[0].improved[0] / TRUST
         reach = np.ones(tried.shape)  # of each move
         for level, place in zip(rounds, places, strict=True):
-            reach[place] = reach[level.parents, level.moves, None] * softmax(FLATTER * level.improved, -1)
+            reach[place] = reach[level.parents, level.moves, None] * scipy.special.softmax(FLATTER * level.improved, -1)
         parents, chosen = np.divmod(np.argsort(np.where(untried, -reach, 1), None, "stable")[:room], moves)
         reached = [play(positions[at], move) for at, move in zip(parents.tolist(), chosen.tolist(), strict=True)]
         rounds.append(Round(parents, chosen, judge(reached)))
