@@ -62,5 +62,5 @@ bench: $(READY) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.bench --peers .venv-peers/bin/python $(ARGS)
 
 bench-gpu: $(READY) .venv-peers/.installed
-	$(BIN)/pytest -n logical --maxprocesses 14 --dist worksteal -m gpu
+	$(BIN)/pytest -n logical --maxprocesses 14 --dist worksteal -m gpu tests/gpu
 	$(BIN)/python -m benchmarks.gpu --peers .venv-peers/bin/python $(ARGS)
