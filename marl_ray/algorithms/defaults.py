@@ -86,6 +86,9 @@ SAC: Table = {
 SHORT, LONG, ROBOTIC = 25, 100, 200  # steps in an episode
 GAIT_BUDGETS = (50_000, 400_000)  # between these, PPO's robot column comes in. Under them, the others start sooner.
 SURVIVAL_GAMMA = 0.99  # at first, where episodes can end early. With 1, a robot learns to stand still.
+# With no discount, a step towards a rare reward is worth hardly more than a step aside, and Q-learning cannot tell them
+# apart. So at first a whole episode's wait leaves exp(-HASTE) of a reward.
+HASTE, LEAST_GAMMA = 2.0, 0.9
 NARROW, WIDE, FEW_INPUTS, FEW_AGENTS = 64, 128, 32, 16
 CROWD, RETRY, LONG_SHOT_LAMBDA = 8, 0.5, 0.7  # the costs of later tries would drown what one has earned
 BATCH_STEPS, BATCHED_STEPS = 2048, 6656  # about the most in a batch whose sequences are lengthened
@@ -101,11 +104,13 @@ def widths(task: Task) -> list[int]:
     return [NARROW if task.has_images else 16 * round(NARROW * (WIDE / NARROW) ** hard / 16)] * 2
 
 
-def objective(task: Task, chosen: Section) -> Values:
+def objective(task: Task, chosen: Section, acts_on_values: bool) -> Values:
     """The episode's own return, unless `chosen`, the user's and the algorithm's settings, name a discount."""
     if "gamma" in chosen:
         return {"episodic": chosen["gamma"] == 1}
     first = min(_blend(DISCOUNT, task)["gamma_start"], SURVIVAL_GAMMA if task.traits.ends_early else 1.0)
+    if acts_on_values and task.traits.novelty and task.horizon:
+        first = min(first, round(max(LEAST_GAMMA, 1 - HASTE / task.horizon), 5))
     return {"gamma": 1.0, "gamma_start": max(first, _reaching(task)), "episodic": True}
 
 

@@ -69,7 +69,7 @@ class Batches:
             base = merge(base, {"algorithm": guided_defaults(task, typed.model_dump() | base.get("algorithm", {}))})
         if algorithm.has_objective:
             chosen = merge(base.get("algorithm", {}), typed.model_dump(exclude_unset=True))
-            base = merge({"algorithm": objective(task, chosen)}, base)
+            base = merge({"algorithm": objective(task, chosen, algorithm.head == "value")}, base)
         return self.recipe(config, algorithm, base, typed, task, hardware).work_out()
 
     def plan_buffer(self, needs: Needs) -> BufferPlan:

@@ -1,5 +1,6 @@
 """The defaults change smoothly with the task, the budget and the workers."""
 
+import pytest
 from gymnasium.spaces import Box, Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -53,3 +54,20 @@ def test_one_more_step_of_budget_moves_no_learning_rate_of_a_few_workers(kind, s
     before, after = defaults(**kind, **sizes), defaults(**kind, **sizes | {"steps": sizes["steps"] + 1})
     for name in find_algorithm(kind["algo"]).learning_rates:
         assert abs(after[name] / before[name] - 1) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("algo", "traits", "given", "first"),
+    [
+        ("qmix", {"novelty": 0.002}, {}, 0.96),
+        ("qmix", {"novelty": 0.002, "delay": 50}, {}, 0.995),
+        ("qmix", {"novelty": 0.002}, {"gamma": 0.99}, None),
+        ("qmix", {}, {}, 1),
+        ("mappo", {"novelty": 0.002}, {}, 1),
+    ],
+)
+def test_q_learning_starts_with_a_discount_where_a_reward_is_rare_but_not_late(algo, traits, given, first):
+    spec = Spec((Group("agent", ("agent_0", "agent_1"), Box(0, 1, (8,)), Discrete(3)),), horizon=50)
+    task, kind = Task.of(spec, None, Traits(ends_early=False, **traits)), find_algorithm(algo)
+    sections, _ = SOURCES[kind.learns_from].work_out(Config(algo=algo, algorithm=given), kind, task, False, Hardware(1))
+    assert (sections["algorithm"]["gamma_start"], sections["algorithm"]["gamma"]) == (first, given.get("gamma", 1))
