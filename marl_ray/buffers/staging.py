@@ -17,7 +17,8 @@ class Stager:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        # Torch deals out each priority's few streams in turn, and this must never be one that a graph is recorded on.
+        self._stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
 
     def stage(self, payload: Payload) -> Payload:
         """Arrays, or tensors, as tensors on the device."""
