@@ -63,7 +63,7 @@ FRAGMENT_SECONDS, GRADIENT_STEP_SECONDS, ROW_SECONDS = 1e-3, 5e-3, 8e-6
 GPU_GAIN = 2  # times the workers, with a Python env. With a compiled one, receiving their fragments is the limit.
 GPU_STEPS_PER_SECOND = 400_000  # from a few workers with a compiled env and the default batch
 # Steps teach less in fewer updates, however often each is used. So a GPU widens a batch only while this many are left.
-FEWEST_GPU_UPDATES = 1000
+FEWEST_GPU_UPDATES = 4000
 MOST_GROWTH, MOST_BATCH_ROWS, MOST_SAMPLE_GROWTH = 16, 16_384, 4
 FEWEST_UPDATES, SMALL_BUDGET_ENVS = 20, 16
 FEWEST_WIDE_UPDATES, SPARE_WORKERS = 100, 4  # the second is a factor: up to it, more workers still help a little

@@ -109,7 +109,7 @@ def test_a_compiled_env_runs_the_workers_that_the_learners_hardware_can_take(gpu
 
 
 @pytest.mark.parametrize("algo", ["mappo", "pqn", "qmix", "masac"])
-@pytest.mark.parametrize("budget", [{"steps": 6_000_000}, {"seconds": 10}, {"episodes": 100_000}])
+@pytest.mark.parametrize("budget", [{"steps": 20_000_000}, {"seconds": 60}, {"episodes": 100_000}])
 def test_a_gpu_changes_nothing_that_is_learned_within_a_modest_budget(algo, budget):
     on_cpu, on_gpu = (make_plan(Config(algo=algo, workers=64, **budget), gpu=gpu) for gpu in (False, True))
     assert on_gpu.config == on_cpu.config

@@ -88,7 +88,7 @@ def test_a_curriculum_remakes_the_learners_envs(tmp_path):
         ({"env": ECHO}, False, "auto", 128),
         ({"env": ECHO}, True, "learner", 4096),
         ({"env": ECHO, "workers": 64}, True, "learner", 4096),
-        ({"env": ECHO, "steps": 30_000_000}, True, "learner", 1024),  # so that the budget still holds 1,000 updates
+        ({"env": ECHO, "steps": 120_000_000}, True, "learner", 1024),  # so that the budget holds 4,000 updates
         ({"env": ECHO, "steps": 3_000_000}, True, "learner", 128),
         ({"env": ECHO, "episodes": 50_000, "max_episode_steps": 100}, True, "learner", 128),
         ({"env": "vmas:balance"}, True, "learner", 4096),
