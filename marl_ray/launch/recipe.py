@@ -60,7 +60,8 @@ DEAR = ("moderate", "slow")  # steps that cost far more than learning from them 
 DEAR_UPDATES, FEWEST_DEAR_ROWS, DEAR_REUSE = 200, 128, 2
 # What the learner spends on one core, in seconds: for a fragment, for a gradient step, and for each row in that step.
 FRAGMENT_SECONDS, GRADIENT_STEP_SECONDS, ROW_SECONDS = 1e-3, 5e-3, 8e-6
-GPU_GAIN = 2  # times the workers, with a Python env. With a compiled one, receiving their fragments is the limit.
+# An estimate of how many times the workers a GPU takes with a Python env. With a compiled one, messages are the limit.
+GPU_GAIN = 2
 GPU_STEPS_PER_SECOND = 400_000  # from a few workers with a compiled env and the default batch
 # Steps teach less in fewer updates, however often each is used. So a GPU widens a batch only while this many are left.
 FEWEST_GPU_UPDATES = 4000

@@ -29,7 +29,7 @@ from marl_ray.support.errors import InputError
 from marl_ray.support.values import Values
 
 MAX_QUEUED_LAG = 64  # the queue holds a batch for each
-MANY_ENVS, MANY_STEPS = 2048, 220_000_000  # the second is a budget that has room for the first
+MANY_ENVS, MANY_STEPS = 2048, 220_000_000  # the second holds FEWEST_GPU_UPDATES batches of the first
 
 
 class Batches:

@@ -50,9 +50,8 @@ class Recording(TorchDispatchMode):
 @pytest.fixture(autouse=True)
 def acted_out(monkeypatch):
     stand_ins = {"CUDAGraph": Recording, "graph": lambda graph, **_: graph, "stream": lambda _: nullcontext()}
-    for name, stand_in in (
-        stand_ins | dict.fromkeys(["Stream", "synchronize", "graph_pool_handle"], lambda *_: None)
-    ).items():
+    stand_ins |= dict.fromkeys(["Stream", "synchronize", "graph_pool_handle"], lambda *_: None)
+    for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
     monkeypatch.setattr(Recording, "replays", 0)
     monkeypatch.setattr(acceleration, "LONGEST_SECONDS", float("inf"))

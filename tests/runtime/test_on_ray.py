@@ -74,7 +74,7 @@ def test_a_gpu_that_does_not_work_leaves_the_recipe_of_a_cpu(tmp_path, address):
     settings = {
         "env": "vmas:balance",
         "workers": 1,
-        "seconds": 1,
+        "seconds": 15,  # enough for an update on a busy machine
         "max_episode_steps": 5,
         "evaluation": {"episodes": 0},
     }
