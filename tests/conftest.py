@@ -1,5 +1,6 @@
 """Keeps every test, and every process that a test starts, away from the user's home and from the network."""
 
+import gc
 import os
 
 import pytest
@@ -37,3 +38,7 @@ def private_home(tmp_path_factory):
         ):
             patch.setenv(name, "true")
         yield home
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection looks through all that torch, Ray and JAX made as they loaded

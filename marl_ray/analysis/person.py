@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from marl_ray.envs.api import Observation
 from marl_ray.envs.base import BatchedEnv
 from marl_ray.envs.observations import as_observed
 from marl_ray.support.errors import InputError
-from marl_ray.support.terminal import printable
+from marl_ray.support.terminal import say
 
 HUMAN, MARKS = "human", "XO"
+tell = partial(say, aside=True)
 
 
 class Person:
@@ -38,15 +40,15 @@ class Person:
         space = self._spaces[agent]
         legal = (np.arange(space.n) if mask is None else np.flatnonzero(mask)) + space.start
         text, names = self.env.describe(0, agent) or (_shown(observation), {})
-        _say(f"\n{text}\nmoves: " + ", ".join(f"{it} ({names[it]})" if it in names else str(it) for it in legal))
+        tell(f"\n{text}\nmoves: " + ", ".join(f"{it} ({names[it]})" if it in names else str(it) for it in legal))
         moves = {name.lower(): move for move, name in names.items()} | {str(move): int(move) for move in legal}
         while True:
-            _say(f"your move as {agent}: ", end="")
+            tell(f"your move as {agent}: ", end="")
             if not (line := sys.stdin.readline()):
                 raise InputError("the input ended before the game did.")
             if (typed := line.strip().lower()) in moves:
                 return moves[typed]
-            _say(f"{typed!r} is not one of the moves. Ctrl-C leaves the game.")
+            tell(f"{typed!r} is not one of the moves. Ctrl-C leaves the game.")
 
     def see_end(self, row: Step) -> None:
         for group, step in zip(self._spec.groups, row.groups, strict=True):
@@ -54,7 +56,7 @@ class Person:
                 if agent in self._agents and step.status[0, slot] != Status.ABSENT:
                     observation = as_observed(group, {name: it[0, slot] for name, it in step.observations.items()})
                     text, _ = self.env.describe(0, agent) or (_shown(observation), {})
-                    _say(f"\n{text}\nthe game is over.")
+                    tell(f"\n{text}\nthe game is over.")
                     return
 
 
@@ -64,7 +66,3 @@ def _shown(observation: Observation) -> str:
         cells = np.select([observation[..., 0] == 1, observation[..., 1] == 1], list(MARKS), ".")
         return "\n".join([*(" ".join(line) for line in cells), "(X is the first plane of your observation)"])
     return str(observation)
-
-
-def _say(text: str, end: str = "\n") -> None:
-    print(printable(text), end=end, file=sys.stderr, flush=True)

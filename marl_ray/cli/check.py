@@ -9,7 +9,8 @@ from marl_ray.algorithms.registry import ONLINE, find_algorithm, parse_config
 from marl_ray.cli.flags import add_set_flag, add_setting_flags, read_count, read_layers
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import EnvBreachError, InputError, RunError
-from marl_ray.support.terminal import number, printable, some
+from marl_ray.support.importing import importing
+from marl_ray.support.terminal import number, say, some
 
 if TYPE_CHECKING:
     from marl_ray.analysis.checking import Findings
@@ -31,10 +32,11 @@ def run(arguments: argparse.Namespace) -> None:
     episodes = read_count("--episodes", arguments.episodes, 5, 10_000)
     config = parse_config(read_layers(arguments, FLAGS) | {"env": arguments.env})
 
-    from marl_ray.analysis.checking import check_env
-    from marl_ray.envs.from_config import env_recipe
-    from marl_ray.launch.probe import probe
-    from marl_ray.launch.sharing import why_not_shared
+    with importing():
+        from marl_ray.analysis.checking import check_env
+        from marl_ray.envs.from_config import env_recipe
+        from marl_ray.launch.probe import probe
+        from marl_ray.launch.sharing import why_not_shared
 
     try:
         # One algorithm's settings would not suit the others.
@@ -55,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
     rows += _budget(probed) + [("note", note) for note in _notes(spec, findings)]
     rows += [("HARMFUL" if harmful else "harmless", f"{text}.") for harmful, text in findings.breaches.values()]
     for name, text in rows + [("breaches", "none found")] * (not findings.breaches):
-        print(printable(f"{name:<11} {text}"))
+        say(f"{name:<11} {text}")
     if harmful := sum(harmful for harmful, _ in findings.breaches.values()):
         raise RunError(f"{config.env} breaks its contract in {harmful} harmful way{'s' * (harmful > 1)}.")
 

@@ -23,7 +23,8 @@ from marl_ray.config.players import POSITIONS
 from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import read_yaml
 from marl_ray.support.errors import InputError
-from marl_ray.support.terminal import number, printable, some
+from marl_ray.support.importing import importing
+from marl_ray.support.terminal import number, say, some
 from marl_ray.support.values import Section
 
 if TYPE_CHECKING:
@@ -87,19 +88,21 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.max_entities:
         given["model"] = {"max_entities": read_yaml(arguments.max_entities, "--max-entities")}
 
-    import torch
+    with importing():
+        import torch
 
-    from marl_ray.analysis.baselines import compare, comparison_lines
-    from marl_ray.analysis.copying import positions_to_search
-    from marl_ray.analysis.seating import seat_baselines, seat_players
-    from marl_ray.analysis.showing import play_and_show
-    from marl_ray.analysis.subject import find_subject
-    from marl_ray.analysis.video import check_video
-    from marl_ray.data.episodes import COST, OUTCOME, join_episodes, scores
-    from marl_ray.envs.from_config import env_recipe
-    from marl_ray.rollout.limits import WithinLimits, say_cost
-    from marl_ray.runs.folder import locate, save_evaluation
-    from marl_ray.selfplay.sides import DECIDED, are_decided, find_sides, say_rates, with_rates
+        from marl_ray.analysis.baselines import compare, comparison_lines
+        from marl_ray.analysis.copying import positions_to_search
+        from marl_ray.analysis.seating import seat_baselines, seat_players
+        from marl_ray.analysis.showing import play_and_show
+        from marl_ray.analysis.subject import find_subject
+        from marl_ray.analysis.video import check_video
+        from marl_ray.data.episodes import COST, OUTCOME, join_episodes, scores
+        from marl_ray.envs.from_config import env_recipe
+        from marl_ray.rollout.limits import WithinLimits, say_cost
+        from marl_ray.runs.folder import save_evaluation
+        from marl_ray.runs.locations import locate
+        from marl_ray.selfplay.sides import DECIDED, are_decided, find_sides, say_rates, with_rates
 
     if arguments.video:
         check_video(Path(arguments.video))
@@ -120,7 +123,7 @@ def run(arguments: argparse.Namespace) -> None:
         casts = [cast := seated(partial(positions_to_search, search, env_recipe(config), spec))]
         casts += [seated(lambda _: 0)] if cast.search and not (watching or cast.person) else []
         if cast.search and not cast.person:
-            print("searching before each move, which is slow. --search 0 plays the network alone.", file=sys.stderr)
+            say("searching before each move, which is slow. --search 0 plays the network alone.", aside=True)
         exact = _exploitability(arguments, checkpoint, config, explore) if arguments.exploitability else None
         rivals = seat_baselines(arguments.baseline, config, spec, arguments.best, arguments.model)
         shown = play_and_show(config, spec, casts, rivals, count, explore, arguments.video, arguments.show)
@@ -145,13 +148,12 @@ def run(arguments: argparse.Namespace) -> None:
         save_evaluation(Path(locate(arguments.run)), result | {"seconds": seconds, "seed": config.seed})
     if arguments.json:
         for note in notes:
-            print(printable(f"note: {note}"), file=sys.stderr)
+            say(f"note: {note}", aside=True)
         result |= {"interval": interval, "scores": scored.tolist()}
         result |= {"players": cast.names} if arguments.play else {}
         result |= {"search": cast.search, "without_search": next(iter(alone), None)} if cast.search else {}
-        print(
-            json.dumps(result | ({"baselines": compare(spec, config.score, episodes, baselines)} if baselines else {}))
-        )
+        result |= {"baselines": compare(spec, config.score, episodes, baselines)} if baselines else {}
+        say(json.dumps(result))
         return
 
     lines = _heading(arguments, checkpoint, config, cast, len(scored), explore)
@@ -169,7 +171,7 @@ def run(arguments: argparse.Namespace) -> None:
     lines += comparison_lines(arguments.run, spec, config.score, episodes, baselines)
     lines += [f"note: {note}" for note in notes]
     lines += [f"wrote {arguments.video}"] * bool(arguments.video) + ["saved for `marl-ray report`"] * arguments.save
-    print(printable("\n".join(lines)))
+    say(*lines)
 
 
 def _with_epsilon(arguments: argparse.Namespace, checkpoint: "Checkpoint | None") -> "Checkpoint":
@@ -241,7 +243,8 @@ def _returns(
 
 def _check_saving(arguments: argparse.Namespace, given: Mapping[str, object]) -> None:
     """A saved score stands in a report for the run's own final weights, on its own task."""
-    from marl_ray.runs.folder import CONFIG, locate
+    from marl_ray.runs.folder import CONFIG
+    from marl_ray.runs.locations import locate
 
     other = [name for name in ("best", "explore", "epsilon", "play", "search") if getattr(arguments, name)]
     if other := other + [name for name in given if name not in ("seed", "env_python")]:

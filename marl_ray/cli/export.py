@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from marl_ray.cli.flags import add_run_arguments
-from marl_ray.support.terminal import printable
+from marl_ray.support.importing import importing
+from marl_ray.support.terminal import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from marl_ray.analysis.export import export_onnx
-    from marl_ray.models.restoring import restore_policy
-    from marl_ray.runs.folder import find_checkpoint
+    with importing():
+        from marl_ray.analysis.export import export_onnx
+        from marl_ray.models.restoring import restore_policy
+        from marl_ray.runs.folder import find_checkpoint
 
     checkpoint = find_checkpoint(arguments.run, arguments.best)
     policy, file = restore_policy(checkpoint, arguments.model), Path(arguments.onnx).expanduser()
@@ -28,4 +30,4 @@ def run(arguments: argparse.Namespace) -> None:
         checkpoint.self_played or arguments.probabilities,
     )
     lines = export_onnx(policy, checkpoint.spec, file, sample, probabilities)
-    print(printable("\n".join([f"wrote {arguments.onnx}", *lines])))
+    say(f"wrote {arguments.onnx}", *lines)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from marl_ray.cli import check, evaluate, export, listing, record, report, sweep, tournament, train
 from marl_ray.support.errors import InputError, RunError, suggest
-from marl_ray.support.terminal import printable
+from marl_ray.support.terminal import say
 
 COMMANDS = {
     "train": train,
@@ -54,9 +54,9 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         _run(sys.argv[1:] if words is None else words)
     except (InputError, RunError) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        say(f"error: {error}", aside=True)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("interrupted.", file=sys.stderr)
+        say("interrupted.", aside=True)
         return 130
     return 0

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from marl_ray.cli.flags import add_run_arguments, add_setting_flags, add_style_flags, read_count, read_setting_flags
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import InputError
-from marl_ray.support.terminal import number, printable
+from marl_ray.support.importing import importing
+from marl_ray.support.terminal import number, say
 from marl_ray.support.user_code import blaming
 
 if TYPE_CHECKING:
@@ -38,10 +39,11 @@ def run(arguments: argparse.Namespace) -> None:
     if out.exists() and (not out.is_dir() or any(out.glob("[!.]*"))):
         raise InputError(f"{out} is not an empty folder. Give another --out.")
 
-    import numpy as np
+    with importing():
+        import numpy as np
 
-    from marl_ray.analysis.subject import find_subject
-    from marl_ray.rollout.players import ready_to_send
+        from marl_ray.analysis.subject import find_subject
+        from marl_ray.rollout.players import ready_to_send
 
     entrant, config, spec = find_subject(arguments.run, arguments.best, given)
     if any(group.sets.shapes for group in spec.groups):
@@ -56,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
                 returns = np.concatenate(list(pool.map(job, range(workers))))
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror or error}.") from None
-    print(printable(f"wrote {len(returns):,} episodes to {out}. Their mean return is {number(returns.mean())}."))
+    say(f"wrote {len(returns):,} episodes to {out}. Their mean return is {number(returns.mean())}.")
 
 
 def _share(

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from marl_ray.config.yaml_text import read_yaml
 from marl_ray.support.errors import InputError
+from marl_ray.support.importing import importing
 from marl_ray.support.settings import Bounds, Settings
-from marl_ray.support.terminal import printable
+from marl_ray.support.terminal import say
 from marl_ray.support.values import Values
 
 
@@ -31,21 +32,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from marl_ray.analysis.comparison import Protocol, gather
-    from marl_ray.analysis.report import write_report
+    with importing():
+        from marl_ray.analysis.comparison import READ, Protocol, gather
+        from marl_ray.analysis.report import write_report
+        from marl_ray.runs.locations import locate, on_this_machine
 
     names = _assignments("--name", "OLD=NEW", arguments.name)
     bounds = {task: _bounds(it) for task, it in _assignments("--bounds", "TASK=LOW,HIGH", arguments.bounds).items()}
     out = Path(arguments.out).expanduser()
     with tempfile.TemporaryDirectory(prefix="marl_ray-") as scratch:
-        folders = [_local(it, Path(scratch, str(index))) for index, it in enumerate(arguments.runs)]
+        folders = [
+            on_this_machine(locate(it), Path(scratch, str(index)), lambda path: path.name in READ)
+            for index, it in enumerate(arguments.runs)
+        ]
         comparison = gather(folders, Protocol(arguments.measure, arguments.average), names)
     try:
         write_report(comparison, out, bounds)
     except OSError as error:
         raise InputError(f"cannot write the report to {out}: {error.strerror}.") from None
-    lines = [f"warning: {warning}" for warning in comparison.warnings]
-    print(printable("\n".join([*lines, f"wrote {out / 'index.html'}, from {len(comparison.runs)} runs"])))
+    warnings = [f"warning: {warning}" for warning in comparison.warnings]
+    say(*warnings, f"wrote {out / 'index.html'}, from {len(comparison.runs)} runs")
 
 
 def _assignments(flag: str, form: str, given: list[str]) -> dict[str, str]:
@@ -59,16 +65,3 @@ def _assignments(flag: str, form: str, given: list[str]) -> dict[str, str]:
 
 def _bounds(text: str) -> tuple[float, float]:
     return _Known.parse({"bounds": read_yaml(f"[{text}]", "--bounds")}, "--").bounds
-
-
-def _local(location: str, scratch: Path) -> Path:
-    """Of runs in object storage, only what a report reads is fetched."""
-    from marl_ray.analysis.comparison import READ
-    from marl_ray.runs.folder import last_name
-    from marl_ray.runs.remote import Mirror, is_remote
-
-    if not is_remote(location):
-        return Path(location).expanduser()
-    (folder := scratch / last_name(location)).mkdir(parents=True)
-    Mirror(location, folder).download(lambda path: path.name in READ)
-    return folder

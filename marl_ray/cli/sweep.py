@@ -10,7 +10,8 @@ from marl_ray.config.layers import overlay, read_config
 from marl_ray.config.schema import Config
 from marl_ray.config.yaml_text import read_yaml
 from marl_ray.support.errors import InputError, RunError
-from marl_ray.support.terminal import greedy, printable
+from marl_ray.support.importing import importing
+from marl_ray.support.terminal import greedy, say
 from marl_ray.support.values import Values
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from marl_ray.sweeps.search import MAX_TRIALS, Sweep
+    with importing():
+        from marl_ray.sweeps.search import MAX_TRIALS, Sweep
 
     concurrent = read_count("--concurrent", arguments.concurrent, MAX_TRIALS, MAX_TRIALS)
     given = Sweep.parse(_definition(arguments))
@@ -51,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from marl_ray.sweeps.folder import DONE, SweepFolder
 
-    with SweepFolder(arguments.out, _say) as folder:
+    with SweepFolder(arguments.out, say) as folder:
         sweep = folder.definition(given, arguments.resume)
         trials = sweep.trials()
         if sweep.pbt and arguments.concurrent:
@@ -62,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
         folder.begin(sweep, {name: it.names for name, it in trials.items() if it.names})
         unfinished = [name for name in trials if folder.outcome(name)["status"] not in DONE]
         left = {name: folder.with_costs(trials[name].settings) for name in unfinished}
-        _say(f"sweep      {len(trials)} trials in {arguments.out}, {len(left)} to run")
+        say(f"sweep      {len(trials)} trials in {arguments.out}, {len(left)} to run")
         if left:
             from marl_ray.sweeps.trials import run_trials
 
@@ -72,16 +74,16 @@ def run(arguments: argparse.Namespace) -> None:
                 sweep,
                 concurrent,
                 arguments.address,
-                _say,
+                say,
                 lambda it: _tell(it, folder.outcome(it)),
             )
         statuses = [folder.outcome(name)["status"] for name in trials]
-    _say(", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)))
+    say(", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)))
     if set(statuses) - {*DONE, "failed"}:
-        _say("To go on, run the same command with --resume.")
+        say("To go on, run the same command with --resume.")
     elif set(statuses) != {"failed"}:
         report = "report" if "://" in arguments.out else Path(arguments.out) / "report"
-        _say(f"next: marl-ray report {arguments.out} --out {report}")
+        say(f"next: marl-ray report {arguments.out} --out {report}")
     if failed := statuses.count("failed"):
         raise RunError(f"{failed} of {len(trials)} trials failed. Their errors are in {arguments.out}/outcomes.json.")
 
@@ -133,14 +135,10 @@ def _check_all_can_run(trials: "dict[str, Trial]") -> None:
 def _tell(trial: str, outcome: Values) -> None:
     if outcome["status"] == "failed":
         lines = outcome.get("error", "").splitlines() or [""]
-        _say(f"{trial}: failed: {' '.join(dict.fromkeys([lines[0], lines[-1]]))}")
+        say(f"{trial}: failed: {' '.join(dict.fromkeys([lines[0], lines[-1]]))}")
         return
     score, steps = outcome.get("evaluation_score"), outcome.get("env_steps")
     shown = greedy(score, outcome.get("evaluation_env_steps"), steps or 0)
     kind = "rating" if "rating" in outcome else outcome.get("evaluation_play", "greedy")
     shown += ", OVER a limit" * (outcome.get("limits_kept") is False)
-    _say(f"{trial}: {outcome['status']}" + ("" if score is None else f", {steps:,} steps, {kind} {shown}"))
-
-
-def _say(text: str) -> None:
-    print(printable(text), flush=True)
+    say(f"{trial}: {outcome['status']}" + ("" if score is None else f", {steps:,} steps, {kind} {shown}"))

@@ -18,7 +18,8 @@ from marl_ray.cli.flags import (
 )
 from marl_ray.config.schema import Config
 from marl_ray.support.errors import InputError
-from marl_ray.support.terminal import aligned, printable
+from marl_ray.support.importing import importing
+from marl_ray.support.terminal import aligned, say
 
 if TYPE_CHECKING:
     from marl_ray.rollout.players import Entrant
@@ -48,17 +49,18 @@ def run(arguments: argparse.Namespace) -> None:
     Config.parse(given)
     _check_count(len(set(arguments.runs)))
 
-    import torch
+    with importing():
+        import torch
 
-    from marl_ray.analysis.copying import positions_to_search
-    from marl_ray.config.players import RANDOM
-    from marl_ray.data.seeds import Stream, draw_seed
-    from marl_ray.envs.from_config import env_recipe, task_of
-    from marl_ray.rollout.evaluation import Evaluation, most_copies
-    from marl_ray.rollout.players import check_entrant
-    from marl_ray.runs.folder import find_entrant
-    from marl_ray.selfplay.sides import need_sides
-    from marl_ray.selfplay.tournament import METHOD, play_tournament, standings, write_tournament
+        from marl_ray.analysis.copying import positions_to_search
+        from marl_ray.config.players import RANDOM
+        from marl_ray.data.seeds import Stream, draw_seed
+        from marl_ray.envs.from_config import env_recipe, task_of
+        from marl_ray.rollout.evaluation import Evaluation, most_copies
+        from marl_ray.rollout.players import check_entrant
+        from marl_ray.runs.folder import find_entrant
+        from marl_ray.selfplay.sides import need_sides
+        from marl_ray.selfplay.tournament import METHOD, play_tournament, standings, write_tournament
 
     torch.set_num_threads(1)
     named = [find_entrant(name, arguments.best) for name in (RANDOM, *arguments.runs)]
@@ -90,14 +92,13 @@ def run(arguments: argparse.Namespace) -> None:
         except OSError as error:
             raise InputError(f"cannot write the page to {arguments.out}: {error.strerror}.") from None
     if arguments.json:
-        print(json.dumps(result))
+        say(json.dumps(result))
         return
     ahead = f", and runs searched {search:,} positions for each move" * bool(search)
-    print(printable(f"{config.env}: each pair played {games:,} games from each side{ahead}\n"))
-    print("\n".join(aligned(standings(result), left=1)))
-    print(f"\nA numbered column has each player's share of the points against that one. {METHOD}")
+    say(f"{config.env}: each pair played {games:,} games from each side{ahead}\n", *aligned(standings(result), left=1))
+    say(f"\nA numbered column has each player's share of the points against that one. {METHOD}")
     if arguments.out:
-        print(printable(f"wrote {out / 'index.html'}"))
+        say(f"wrote {out / 'index.html'}")
 
 
 def _check_count(players: int) -> None:
@@ -122,4 +123,4 @@ def _past(entrant: "Entrant", count: int) -> "list[Entrant]":
 
 def _progress(done: int, matches: int) -> None:
     if sys.stderr.isatty():
-        print(f"match {done + 1} of {matches}" if matches else " " * 24, end="\r", file=sys.stderr, flush=True)
+        say(f"match {done + 1} of {matches}" if matches else " " * 24, aside=True, end="\r")

@@ -5,6 +5,7 @@ import argparse
 from marl_ray.algorithms.registry import parse_config
 from marl_ray.cli.flags import add_set_flag, add_setting_flags, read_layers
 from marl_ray.config.schema import Config
+from marl_ray.support.importing import importing
 
 FLAGS = {
     "algo": "NAME",
@@ -51,6 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     config = parse_config(
         read_layers(arguments, FLAGS) | ({"baseline": arguments.baseline} if arguments.baseline else {})
     )
-    from marl_ray.runtime.trainer import Trainer
+    with importing():
+        from marl_ray.runtime.trainer import Trainer
 
     Trainer(config).run()

@@ -1,11 +1,8 @@
 """What a run shows: start-up lines, notices, and progress that is live on a terminal and plain lines elsewhere."""
 
-import os
 import shlex
 import time
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -17,7 +14,7 @@ from rich.text import Text
 from marl_ray.launch.plan import Plan
 from marl_ray.monitoring.bottleneck import bottleneck
 from marl_ray.monitoring.introduction import Placement, introduction
-from marl_ray.support.terminal import greedy, number, printable
+from marl_ray.support.terminal import greedy, number, printable, silence
 from marl_ray.support.user_code import SCRIPT
 from marl_ray.support.values import Section, Values
 
@@ -35,11 +32,7 @@ class _Console(Console):
 
     def on_broken_pipe(self) -> None:
         self.quiet = True
-        with suppress(OSError), Path(os.devnull).open("w") as nowhere:  # envs and Ray print to the same place
-            closed = os.fstat(self.file.fileno())
-            for descriptor in (1, 2):
-                if os.path.samestat(os.fstat(descriptor), closed):
-                    os.dup2(nowhere.fileno(), descriptor)
+        silence(self.file)
 
 
 class _Cell:

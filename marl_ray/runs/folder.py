@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import secrets
 import shutil
 import tempfile
@@ -17,18 +16,17 @@ from filelock import FileLock, Timeout
 
 from marl_ray.config.layers import read_config
 from marl_ray.config.players import MCTS, RANDOM, is_function
-from marl_ray.config.schema import RUN_NAME, Config
 from marl_ray.config.yaml_text import write_yaml
 from marl_ray.data.checkpoint import FORMAT, Checkpoint
 from marl_ray.rollout.players import Entrant
 from marl_ray.runs import checkpoints
 from marl_ray.runs.checkpoints import BEST, LATEST, MANIFEST, UNFINISHED, write_file
 from marl_ray.runs.code import Sources, keep_code
+from marl_ray.runs.locations import last_name, locate, on_this_machine
 from marl_ray.runs.migrations import migrate_settings, with_what_was_implied
 from marl_ray.runs.provenance import provenance
 from marl_ray.runs.remote import Mirror, is_remote
 from marl_ray.support.errors import InputError
-from marl_ray.support.user_code import in_job_folder, portable
 from marl_ray.support.values import Values
 
 CONFIG, SUMMARY, CHECKPOINTS, ERRORS = "config.yaml", "summary.json", "checkpoints", "errors.log"
@@ -40,47 +38,6 @@ PROVENANCE = "provenance.jsonl"  # a line for each start or resume
 
 class DamagedFileError(InputError):
     pass
-
-
-def runs_root() -> str:
-    return os.environ.get("MARL_RAY_RUNS", "").rstrip("/") or "runs"
-
-
-def within(folder: str, name: str) -> str:
-    """An address keeps its options."""
-    root, mark, options = folder.partition("?") if is_remote(folder) else (folder, "", "")
-    return f"{root.rstrip('/')}/{name}{mark}{options}"
-
-
-def under_root(name: str) -> str:
-    return within(runs_root(), name)
-
-
-def last_name(location: str) -> str:
-    return (location.partition("?")[0] if is_remote(location) else location).rstrip("/").rpartition("/")[2]
-
-
-def impermanence(location: str) -> str:
-    """A warning if the run's folder will not outlive its cluster or its job, or ''."""
-    if is_remote(location):
-        return ""
-    if in_job_folder(Path(location).expanduser().absolute()):
-        why = "lies in the job's working folder, which Ray deletes"
-    elif is_remote(runs_root()):
-        why = f"is on this machine's disk, which `ray down` may delete, and not under {runs_root()}"
-    else:
-        return ""
-    return f"warning: {location} {why}. To keep the run, give --name in place of --run-dir, or an s3:// address."
-
-
-def new_location(config: Config) -> str:
-    if config.name:
-        return under_root(config.name)
-    algo, env = (
-        re.split(r"[/\\]|^__main__:", portable(name))[-1].partition(".py")[0] for name in (config.algo, config.env)
-    )
-    name = re.sub(r"[^\w-]+", "_", f"{algo[:20]}-{env[:40]}")
-    return under_root(f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 class RunFolder(ExitStack):
@@ -240,14 +197,6 @@ class RunFolder(ExitStack):
         return InputError(f"cannot use {self.location} as the run folder: {why}.")
 
 
-def locate(location: str | os.PathLike[str]) -> str:
-    """A bare name that is no folder here is a run's --name."""
-    location = os.fspath(location)
-    if re.fullmatch(RUN_NAME, location) and not Path(location).exists():
-        location = under_root(location)
-    return location if is_remote(location) else str(Path(location).expanduser())
-
-
 def code_hashes(folder: Path) -> dict[str, list[str]]:
     """By setting, each version of the user's code that the run has had, in order."""
     found: dict[str, list[str]] = {}
@@ -278,11 +227,9 @@ def save_evaluation(folder: Path, result: Values) -> None:
 def find_checkpoint(location: str | os.PathLike[str], best: bool = False) -> Checkpoint:
     """One checkpoint, or the latest or best of a run folder."""
     location = locate(location)
-    if not is_remote(location):
-        return _find(Path(location).expanduser(), location, best)
     with tempfile.TemporaryDirectory(prefix="marl_ray-") as folder:
-        Mirror(location, Path(folder)).download(lambda path: path.name in (CONFIG, *checkpoints.PLAYED))
-        return _find(Path(folder), location, best)
+        path = on_this_machine(location, Path(folder), lambda it: it.name in (CONFIG, *checkpoints.PLAYED))
+        return _find(path, location, best)
 
 
 def _find(path: Path, location: str, best: bool) -> Checkpoint:

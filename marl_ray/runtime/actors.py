@@ -19,6 +19,7 @@ from marl_ray.runtime.shipping import UserCode
 from marl_ray.runtime.signals import release_sigterm
 from marl_ray.support import heartbeat
 from marl_ray.support.errors import PeerLostError
+from marl_ray.support.importing import begin_imports, end_imports
 
 ASIDE, PUSHES = "aside", "pushes"  # the learner's concurrency groups
 HEARTBEATS = "marl_ray"  # a namespace in the head's key-value store
@@ -78,11 +79,14 @@ class _Actor:
         self._wire.address = ray.util.get_node_ip_address()
         self._host = Host(role, self._wire)
         threading.Thread(target=_leave_beats, args=(context.get_actor_id(), beat_seconds), daemon=True).start()
+        begin_imports()  # which the plan brings about, as Ray unpickles it for `start`
 
     def __repr__(self) -> str:
         return getattr(self, "_name", type(self).__name__)
 
     def call(self, method: str, *args: object) -> Any:
+        if method == "start":
+            end_imports()
         return self._host.call(method, *args)
 
 

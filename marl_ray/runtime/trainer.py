@@ -19,7 +19,8 @@ from marl_ray.monitoring.introduction import Placement
 from marl_ray.monitoring.journal import Journal, Listener
 from marl_ray.monitoring.tracking import Tracking, check_tracker
 from marl_ray.runs.code import Sources, sources_of
-from marl_ray.runs.folder import RunFolder, find_checkpoint, impermanence, new_location
+from marl_ray.runs.folder import RunFolder, find_checkpoint
+from marl_ray.runs.locations import impermanence, new_location
 from marl_ray.runs.migrations import lacking
 from marl_ray.runtime.base import Runtime
 from marl_ray.runtime.record import Record

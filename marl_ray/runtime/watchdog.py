@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from marl_ray.support import heartbeat
+from marl_ray.support.terminal import say
 
 LOOK_SECONDS, HURRIED_SECONDS = 0.25, 2.0
 
@@ -53,7 +54,7 @@ class Watchdog:
                 seen, since, signals = (turn, heartbeat.beats()), now, 0
             elif now - since > (HURRIED_SECONDS if self._hurried() else turn[1]) and not _debugging():
                 if signals:
-                    print(STUCK, file=sys.stderr, flush=True)
+                    say(STUCK, aside=True)
                     os._exit(1)
                 self._due, since, signals = turn, now, 1
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)

@@ -1,7 +1,35 @@
-"""Users' text, made safe for a terminal."""
+"""Users' text, made safe for a terminal, and written to one that may have been closed."""
 
+import errno
+import os
 import re
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from marl_ray.support.errors import RunError
+
+
+def say(*lines: str, aside: bool = False, end: str = "\n") -> None:
+    """Print them, to stderr if `aside`. If nobody reads any longer, the command goes on without its output."""
+    stream = sys.stderr if aside else sys.stdout
+    try:
+        print(printable("\n".join(lines)), end=end, file=stream, flush=True)
+    except OSError as error:
+        silence(stream)
+        if error.errno not in (errno.EPIPE, errno.EIO):
+            raise RunError(f"cannot write the output: {error.strerror}.") from None
+
+
+def silence(stream: IO[str]) -> None:
+    """Discard all that is written where it leads, also by envs and by Ray."""
+    with suppress(OSError), Path(os.devnull).open("w") as nowhere:
+        closed = os.fstat(stream.fileno())
+        for descriptor in (1, 2):
+            if os.path.samestat(os.fstat(descriptor), closed):
+                os.dup2(nowhere.fileno(), descriptor)
 
 
 def printable(text: str) -> str:

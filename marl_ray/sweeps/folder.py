@@ -19,7 +19,8 @@ from marl_ray.launch.probe import probe
 from marl_ray.launch.recipe import Hardware, follows_step_cost
 from marl_ray.launch.resolve import resolve
 from marl_ray.runs.checkpoints import write_file
-from marl_ray.runs.folder import CONFIG, NAMES, SUMMARY, DamagedFileError, last_name, read_record
+from marl_ray.runs.folder import CONFIG, NAMES, SUMMARY, DamagedFileError, read_record
+from marl_ray.runs.locations import last_name
 from marl_ray.runs.remote import Mirror, is_remote
 from marl_ray.support.errors import InputError, RunError
 from marl_ray.support.values import Section, Values

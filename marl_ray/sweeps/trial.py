@@ -13,7 +13,8 @@ from marl_ray.config.schema import Config
 from marl_ray.data.episodes import COST, excess
 from marl_ray.launch.memo import keep_findings
 from marl_ray.runs.checkpoints import LATEST, newest_first, read_checkpoint, write_checkpoint
-from marl_ray.runs.folder import RunFolder, find_checkpoint, within
+from marl_ray.runs.folder import RunFolder, find_checkpoint
+from marl_ray.runs.locations import within
 from marl_ray.runtime.shipping import UserCode
 from marl_ray.runtime.signals import release_sigterm
 from marl_ray.runtime.trainer import Trainer

@@ -77,8 +77,8 @@ class _Stopper(tune.Stopper):
 
     def stop_all(self) -> bool:
         if self._interrupted() and not self._halt.asked:
-            self._say("stopping: each trial saves first.")
             self._halt.ask()
+            self._say("stopping: each trial saves first.")
         return self._halt.done
 
     def __reduce__(self) -> tuple[type, tuple[()]]:

@@ -1,5 +1,8 @@
 import json
+import os
 import shlex
+import subprocess
+import sys
 
 import pytest
 import ray
@@ -94,3 +97,21 @@ def test_a_note_stays_text_on_the_terminal(tmp_path, capsys):
     shown = capsys.readouterr().out
     assert shown.count(r"[red]1e3\x1b[2J: no") == 2
     assert "\x1b" not in shown
+
+
+def test_a_command_outlives_the_reader_of_its_output_and_names_a_full_disk():
+    def listed(output):
+        ended = subprocess.run(
+            [sys.executable, "-m", "marl_ray", "list"], stdout=output, stderr=subprocess.PIPE, text=True
+        )
+        os.close(output)
+        return ended.returncode, ended.stderr
+
+    (reader, pipe), (window, terminal) = os.pipe(), os.openpty()
+    os.close(reader)
+    os.close(window)
+    assert listed(pipe) == listed(terminal) == (0, "")
+    assert listed(os.open("/dev/full", os.O_WRONLY)) == (
+        1,
+        "error: cannot write the output: No space left on device.\n",
+    )

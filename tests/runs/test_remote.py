@@ -1,6 +1,7 @@
 """Run folders on an S3 server on loopback."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -37,7 +38,7 @@ def stored(s3, run):
     return [it["Key"].removeprefix(f"{run}/") for it in listed]
 
 
-def test_train_resume_and_evaluate(s3, capsys):
+def test_train_resume_and_evaluate(s3, capsys, monkeypatch):
     first = train("s3://lab/one", checkpoint={"steps": 100}, steps=800)
     with pytest.raises(InputError, match="already holds a run"):
         train("s3://lab/one")
@@ -52,6 +53,9 @@ def test_train_resume_and_evaluate(s3, capsys):
     assert main(["evaluate", "s3://lab/one", "--json", "--episodes", "4"]) == 0
     assert json.loads(capsys.readouterr().out)["env_steps"] == second["env_steps"]
     assert load_policy("s3://lab/one", best=True).act({"agent_0": [1, 0, 0]}).keys() == {"agent_0"}
+    monkeypatch.setenv("MARL_RAY_RUNS", "s3://lab")
+    assert main(["list"]) == 0
+    assert re.search(rf"one +mappo .* finished +{second['env_steps']:,}", capsys.readouterr().out)
 
 
 @pytest.mark.slow

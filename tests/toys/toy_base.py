@@ -1,5 +1,7 @@
 """What the toys share. They import it as a module that lies beside them, as a user's env would."""
 
+import gc
+
 import numpy as np
 from pettingzoo import ParallelEnv
 
@@ -22,6 +24,7 @@ class Toy(ParallelEnv):
         return self.spaces[agent][1]
 
     def reset(self, seed=None, options=None):
+        assert gc.isenabled()  # it is paused while a process starts
         if seed is not None:
             self.rng = np.random.default_rng(seed)
         self.t, self.agents = 0, self.possible_agents
