@@ -12,7 +12,7 @@ from marl_ray.config.model import GroupedModels, ModelSettings, Rnn
 from marl_ray.config.players import Players, is_function
 from marl_ray.config.self_play import SelfPlaySettings, switch_as_section
 from marl_ray.support.limits import MAX_AGENTS
-from marl_ray.support.settings import Count, Lowered, Named, Positive, Settings, Whole
+from marl_ray.support.settings import Count, Lowered, Named, Number, Positive, Settings, Whole
 from marl_ray.support.user_code import portable
 from marl_ray.support.values import Values
 
@@ -40,12 +40,6 @@ def _path_as_text(value: object) -> object:
 def _program(name: str) -> str:
     """A path reads the same from any folder. Links stay, since a venv's Python is one."""
     return str(Path(name).expanduser().absolute()) if "/" in name else name
-
-
-def _not_a_switch(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("it should be a number")
-    return value
 
 
 def _check_name(name: str) -> str:
@@ -129,7 +123,7 @@ class CheckpointSettings(Settings):
 class StageSettings(Settings):
     env_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """They lie over the run's."""
-    until_score: float | None = None
+    until_score: Number | None = None
     """Move on once the mean score over a full `return_window` of this stage's training episodes reaches this."""
     until_steps: Count | None = None
     """Move on at this many steps from the run's start. With `until_score`, whichever comes first."""
@@ -181,7 +175,7 @@ class Config(Settings):
     """Stop after this many training episodes from the run's start."""
     score: str = "sum"
     """What an episode scores: the sum, mean or max of the agents' returns, or the return of the group that it names."""
-    constraints: dict[str, Annotated[float, BeforeValidator(_not_a_switch)]] = Field(default_factory=dict)
+    constraints: dict[str, Number] = Field(default_factory=dict)
     """Limits, as NAME: LIMIT, on an episode's mean total of the cost that the env reports under that name."""
     baseline: Players = ()
     """Players to beat, who play each evaluation's episodes: random, a run, or a controller as file.py:name."""
@@ -189,7 +183,7 @@ class Config(Settings):
     """A player whom the policy first learns to match, and then goes past."""
     data: Location | None = None
     """A Parquet or CSV log, or a folder of them. bc, cql and td3bc learn from it alone, and others start from it."""
-    target_return: float | None = None
+    target_return: Number | None = None
     """The run is solved once the mean score over a full `return_window` of training episodes reaches this."""
     stop_at_target: bool = True
     """Stop once the run is solved. Either way, it saves and reports the episode and the time."""
@@ -313,6 +307,11 @@ class Config(Settings):
     @property
     def has_workers(self) -> bool:
         return self.rollouts != "learner"
+
+    def budget_in_steps(self, episode_steps: float | None) -> int | None:
+        """What `steps` and `episodes` allow, with episodes of that length. None if there is no telling."""
+        in_episodes = round(self.episodes * episode_steps) if self.episodes and episode_steps else None
+        return min(filter(None, (self.steps, in_episodes)), default=None)
 
     @property
     def evaluation_steps(self) -> int | None:

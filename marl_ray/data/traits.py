@@ -29,7 +29,7 @@ class Traits:
 class Task(Spec):
     """An env, with all else that an algorithm's defaults may follow."""
 
-    budget: int | None = field(default=None, kw_only=True)  # the run's steps
+    budget: int | None = field(default=None, kw_only=True)  # in steps, also where it is given in episodes
     traits: Traits = field(default=Traits(), kw_only=True)
 
     @classmethod

@@ -1,7 +1,7 @@
 """Whether a copy of an env is so costly to keep that a run should start few."""
 
 from contextlib import closing, suppress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
@@ -10,7 +10,6 @@ from marl_ray.envs.loading import EnvRecipe, inspect_env
 from marl_ray.support.errors import InputError
 from marl_ray.support.stopwatch import unhindered_seconds
 
-CopyCost = Literal["light", "heavy"]
 HEAVY_SECONDS, HEAVY_BYTES = 1.0, 100 * 2**20
 
 

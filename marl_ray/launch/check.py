@@ -66,7 +66,8 @@ def check(resolved: Resolved) -> Checked:
         shared_seats=config.self_play is not None,
     )
     codings = partial(resolved.probe.codings, config, spec)
-    buffer = SOURCES[kind.learns_from].plan_buffer(Needs(config, settings, shape, envs, policy, codings))
+    steps = config.budget_in_steps(resolved.probe.episode_steps)
+    buffer = SOURCES[kind.learns_from].plan_buffer(Needs(config, settings, shape, envs, policy, codings, steps))
     ready, probe = partial(ready_to_send, spec=spec, model=config.models.code), resolved.probe
     players = (
         tuple(map(ready, probe.opponents)),

@@ -111,7 +111,7 @@ def hand_out(checked: Checked, workers: int = 1, gpu: bool = False) -> Plan:
     evaluator = EvaluatorPlan(
         config.seed, envs, stage, owners, replace(algorithm, spec=shown), scoring, rationed, baselines
     )
-    story = resolved.scale, resolved.findings, resolved.probe.traits.mean_length or spec.horizon, gpu
+    story = resolved.scale, resolved.findings, resolved.probe.episode_steps, gpu
     return Plan(config, spec, stage, algorithm, buffer, scoring, worker, learner, evaluator, *story)
 
 

@@ -45,6 +45,11 @@ class Probe:
     def traits(self) -> Traits:
         return survey(self.config, self.spec, self._recipe(self.config)) if self.surveyed else Traits()
 
+    @property
+    def episode_steps(self) -> float | None:
+        """As far as is known before anything is learned."""
+        return self.traits.mean_length or self.spec.horizon
+
     @cached_property
     def step_seconds(self) -> float | None:
         """None if it is not known."""

@@ -102,8 +102,7 @@ class Recipe:
         hardware: Hardware,
     ) -> None:
         self._config, self._algorithm, self._spec, self._hardware = config, algorithm, spec, hardware
-        episode = spec.horizon or spec.traits.mean_length or math.inf
-        self._steps = min(config.steps or math.inf, (config.episodes or math.inf) * episode)  # that the budget allows
+        self._steps = spec.budget or math.inf
         self._chosen = {
             "batch": config.batch.model_dump(exclude_none=True),
             "algorithm": typed.model_dump(mode="json", exclude_unset=True),

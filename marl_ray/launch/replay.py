@@ -31,6 +31,7 @@ class Needs(NamedTuple):
     envs: int  # in a whole batch
     policy: Policy
     codings: Callable[[], Codings]  # it makes a trial run
+    steps: int | None  # in the budget, if episodes stay as long as they are at first
 
     @property
     def own_envs(self) -> int:
@@ -40,9 +41,9 @@ class Needs(NamedTuple):
 
 def size_replay(needs: Needs) -> ReplaySizes:
     """Sizes are worked out for the whole replay, and then shared among the learners."""
-    config, settings, shape, envs, policy, _ = needs
+    config, settings, shape, envs, policy, _, steps = needs
     assert isinstance(settings, ReplaySettings)
-    spec, length, actors, steps, learners = shape.spec, shape.length, policy.actors, config.steps, config.learners
+    spec, length, actors, learners = shape.spec, shape.length, policy.actors, config.learners
     codings = needs.codings() if settings.compact_images else ()
     if not config.has_workers:  # nobody would see a later image being rounded
         codings = tuple({name: it._replace(grid=None) for name, it in own.items()} for own in codings)

@@ -66,7 +66,8 @@ def resolve(probe: Probe, hardware: Hardware) -> Resolved:
     plan_algorithm(config, spec).check(sys.maxsize)  # with the teams that were found
     config, timing = _with_step_cost(config, probe, hardware.workers)
     config = _with_budget(config, probe, algorithm, hardware.workers)
-    task = Task.of(spec, config.steps, probe.traits)
+    budget = config.budget_in_steps(spec.horizon or probe.traits.mean_length)
+    task = Task.of(spec, budget, probe.traits)
     config = config.changed(model=config.model.unless_set(hidden=tuple(widths(task))))
 
     sections, scale = source.work_out(config, algorithm, task, _remembers(config, spec), hardware)
@@ -88,7 +89,7 @@ def _with_budget(config: Config, probe: Probe, algorithm: type[Algorithm], worke
         return config.changed(steps=NATIVE_STEPS)
     if config.step_cost not in DEAR or not probe.traits.step_seconds:
         return config.changed(seconds=FIRST_LOOK_SECONDS)
-    length = probe.traits.mean_length or probe.spec.horizon or 2 * probe.traits.longest
+    length = probe.episode_steps or 2 * probe.traits.longest
     seconds = max(FIRST_LOOK_EPISODES * length, FIRST_LOOK_STEPS) * probe.traits.step_seconds / workers
     return config.changed(seconds=min(GROWING_SECONDS, 60.0 * math.ceil(seconds / 60)))
 

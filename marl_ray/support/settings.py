@@ -40,6 +40,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_one_as_many)]
 Bounds = Annotated[tuple[float, float], AfterValidator(_rising)]
 Named = BeforeValidator(_code_as_name)  # in Python, a class or a function can stand for its name
 Lowered = BeforeValidator(_lower)
+Number = Annotated[float, BeforeValidator(_no_bool)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_no_bool)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_no_bool)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_no_bool)]

@@ -116,9 +116,16 @@ def test_a_gpu_changes_nothing_that_is_learned_within_a_modest_budget(algo, budg
     assert (workers_used(on_gpu), "too large for" in on_gpu.scale.why_no_more) == (4, True)
 
 
-def test_a_budget_of_episodes_sizes_the_batch_as_its_steps_would():
-    in_episodes, in_steps, ample = (Config(**it) for it in ({"episodes": 800}, {"steps": 20_000}, {}))
-    assert rows(make_plan(in_episodes)) == rows(make_plan(in_steps)) < rows(make_plan(ample))
+@pytest.mark.parametrize(("env", "length"), [("simple_spread", 25), ("gym:Pendulum-v1", 200)])
+def test_a_budget_of_episodes_gives_the_settings_that_its_steps_would(env, length):
+    budgets = {"episodes": 20_000 // length}, {"steps": 20_000}, {"steps": 10**7}
+    in_episodes, in_steps, ample = (make_plan(Config(env=env, **it)).config for it in budgets)
+    assert (in_episodes.batch, in_episodes.algorithm) == (in_steps.batch, in_steps.algorithm)
+    assert in_steps.batch != ample.batch
+
+
+def test_a_replay_warms_up_within_half_of_a_budget_of_episodes():
+    assert make_plan(Config(algo="vdn", episodes=40)).buffer.replay.warmup == 40 * 25 / 2
 
 
 def test_a_small_budget_keeps_its_updates_and_declines_workers_with_the_reason():
