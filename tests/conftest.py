@@ -7,10 +7,11 @@ import pytest
 from hypothesis import settings
 
 # Tests run side by side. Threads that spin while they wait would slow each other twentyfold.
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OMP_NUM_THREADS": "1"}
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+FINDINGS = {}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,6 +39,14 @@ def private_home(tmp_path_factory):
         ):
             patch.setenv(name, "true")
         yield home
+
+
+@pytest.fixture(autouse=True)
+def shared_findings(request):
+    """Each toy is surveyed once, as in a sweep. A test that patches anything has trials of its own."""
+    from marl_ray.launch import memo
+
+    memo._kept = None if "monkeypatch" in request.fixturenames else FINDINGS
 
 
 def pytest_collection_finish():

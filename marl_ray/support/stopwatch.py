@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+WAITS = Path("/proc/thread-self/schedstat")
 _seconds: defaultdict[str, float] = defaultdict(float)
 settle: list[Callable[[], None]] = []  # called at each end of a section: a GPU's work must not spill into the next
 
@@ -32,5 +33,8 @@ def _now() -> float:
 
 def unhindered_seconds() -> float:
     """A clock that stands still while this thread waits for a core. Only Linux counts that wait."""
-    counts = Path("/proc/thread-self/schedstat")
-    return time.perf_counter() - (int(counts.read_text().split()[1]) / 1e9 if counts.exists() else 0.0)
+    try:
+        with WAITS.open("rb", buffering=0) as counts:
+            return time.perf_counter() - int(counts.read(64).split()[1]) / 1e9
+    except FileNotFoundError:
+        return time.perf_counter()
