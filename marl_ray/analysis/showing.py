@@ -13,7 +13,7 @@ from marl_ray.data.episodes import Episodes
 from marl_ray.data.seeds import Stream
 from marl_ray.data.spec import Spec
 from marl_ray.envs.from_config import env_recipe
-from marl_ray.envs.scales import repeated_reward, repeated_reward_remark
+from marl_ray.envs.scales import repeated_reward, repeated_reward_note
 from marl_ray.rollout.evaluation import Evaluation, most_copies
 from marl_ray.rollout.mapping import Player
 from marl_ray.support.errors import InputError
@@ -65,4 +65,4 @@ def play_and_show(
         env = evaluation.runner.stepper.env
         repeated = config.score == "sum" and repeated_reward(played[0]) and not env.divides_reward
         alone = {name: to_the_end(evaluation.play_alone(player)) for name, player in baselines.items()}
-        return Shown(played, alone, [*env.notices, *([repeated_reward_remark(spec)] if repeated else [])])
+        return Shown(played, alone, [*env.notices, *([repeated_reward_note(spec)] if repeated else [])])

@@ -46,7 +46,7 @@ def repeated_reward(episodes: Episodes) -> bool | None:
     return True if np.count_nonzero(returns[:, 0]) >= TELLING_EPISODES else None
 
 
-def repeated_reward_remark(spec: Spec) -> str:
+def repeated_reward_note(spec: Spec) -> str:
     return (
         f"every agent earns the same return, so the sum over agents is {len(spec.agents)} times the team's. Published "
         "scores of such envs are usually one agent's, which --score mean gives."
@@ -61,7 +61,7 @@ def zero_sum(episodes: Episodes) -> bool | None:
     return True if np.count_nonzero(returns.any(1)) >= TELLING_EPISODES else None
 
 
-def zero_sum_remark(spec: Spec) -> str:
+def zero_sum_note(spec: Spec) -> str:
     other = f", or --score {spec.groups[0].name} for that group's return" * (len(spec.groups) > 1)
     return (
         "what one side wins the other loses, so the score, a sum over agents, is always 0 and cannot pick the best "

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from marl_ray.data.episodes import Episodes, join_episodes
 from marl_ray.data.spec import Spec
-from marl_ray.envs.scales import repeated_reward, repeated_reward_remark, zero_sum, zero_sum_remark
+from marl_ray.envs.scales import repeated_reward, repeated_reward_note, zero_sum, zero_sum_note
 from marl_ray.envs.stepper import Stepper
 
 LONG_EPISODE = 5000
@@ -25,9 +25,9 @@ class Notices:
             self._episodes = Episodes(seen.returns[seen.returns.any(1)], seen.lengths[seen.returns.any(1)], {})
             repeated, cancelled = repeated_reward(self._episodes), zero_sum(self._episodes)
             if repeated and self._score == "sum" and not env.divides_reward:
-                found.append(repeated_reward_remark(self._spec))
+                found.append(repeated_reward_note(self._spec))
             if cancelled:
-                found.append(zero_sum_remark(self._spec))
+                found.append(zero_sum_note(self._spec))
             if repeated is not None and cancelled is not None:
                 self._episodes = None
         self._new += [text for text in found if text not in self._said]
