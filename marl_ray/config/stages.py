@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from marl_ray.config.layers import merge
-from marl_ray.config.schema import StageSettings
+from marl_ray.config.sections import StageSettings
 from marl_ray.data.spec import Spec
 from marl_ray.data.stage import Stage
 from marl_ray.support.errors import InputError

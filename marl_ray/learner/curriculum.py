@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marl_ray.config.schema import StageSettings
+from marl_ray.config.sections import StageSettings
 from marl_ray.config.stages import is_last, stage_at
 from marl_ray.data.episodes import scores
 from marl_ray.data.spec import Spec

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from marl_ray.config.schema import CheckpointSettings
+from marl_ray.config.sections import CheckpointSettings
 from marl_ray.data.checkpoint import Checkpoint
 from marl_ray.data.trajectory import Arrays
 from marl_ray.monitoring.journal import Journal
