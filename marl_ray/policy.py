@@ -77,14 +77,14 @@ class TrainedPolicy:
         """The chance of each action, if `act` were now to sample. It is 0 where masked, and no memory moves on.
 
         An action of several choices has an entry for each option of each, as its mask does. Where agents choose in
-        turn, as MAT's do, the chances are those that follow the earlier agents' most likely actions.
+        turn, as MAT's do, they are those that follow the earlier agents' most likely actions.
         """
         step, places = self._row(observations, infos or {})
         for agent, (index, _) in places.items():
             if not (group := self._spec.groups[index]).choices:
                 raise InputError(f"probabilities are of discrete actions, but {agent!r} has {group.action_space}.")
-        chances = self._policy.probabilities(step, self._memory)
-        return {agent: chances[index][0, slot] for agent, (index, slot) in places.items()}
+        probs = self._policy.probabilities(step, self._memory)
+        return {agent: probs[index][0, slot] for agent, (index, slot) in places.items()}
 
     @cached_property
     def _lookahead(self) -> Lookahead:

@@ -107,8 +107,8 @@ class Ddpg(ActionCritics):
             return metrics, errors
 
         with settings.precision(sample.weights.device):
-            intents = sample.unroll(self.policy, inputs, stop=sample.length)
-            actor_loss, logged = self.actor_loss(steps, context, intents, sample.generator)
+            unrolled = sample.unroll(self.policy, inputs, stop=sample.length)
+            actor_loss, logged = self.actor_loss(steps, context, unrolled, sample.generator)
         actor_lr = settings.annealed(settings.actor_lr, progress)
         logged["actor_grad_norm"] = self.actor_optimiser.step(actor_loss, actor_lr)
         self.move_targets(settings.target_tau)
@@ -118,16 +118,16 @@ class Ddpg(ActionCritics):
     def critic_targets(self, sample: Sample, inputs: Sequence[Inputs]) -> Tensor:
         """y [length, B, agents]. The target actors see the rows after those that are learned from."""
         settings, following = self.settings, slice(sample.burn_in + 1, None)
-        steps, intents = rows(sample.batch.steps, following), sample.unroll(self.target_policy, inputs, start=1)
+        steps, unrolled = rows(sample.batch.steps, following), sample.unroll(self.target_policy, inputs, start=1)
         actions = []
-        for actor, intent in zip(self.policy.actors, intents, strict=True):
-            actions.append(action := actor.encode(intent.distribution.mode()))
+        for actor, run in zip(self.policy.actors, unrolled, strict=True):
+            actions.append(action := actor.encode(run.distribution.mode()))
             if settings.target_noise:
                 reals, limit = action[..., actor.head.actions.options :], settings.target_noise_clip
                 noise = torch.randn(reals.shape, generator=sample.generator, device=reals.device)
                 reals.copy_(actor.head.actions.clip(reals + (settings.target_noise * noise).clamp(-limit, limit)))
         actions = as_run(steps, actions)
-        context = self.context(self.target_reader, steps, rows(tuple(inputs), following), intents, actions)
+        context = self.context(self.target_reader, steps, rows(tuple(inputs), following), unrolled, actions)
         values = self._values(self.target_critics, context, actions).amin(0)
         values = torch.cat([torch.zeros_like(values[:1]), values])  # no target reads the first row's
         steps = rows(sample.batch.steps, slice(sample.burn_in, None))
@@ -135,16 +135,16 @@ class Ddpg(ActionCritics):
         return self.target(rewards, values, status, self.objective.gamma())[: sample.length]
 
     def actor_loss(
-        self, steps: Step, context: Context, intents: Sequence[Unrolled], generator: torch.Generator | None
+        self, steps: Step, context: Context, unrolled: Sequence[Unrolled], generator: torch.Generator | None
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Each agent's own action comes from its actor. The others' are in `context`, as they were replayed."""
         settings = self.settings
-        own = [intent.distribution.relaxed(settings.gumbel_temperature, generator) for intent in intents]
+        own = [run.distribution.relaxed(settings.gumbel_temperature, generator) for run in unrolled]
         values = self.critics[0](*self.with_own(map_arrays(Tensor.detach, context), as_run(steps, own)), fixed=True)
-        total, metrics = self.policy.auxiliary(intents, steps.groups)
-        for group, step, intent, where in zip(self.spec.groups, steps.groups, intents, self.spec.slices, strict=True):
-            penalty = settings.output_penalty * intent.distribution.saturation()
-            loss = masked_mean(penalty + self.action_loss(values[..., where], intent.distribution), acts(step.status))
+        total, metrics = self.policy.auxiliary(unrolled, steps.groups)
+        for group, step, run, where in zip(self.spec.groups, steps.groups, unrolled, self.spec.slices, strict=True):
+            penalty = settings.output_penalty * run.distribution.saturation()
+            loss = masked_mean(penalty + self.action_loss(values[..., where], run.distribution), acts(step.status))
             total, metrics[f"actor_loss/{group.name}"] = total + loss, loss.detach()
         assert isinstance(total, Tensor)
         return total, metrics

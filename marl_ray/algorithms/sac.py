@@ -46,11 +46,11 @@ class SacSettings(ActionCriticSettings):
     """The target entropy of a discrete action, as a share of that of a uniform choice among the legal ones."""
 
 
-class Tried(NamedTuple):
+class Sampled(NamedTuple):
     """One group's fresh actions [T, B, N, ...]."""
 
     reals: Tensor
-    chances: Tensor  # of each combination of its choices. An agent that makes no move has the first.
+    probs: Tensor  # of each combination of its choices. An agent that makes no move has the first.
     entropy: Tensor  # exact for the choices, and a sample's for the reals
 
 
@@ -103,13 +103,13 @@ class Sac(ActionCritics):
             return metrics, errors
 
         with settings.precision(sample.weights.device):
-            intents = sample.unroll(self.policy, inputs, stop=sample.length)
-            tried = self.try_actions(steps, intents, sample.generator)
-            actor_loss, logged = self.actor_loss(steps, context, intents, tried)
+            unrolled = sample.unroll(self.policy, inputs, stop=sample.length)
+            sampled = self.sample_actions(steps, unrolled, sample.generator)
+            actor_loss, logged = self.actor_loss(steps, context, unrolled, sampled)
         actor_lr = settings.annealed(settings.actor_lr, progress)
         logged["actor_grad_norm"] = self.actor_optimiser.step(actor_loss, actor_lr)
 
-        self.temperature_optimiser.step(self.temperature_loss(steps, intents, tried), settings.temperature_lr)
+        self.temperature_optimiser.step(self.temperature_loss(steps, unrolled, sampled), settings.temperature_lr)
         self.log_alpha[0].data.clamp_(*LOG_ALPHA_BOUNDS)
         self.move_targets(settings.target_tau)
         return metrics | logged, errors
@@ -118,17 +118,17 @@ class Sac(ActionCritics):
     def critic_targets(self, sample: Sample, inputs: Sequence[Inputs]) -> Tensor:
         """y [length, B, agents]. The entropy of the next action counts with the reward, so n-step targets have all."""
         following = slice(sample.burn_in + 1, None)
-        steps, intents = rows(sample.batch.steps, following), sample.unroll(self.policy, inputs, start=1)
-        tried = self.try_actions(steps, intents, sample.generator)
-        sampled = [  # as the other agents' critics see them
-            actor.encode(intent.distribution.with_choices(own.reals, sample.generator))
-            for actor, intent, own in zip(self.policy.actors, intents, tried, strict=True)
+        steps, unrolled = rows(sample.batch.steps, following), sample.unroll(self.policy, inputs, start=1)
+        sampled = self.sample_actions(steps, unrolled, sample.generator)
+        encoded = [  # as the other agents' critics see them
+            actor.encode(run.distribution.with_choices(own.reals, sample.generator))
+            for actor, run, own in zip(self.policy.actors, unrolled, sampled, strict=True)
         ]
         context = self.context(
-            self.target_reader, steps, rows(tuple(inputs), following), intents, as_run(steps, sampled)
+            self.target_reader, steps, rows(tuple(inputs), following), unrolled, as_run(steps, encoded)
         )
-        values = torch.cat(self._expected(self.target_critics, context, tried), -1)
-        bonus = torch.cat([alpha * it.entropy for alpha, it in zip(self.log_alpha[0].exp(), tried, strict=True)], -1)
+        values = torch.cat(self._expected(self.target_critics, context, sampled), -1)
+        bonus = torch.cat([alpha * it.entropy for alpha, it in zip(self.log_alpha[0].exp(), sampled, strict=True)], -1)
         values, bonus = (
             torch.cat([torch.zeros_like(it[:1]), it]) for it in (values, bonus)
         )  # none reads the first row
@@ -136,54 +136,60 @@ class Sac(ActionCritics):
         rewards = self.objective.centred(steps) / self.return_scale.scale + self.objective.gamma() * bonus
         return self.target(rewards, values, self.objective.status(steps), self.objective.gamma())[: sample.length]
 
-    def try_actions(self, steps: Step, intents: Sequence[Unrolled], generator: torch.Generator | None) -> list[Tried]:
+    def sample_actions(
+        self, steps: Step, unrolled: Sequence[Unrolled], generator: torch.Generator | None
+    ) -> list[Sampled]:
         found = []
-        for step, intent in zip(steps.groups, intents, strict=True):
-            reals, log_density = intent.distribution.squashed(generator)
-            chances, entropy = intent.distribution.combinations()
-            moving, first = moves(step), torch.arange(chances.shape[-1], device=chances.device) == 0
-            chances = torch.where(moving.unsqueeze(-1), chances, first)
-            found.append(Tried(reals * moving.unsqueeze(-1), chances, (entropy - log_density) * moving))
+        for step, run in zip(steps.groups, unrolled, strict=True):
+            reals, log_density = run.distribution.squashed(generator)
+            probs, entropy = run.distribution.combinations()
+            moving, first = moves(step), torch.arange(probs.shape[-1], device=probs.device) == 0
+            probs = torch.where(moving.unsqueeze(-1), probs, first)
+            found.append(Sampled(reals * moving.unsqueeze(-1), probs, (entropy - log_density) * moving))
         return found
 
     def actor_loss(
-        self, steps: Step, context: Context, intents: Sequence[Unrolled], tried: Sequence[Tried]
+        self, steps: Step, context: Context, unrolled: Sequence[Unrolled], sampled: Sequence[Sampled]
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        values = self._expected(self.critics, map_arrays(Tensor.detach, context), tried, fixed=True)
-        total, metrics = self.policy.auxiliary(intents, steps.groups)
+        values = self._expected(self.critics, map_arrays(Tensor.detach, context), sampled, fixed=True)
+        total, metrics = self.policy.auxiliary(unrolled, steps.groups)
         for index, (group, step) in enumerate(zip(self.spec.groups, steps.groups, strict=True)):
-            alpha, entropy, acted = self.log_alpha[0][index].detach().exp(), tried[index].entropy, acts(step.status)
-            loss = masked_mean(self.action_loss(values[index], intents[index].distribution) - alpha * entropy, acted)
+            alpha, entropy, acted = self.log_alpha[0][index].detach().exp(), sampled[index].entropy, acts(step.status)
+            loss = masked_mean(self.action_loss(values[index], unrolled[index].distribution) - alpha * entropy, acted)
             total = total + loss
             metrics[f"actor_loss/{group.name}"], metrics[f"temperature/{group.name}"] = loss.detach(), alpha
             metrics[f"entropy/{group.name}"] = masked_mean(entropy.detach(), acted)
         assert isinstance(total, Tensor)
         return total, metrics
 
-    def temperature_loss(self, steps: Step, intents: Sequence[Unrolled], tried: Sequence[Tried]) -> Tensor:
+    def temperature_loss(self, steps: Step, unrolled: Sequence[Unrolled], sampled: Sequence[Sampled]) -> Tensor:
         settings, excess = self.settings, []
-        for group, step, intent, own in zip(self.spec.groups, steps.groups, intents, tried, strict=True):
+        for group, step, run, own in zip(self.spec.groups, steps.groups, unrolled, sampled, strict=True):
             target = (
-                settings.continuous_entropy * group.reals
-                + settings.discrete_entropy * intent.distribution.most_entropy()
+                settings.continuous_entropy * group.reals + settings.discrete_entropy * run.distribution.most_entropy()
             )
             excess.append(masked_mean(own.entropy.detach() - target, acts(step.status)))
         return (self.log_alpha[0] * torch.stack(excess)).sum()
 
-    def _taken(self, index: int, encoded: Tensor) -> Tried:
+    def _taken(self, index: int, encoded: Tensor) -> Sampled:
         """Replayed actions, whose choices are certain."""
         actions = self.policy.actors[index].head.actions
         options, reals = encoded[..., : actions.options], encoded[..., actions.options :]
-        return Tried(reals, actions.combination(options), reals[..., :0])
+        return Sampled(reals, actions.combination(options), reals[..., :0])
 
     def _expected(
-        self, critics: nn.ModuleList, context: Context, tried: Sequence[Tried], lowest: bool = True, fixed: bool = False
+        self,
+        critics: nn.ModuleList,
+        context: Context,
+        sampled: Sequence[Sampled],
+        lowest: bool = True,
+        fixed: bool = False,
     ) -> list[Tensor]:
         """Each group's values [T, B, N] of these actions: the `lowest` critic's, or else every one's, stacked."""
-        pieces = self.with_own(context, [own.reals for own in tried])
+        pieces = self.with_own(context, [own.reals for own in sampled])
         each = [critic.apart(*pieces, fixed=fixed) for critic in critics]  # type: ignore[operator]
         values = [torch.stack(group) for group in zip(*each, strict=True)]
-        return [((q.amin(0) if lowest else q) * own.chances).sum(-1) for q, own in zip(values, tried, strict=True)]
+        return [((q.amin(0) if lowest else q) * own.probs).sum(-1) for q, own in zip(values, sampled, strict=True)]
 
 
 class Masac(Sac):

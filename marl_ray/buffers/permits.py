@@ -27,7 +27,7 @@ class Permits:
     """The buffer's front desk. Every method may be called from any thread."""
 
     def __init__(self, buffer: Buffer, synchronous: bool, weights: Weights) -> None:
-        self._feed, self._synchronous, self._weights = buffer, synchronous, weights
+        self._buffer, self._synchronous, self._weights = buffer, synchronous, weights
         self._ranks: dict[Place, int] = {}
         self._peak = 1
         self._waiting: dict[Place, _Waiter] = {}  # longest first
@@ -40,7 +40,7 @@ class Permits:
             ranks = {place: rank for rank, place in enumerate(roster.places)}
             for place in self._ranks.keys() - ranks.keys():
                 if place in self._out:
-                    self._feed.revoke(self._out.pop(place)[0])
+                    self._buffer.revoke(self._out.pop(place)[0])
                 if place in self._waiting:
                     self._waiting.pop(place).answered.set()
             self._ranks, self._peak = ranks, roster.peak
@@ -48,11 +48,11 @@ class Permits:
 
     def put(self, place: Place, fragment: Fragment) -> str | None:
         """Take in a fragment. Returns why it is not used, if it is not."""
-        fragment = self._feed.stage(fragment)
+        fragment = self._buffer.stage(fragment)
         with self._whole:
             out = self._out.pop(place, None)
-            dropped = self._feed.put(fragment, time.monotonic() - out[1] if out else 0.0)
-            if self._feed.depth:
+            dropped = self._buffer.put(fragment, time.monotonic() - out[1] if out else 0.0)
+            if self._buffer.depth:
                 self._whole.notify()
             return dropped
 
@@ -75,15 +75,15 @@ class Permits:
     def take(self, seconds: float) -> list[Fragment] | None:
         """The fragments of the next update, if they are all here within `seconds`."""
         with self._whole:
-            if self._whole.wait_for(lambda: self._feed.depth, seconds):
-                return self._feed.take()
+            if self._whole.wait_for(lambda: self._buffer.depth, seconds):
+                return self._buffer.take()
             self._dispatch()  # a permit may have expired
             return None
 
     @property
     def depth(self) -> int:
         with self._whole:
-            return self._feed.depth
+            return self._buffer.depth
 
     def _dispatch(self) -> None:
         now, granted = time.monotonic(), True
@@ -93,7 +93,7 @@ class Permits:
                 if waiter.permit is not None or place not in self._ranks:
                     continue
                 turn = Turn(self._ranks[place], len(self._ranks)) if self._synchronous else None
-                if permit := self._feed.grant(self._weights.version, self._peak, now, turn):
+                if permit := self._buffer.grant(self._weights.version, self._peak, now, turn):
                     waiter.permit, self._out[place], granted = permit, (permit, now), self._synchronous
                     waiter.answered.set()
                 elif turn is None:

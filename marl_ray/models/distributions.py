@@ -139,7 +139,7 @@ class EpsilonGreedy:
     @cached_property
     def _mixture(self) -> Categorical:
         legal = torch.ones_like(self.values) if self.masks is None else self.masks.float()
-        chances = legal * (self._epsilon / legal.sum(-1, keepdim=True).clamp(min=1))
+        probs = legal * (self._epsilon / legal.sum(-1, keepdim=True).clamp(min=1))
         greedy = self.mode().unsqueeze(-1)
-        chances.scatter_add_(-1, greedy, (1 - self._epsilon).expand(greedy.shape))
-        return Categorical(chances.log_().clamp_(min=ILLEGAL), None)
+        probs.scatter_add_(-1, greedy, (1 - self._epsilon).expand(greedy.shape))
+        return Categorical(probs.log_().clamp_(min=ILLEGAL), None)

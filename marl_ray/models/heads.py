@@ -88,13 +88,13 @@ class Head(nn.Module):
 
         A little of the target goes to every legal option, and no spread is fitted, so the policy goes on exploring.
         """
-        actions, (log_chances, reals) = self.actions, self.meant(distribution)
+        actions, (log_probs, reals) = self.actions, self.meant(distribution)
         loss = (reals - taught[..., actions.choices :]).square().sum(-1)
         if not actions.choices:
             return loss
-        legal = log_chances > ILLEGAL / 2
-        chosen = log_chances.gather(-1, taught[..., : actions.choices, None].long())[..., 0]
-        anyhow = torch.where(legal, log_chances, 0.0).sum(-1) / legal.sum(-1).clamp(min=1)
+        legal = log_probs > ILLEGAL / 2
+        chosen = log_probs.gather(-1, taught[..., : actions.choices, None].long())[..., 0]
+        anyhow = torch.where(legal, log_probs, 0.0).sum(-1) / legal.sum(-1).clamp(min=1)
         return loss - torch.lerp(torch.where(chosen > ILLEGAL / 2, chosen, anyhow), anyhow, SMOOTHING).sum(-1)
 
     def meant(self, distribution: Any) -> tuple[Tensor, Tensor]:
@@ -107,8 +107,8 @@ class Head(nn.Module):
 
     def probabilities(self, distribution: Any) -> Tensor:
         """[..., options] the chance that `draw` takes each option of each choice."""
-        chances = distribution.probabilities()
-        return chances if self.actions.discrete else chances[..., self.actions.owner, self.actions.option]
+        probs = distribution.probabilities()
+        return probs if self.actions.discrete else probs[..., self.actions.owner, self.actions.option]
 
 
 class StochasticHead(Head):
@@ -173,8 +173,8 @@ class ValueHead(Head):
         return actions if self.actions.discrete else self.combinations[actions].float()
 
     def probabilities(self, distribution: Any) -> Tensor:
-        chances = distribution.probabilities()
-        return chances if self.actions.discrete else chances @ self.actions.encode(self.combinations.float())
+        probs = distribution.probabilities()
+        return probs if self.actions.discrete else probs @ self.actions.encode(self.combinations.float())
 
 
 class Deterministic:
@@ -196,8 +196,8 @@ class Deterministic:
         return scaled.square().mean(-1)
 
     def probabilities(self) -> Tensor:
-        chances = self.logits.softmax(-1)
-        return chances.squeeze(-2) if self._actions.discrete else chances
+        probs = self.logits.softmax(-1)
+        return probs.squeeze(-2) if self._actions.discrete else probs
 
     def relaxed(self, temperature: float, generator: torch.Generator | None) -> Tensor:
         """An encoded action. Its choices are one-hot, with a Gumbel-softmax's gradient (Jang et al. 2017)."""
@@ -276,10 +276,10 @@ class Soft(Deterministic):
             return self.reals.new_ones((*self.reals.shape[:-1], 1)), self.reals.new_zeros(self.reals.shape[:-1])
         chosen = Categorical(self.logits, None)
         each = zip(chosen.probabilities().unbind(-2), self._actions.sizes, strict=True)
-        chances, *later = (own[..., :size] for own, size in each)
+        probs, *later = (own[..., :size] for own, size in each)
         for own in later:
-            chances = (chances.unsqueeze(-1) * own.unsqueeze(-2)).flatten(-2)
-        return chances, chosen.entropy().sum(-1)
+            probs = (probs.unsqueeze(-1) * own.unsqueeze(-2)).flatten(-2)
+        return probs, chosen.entropy().sum(-1)
 
     def most_entropy(self) -> Tensor:
         """That of a uniform choice among the legal combinations."""

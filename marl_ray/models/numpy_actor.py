@@ -188,9 +188,9 @@ class NumpyActor:
             masks = masks[..., self.arrays["head.combinations"] + self._table[:, 0]].min(-1)
         assert masks is not None
         greedy, legal = np.where(masks, values, -np.inf).argmax(-1), _options_first(masks)
-        chances = legal * (epsilon / np.maximum(legal.sum(0, np.float32), 1))
-        chances += (np.arange(len(legal))[:, None, None] == greedy) * (1 - epsilon)
-        return _draw(chances, rng)
+        probs = legal * (epsilon / np.maximum(legal.sum(0, np.float32), 1))
+        probs += (np.arange(len(legal))[:, None, None] == greedy) * (1 - epsilon)
+        return _draw(probs, rng)
 
     def _choose(
         self, outputs: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
@@ -283,13 +283,13 @@ def _softmax_draw(logits: np.ndarray, rng: np.random.Generator) -> tuple[np.ndar
     return _draw(np.exp(logits - np.maximum.reduce(logits)), rng)
 
 
-def _draw(chances: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """An option in proportion to `chances` [options, ...], and its log-probability."""
-    shape, chances = chances.shape[1:], chances.reshape(len(chances), -1)
-    cumulative = np.add.accumulate(chances)
+def _draw(probs: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """An option in proportion to `probs` [options, ...], and its log-probability."""
+    shape, probs = probs.shape[1:], probs.reshape(len(probs), -1)
+    cumulative = np.add.accumulate(probs)
     total = cumulative[-1]
     # A point in (0, total] cannot fall on an option of zero width, so rounding never picks an illegal action.
     point = (1 - rng.random(len(total), np.float32)) * total
     chosen = np.add.reduce(cumulative < point)
-    log_probs = np.log(chances[chosen, np.arange(len(total))] / total)
+    log_probs = np.log(probs[chosen, np.arange(len(total))] / total)
     return chosen.reshape(shape), log_probs.reshape(shape)

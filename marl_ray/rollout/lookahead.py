@@ -80,16 +80,16 @@ class Lookahead:
         moves = max(group.choices[0] for group in spec.groups)
         rewards = np.array([[it.rewards.get(agent, 0) for agent in spec.agents] for it in positions], float)
         movers, guesses = np.zeros(count, int), np.zeros((count, 2))
-        legal, log_chances = np.zeros((count, moves), bool), np.zeros((count, moves))
+        legal, log_probs = np.zeros((count, moves), bool), np.zeros((count, moves))
         for step, run, where in zip(row.groups, runs, spec.slices, strict=True):
             assert run.percept is not None
             at, slots = np.nonzero(step.status == Status.ACTIVE.value)
             own = run.distribution.log_probabilities()[0].numpy()[at, slots]
-            movers[at], log_chances[at, : own.shape[1]] = where.start + slots, own
+            movers[at], log_probs[at, : own.shape[1]] = where.start + slots, own
             legal[at, : own.shape[1]] = True if step.masks is None else step.masks[at, slots]
             signs = np.where(movers[at, None] == np.arange(2), 1, -1)
             guesses[at] = self._shift / self._scale + signs * run.percept[0, ..., :1].numpy()[at, slots]
-        return Judged(movers, rewards / self._scale, guesses, legal, log_chances)
+        return Judged(movers, rewards / self._scale, guesses, legal, log_probs)
 
 
 class Views:

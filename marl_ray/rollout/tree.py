@@ -28,7 +28,7 @@ class Judged(NamedTuple):
     rewards: np.ndarray  # [K, 2] of the move that led there
     guesses: np.ndarray  # [K, 2] at what is still to come
     legal: np.ndarray  # [K, moves], with none once the game is over
-    log_chances: np.ndarray  # [K, moves] the policy's
+    log_probs: np.ndarray  # [K, moves] the policy's
 
 
 class Round:
@@ -36,12 +36,12 @@ class Round:
 
     def __init__(self, parents: np.ndarray, moves: np.ndarray, judged: Judged) -> None:
         self.parents, self.moves, self.judged = parents, moves, judged
-        self._priors = np.where(judged.legal, judged.log_chances.clip(LEAST_LOG_CHANCE) * TRUST, RULED_OUT)
-        self._chances = scipy.special.softmax(self._priors, -1)
+        self._priors = np.where(judged.legal, judged.log_probs.clip(LEAST_LOG_CHANCE) * TRUST, RULED_OUT)
+        self._probs = scipy.special.softmax(self._priors, -1)
 
     def values(self, q: np.ndarray, tried: np.ndarray) -> np.ndarray:
         """[K, 2], from the values q [K, moves, 2] of the moves that are `tried`. It sets the `improved` logits."""
-        judged, weights, count = self.judged, self._chances * tried, tried.sum(-1, keepdims=True)
+        judged, weights, count = self.judged, self._probs * tried, tried.sum(-1, keepdims=True)
         found = (weights[..., None] * q).sum(1) / weights.sum(-1, keepdims=True).clip(1e-30)
         q = np.where(tried[..., None], q, ((judged.guesses + count * found) / (1 + count))[:, None])
         self.improved = self._priors + q[np.arange(len(q)), :, judged.movers] / STAKE

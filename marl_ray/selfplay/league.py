@@ -54,16 +54,16 @@ class League(OpponentPool):
         self._arrays = pack_policies(self.snapshots, LEAGUE)
         self._results = {who: it for who, it in self._results.items() if who < 0 or who in self.snapshots}
 
-    def chances(self) -> dict[int, float]:
+    def probs(self) -> dict[int, float]:
         members = [*range(-len(self._settings.opponents), 0), *self.snapshots]
         weights = np.array([hardness(*self._results.get(who, (0.0, 0.0))) for who in members])
         return dict(zip(members, weights / weights.sum(), strict=True))
 
     def draw(self, version: int) -> list[int]:
         """The opponents for episodes that start with these weights."""
-        rng, chances = np.random.default_rng(draw_seeds(self._plan.seed, Stream.LEAGUE, version)), self.chances()
+        rng, probs = np.random.default_rng(draw_seeds(self._plan.seed, Stream.LEAGUE, version)), self.probs()
         count = BATCHED_DRAWS if self._plan.spec.batched else DRAWS
-        return rng.choice(list(chances), count, p=list(chances.values())).tolist()
+        return rng.choice(list(probs), count, p=list(probs.values())).tolist()
 
     def opponents(self, version: int, share: Callable[[Arrays], Ticket]) -> tuple[Opponent, ...]:
         """A snapshot is shared once."""

@@ -44,8 +44,8 @@ def rating_intervals(counts: np.ndarray, seed: int) -> np.ndarray:
     """[2, players] 95% bootstrap intervals. `counts[i, j]` has i's wins, draws and losses on the first side."""
     rng, games = np.random.default_rng(seed), counts.sum(-1)
     # With the same extra game, or a clean sweep would seem to leave no doubt.
-    chances = (counts + 1 / 3) / (games[..., None] + 1)
-    resampled = [fit_ratings(points_of(rng.multinomial(games, chances))) for _ in range(RESAMPLES)]
+    probs = (counts + 1 / 3) / (games[..., None] + 1)
+    resampled = [fit_ratings(points_of(rng.multinomial(games, probs))) for _ in range(RESAMPLES)]
     fitted = fit_ratings(points_of(counts))
     low, high = np.percentile(resampled, [2.5, 97.5], axis=0)
     return np.stack([np.minimum(low, fitted), np.maximum(high, fitted)])

@@ -112,8 +112,8 @@ def test_one_update_equals_a_slow_transcription(algo, settings, whole, monkeypat
         for g in range(len(algorithm.spec.groups))
     ]
     inputs, steps = algorithm.policy.inputs(sample.batch), rows(sample.batch.steps, slice(-1))
-    intents = sample.unroll(algorithm.policy, inputs, stop=sample.length)
-    loss = algorithm.temperature_loss(steps, intents, algorithm.try_actions(steps, intents, None))
+    unrolled = sample.unroll(algorithm.policy, inputs, stop=sample.length)
+    loss = algorithm.temperature_loss(steps, unrolled, algorithm.sample_actions(steps, unrolled, None))
     torch.testing.assert_close(
         torch.autograd.grad(loss, algorithm.log_alpha[0])[0], torch.stack(excess), atol=1e-3, rtol=1e-3
     )

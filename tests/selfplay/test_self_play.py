@@ -126,7 +126,7 @@ def test_opponents_are_drawn_by_how_often_they_win():
     league.see([Fragment(None, None, 0, 0, Episodes(np.array([[-1.0, 1.0]] * 21), np.ones(21), {}), games=games)])
     count = sum(0.99**age for age in range(10))
     weights = np.array([1 - (count + 0.5) / (count + 1), 1 - 0.5 / (count + 1), 0.5]) ** 2
-    assert list(league.chances().values()) == pytest.approx(weights / weights.sum())
+    assert list(league.probs().values()) == pytest.approx(weights / weights.sum())
     drawn = Counter(who for version in range(500) for who in league.draw(version))
     assert drawn[1] / drawn.total() == pytest.approx(weights[1] / weights.sum(), abs=0.03)
 
