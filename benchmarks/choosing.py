@@ -18,7 +18,7 @@ SEEDS, EPISODES = 3, 500
 SPREAD = {"env": "simple_spread"}
 TALK = {"env": "simple_speaker_listener", "env_kwargs": {"continuous_actions": True}}
 MEETING = {"env": f"{ROOT}/examples/custom_env.py:Rendezvous"}
-ON_VALUES = ("iql", "vdn", "qmix", "ow-qmix", "cw-qmix", "pqn")
+DISCRETE = ("iql", "vdn", "qmix", "ow-qmix", "cw-qmix", "qplex", "pqn", "coma")
 
 
 class Row(NamedTuple):
@@ -35,7 +35,7 @@ def _sets(**kwargs: int) -> dict:
 
 EVERY = {
     "spread": Row("spread, 20 s", SPREAD, {"seconds": 20}, tuple(ONLINE)),
-    "talk": Row("speaker and listener, 20 s", TALK, {"seconds": 20}, tuple(it for it in ONLINE if it not in ON_VALUES)),
+    "talk": Row("speaker and listener, 20 s", TALK, {"seconds": 20}, tuple(it for it in ONLINE if it not in DISCRETE)),
     "meeting": Row("rendezvous, 10,000 steps", MEETING, {"steps": 10_000}, tuple(ONLINE)),
 }
 LONGER = {

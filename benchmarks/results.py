@@ -23,8 +23,7 @@ ROOT = Path(__file__).parents[1]
 INTRODUCTION = """# The presets' results
 
 A preset is tuned for its task. [The suite](suite.md) shows what the defaults do on other people's tasks.
-These rows were measured at `3541bd3`. Most presets name the settings that they had there, but `spread`, `matrix_game`,
-`tictactoe` and `rllib_cartpole` follow today's defaults.
+Most presets name their settings, but `spread`, `matrix_game`, `tictactoe` and `rllib_cartpole` follow the defaults.
 
 `make results` trains every row and writes this page from [results.json](results.json). Each run is
 `marl-ray train --config PRESET --algo ALGO --local` on **at most one core** of a shared AMD EPYC, whose speed varies
