@@ -50,8 +50,8 @@ def record_episodes(
             numbers = range(first, min(first + copies, episodes.stop))
             runner.seat(RandomPolicy(spec, seed)).seat(player, slice(None), np.ones(len(spec.agents), bool))
             runner.reset([seeds[numbers[min(it, len(numbers) - 1)]] for it in range(copies)])
-            for own in _wave(runner, spec, numbers, recipe.max_episode_steps or MAX_EPISODE_STEPS):
-                returns.append(sum(line.get("reward", 0.0) for line in own))
+            for own, earned in _wave(runner, spec, numbers, recipe.max_episode_steps or MAX_EPISODE_STEPS):
+                returns.append(earned)
                 lines += own
             if len(lines) >= FLUSHED_ROWS or numbers.stop == episodes.stop:
                 writer.write_table(pa.Table.from_pylist(lines, schema))
@@ -60,11 +60,14 @@ def record_episodes(
     return np.array(returns)
 
 
-def _wave(runner: Runner, spec: Spec, numbers: range, limit: int) -> list[list[Values]]:
-    """The lines of one episode in each copy. One whose process died is left out."""
+def _wave(runner: Runner, spec: Spec, numbers: range, limit: int) -> list[tuple[list[Values], float]]:
+    """The lines and the return of one episode in each copy. One whose process died is left out.
+
+    The lines lack what an agent earns before its first move, which no action of its own has caused.
+    """
     lines: dict[int, list[Values]] = {copy: [] for copy in range(len(numbers))}
     moves: dict[tuple[int, AgentId], Values] = {}  # each agent's latest, to which later rewards are credited
-    playing, t = set(lines), 0
+    playing, t, returns = set(lines), 0, np.zeros(len(numbers))
     while playing:
         if t > limit:
             raise InputError(f"an episode had not ended after {limit:,} steps. Give --max-episode-steps.")
@@ -75,6 +78,7 @@ def _wave(runner: Runner, spec: Spec, numbers: range, limit: int) -> list[list[V
             for copy, slot in product(sorted(playing), range(len(group.agents))):
                 status, key = step.status[copy, slot], (copy, group.agents[slot])
                 line = {"episode": numbers[copy], "step": t, "agent": str(key[1]), "observation": observed[copy, slot]}
+                returns[copy] += step.rewards[copy, slot]
                 if move := moves.get(key):
                     move["reward"] += float(step.rewards[copy, slot])
                     if status in (Status.TERMINATED, Status.TRUNCATED) and not (
@@ -94,7 +98,7 @@ def _wave(runner: Runner, spec: Spec, numbers: range, limit: int) -> list[list[V
         if playing:
             runner.step(choices)
         t += 1
-    return list(lines.values())
+    return [(own, float(returns[copy])) for copy, own in lines.items()]
 
 
 def _flat_observations(group: Group, step: GroupStep) -> np.ndarray:

@@ -39,7 +39,9 @@ def find_files(location: str) -> list[Path]:
     path = Path(location).expanduser()
     if not path.exists():
         raise InputError(f"there is no dataset at {location}.")
-    found = [it for it in sorted(path.rglob("*")) if it.suffix.lower() in (".parquet", ".csv") and it.name[0] != "."]
+    found = [it for it in sorted(path.rglob("*")) if it.suffix.lower() in (".parquet", ".csv") and it.is_file()]
+    # Jupyter keeps an old copy of each file that it has opened in a hidden folder.
+    found = [it for it in found if not any(name.startswith(".") for name in it.relative_to(path).parts)]
     if path.is_dir() and not found:
         raise InputError(f"{location} holds no .parquet or .csv file.")
     return found or [path]

@@ -93,3 +93,17 @@ def test_a_recording_has_the_same_episodes_on_any_number_of_workers(tmp_path, ca
     returns = [it.groups[0].rewards.sum() for it in episodes(tmp_path / "2")]
     assert f"5 episodes to {tmp_path / '2'}. Their mean return is {np.mean(returns):.2f}." in capsys.readouterr().out
     assert main(["record", "random", "--env", ENV, "--out", str(tmp_path / "1")]) == 2
+
+
+def test_a_copy_in_a_hidden_folder_is_no_part_of_the_dataset(tmp_path):
+    (folder := tmp_path / ".cache" / "logs" / ".ipynb_checkpoints").mkdir(parents=True)
+    saved(folder, CLEAN, "log-checkpoint.csv")
+    (parts := folder.parent / "spark.csv").mkdir()
+    saved(parts, CLEAN, "part-0.csv")
+    assert len(episodes(folder.parent)) == 2
+
+
+def test_the_return_of_a_recording_counts_what_an_agent_earns_without_a_move(tmp_path, capsys):
+    game = ["--env", "spiel:nim", "--env-kwargs", '{"pile_sizes": "1;0"}']
+    assert main(["record", "random", *game, "--episodes", "3", "--out", str(tmp_path)]) == 0
+    assert "mean return is 0.00" in capsys.readouterr().out
