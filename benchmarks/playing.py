@@ -45,14 +45,14 @@ def play(
     checkpoint = run and find_checkpoint(run)
     config = Config.parse(settings | ({"groups": checkpoint.config["groups"]} if checkpoint else {}))
     spec = replace(env_recipe(config).probe(), labels=checkpoint.spec.labels if checkpoint else ())
-    explore = bool(explore or (checkpoint and checkpoint.samples))
+    explore = bool(checkpoint and (explore or checkpoint.samples))
     with closing(Evaluation(env_recipe(config), spec, episodes, 0, Stream.EVALUATION)) as evaluation:
-        host, guests = RandomPolicy(spec, 0), []
+        policy, players = RandomPolicy(spec, 0), []
         if script:
-            host = Scripted(script, evaluation.runner.stepper.env)
+            policy = Scripted(script, evaluation.runner.stepper.env)
         elif checkpoint:
             seats = np.array([group.name in random for group in spec.groups for _ in group.agents])
-            host, guests = restore_policy(resized(checkpoint, spec), model), [(Player(host), seats)] * bool(random)
-        played = to_the_end(evaluation.play(host, explore, guests))
+            policy, players = restore_policy(resized(checkpoint, spec), model), [(Player(policy), seats)] * bool(random)
+        played = to_the_end(evaluation.play(policy, explore, players))
     lost = {f"lost/{group.name}": float(np.mean(scores(spec, played, group.name) < 0)) for group in spec.groups}
     return episode_metrics(spec, played, config.score) | lost

@@ -28,8 +28,8 @@ Most presets name their settings, but `spread`, `matrix_game`, `tictactoe` and `
 `make results` trains every row and writes this page from [results.json](results.json). Each run is
 `marl-ray train --config PRESET --algo ALGO --local` on **at most one core** of a shared AMD EPYC, whose speed varies
 twofold. On a slow machine a preset's `seconds` are stretched, by at most 4,000 / (the steps per second of one bare
-`mpe2` env). Scores are means of greedy episodes on unseen seeds: the median over runs, and then their range. Cost is
-the median run's, less any wait for a core.
+`mpe2` env). Scores are means over unseen seeds, with each run playing as `load_policy` does. Of several runs, a row has
+the median and then the range. Cost is the median run's, less any wait for a core.
 
 The spread and speaker_listener policies train on the built-in env and are scored on the real `mpe2` one. A score is the
 return summed over agents, except that tennis takes the larger racket's, pursuit and pistonball the mean, and SMAX the
