@@ -11,5 +11,5 @@ teams: none
 rnn: none
 model: {agent_id: false, cnn_channels: [8, 16]}
 batch: {envs: 8, length: 16}
-algorithm: {gamma: 0.9, epochs: 2, entropy: 0, critic: attention}
+algorithm: {gamma: 0.9, epochs: 2, entropy: 0}
 evaluation: {episodes: 4, seconds: 120}
