@@ -73,10 +73,10 @@ def write_tables(docs: Path, results: dict) -> None:
         rates = [it["env_steps"] / it["seconds"] for it in runs(key, algo) if "seconds" in it]
         return f"{round(median(rates), -3):,.0f}" if rates else ""
 
-    every = [["algorithm", "runs", *(it.title for it in EVERY.values()), "steps/s on spread"]]
+    every = [["algorithm", *(it.title for it in EVERY.values()), "steps/s on spread"]]
     for algo in (*ONLINE, "random"):
-        name = [f"`{algo}`", str(len(runs("spread", algo)))] if algo in ONLINE else ["random play", ""]
-        every.append([*name, *(cell(key, algo) for key in EVERY), rate("spread", algo)])
+        name = f"`{algo}`" if algo in ONLINE else "random play"
+        every.append([name, *(cell(key, algo) for key in EVERY), rate("spread", algo)])
     longer = [["task", "algorithm", "seconds", "runs", "score", "random", "scripted"]]
     for key, row in LONGER.items():
         for algo in row.algos:

@@ -1,6 +1,8 @@
 """IA2C and MAA2C (Papoudakis et al. 2021): IPPO and MAPPO with the plain policy gradient, and one pass over a batch.
 
-loss = -log pi(a) * A  -  entropy * H(pi)
+loss = -min(1, pi(a) / pi_acting(a)) * log pi(a) * A  -  entropy * H(pi)
+
+The first factor is 1 for the weights that acted, and no gradient flows through it.
 """
 
 from torch import Tensor
@@ -8,6 +10,7 @@ from torch import Tensor
 from marl_ray.algorithms.ppo import Acted, Ppo
 from marl_ray.config.layers import merge
 from marl_ray.data.traits import Task
+from marl_ray.maths.losses import truncated_policy_gradient
 from marl_ray.support.values import Values
 
 
@@ -19,7 +22,7 @@ class A2c(Ppo):
         return merge(super().defaults(task, remembers), {"algorithm": {"epochs": 1}})
 
     def action_loss(self, acted: Acted) -> Tensor:
-        return -acted.log_probs * acted.advantages
+        return -truncated_policy_gradient(acted.log_probs, acted.ratio, acted.advantages)
 
 
 class Maa2c(A2c):

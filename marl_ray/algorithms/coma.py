@@ -1,7 +1,7 @@
 """COMA (Foerster et al. 2018). A central critic values each of an agent's actions, given those of the others.
 
 A_i         = Q_i(s, a_-i, a_i) - sum_b pi_i(b) Q_i(s, a_-i, b)
-actor loss  = -log pi_i(a_i) * A_i  -  entropy * H(pi_i)
+actor loss  = -min(1, pi_i(a_i) / pi_acting(a_i)) * log pi_i(a_i) * A_i  -  entropy * H(pi_i)
 critic loss = (Q_i(s, a) - y_i)^2, where y is TD(lambda) over a target critic's values of the actions that followed
 """
 
@@ -21,7 +21,7 @@ from marl_ray.data.spec import Spec
 from marl_ray.data.status import acts, alive
 from marl_ray.data.traits import Task
 from marl_ray.data.trajectory import Trajectory, rows
-from marl_ray.maths.losses import masked_mean, standardise
+from marl_ray.maths.losses import masked_mean, standardise, truncated_policy_gradient
 from marl_ray.maths.returns import lambda_returns
 from marl_ray.models.actor import Unrolled
 from marl_ray.models.critic_input import CriticInput
@@ -149,11 +149,13 @@ class Coma(OnPolicy):
         self, batch: Trajectory, inputs: Sequence[Tensor], actions: Sequence[Tensor]
     ) -> tuple[Tensor, dict[str, Tensor]]:
         unrolled, terms = self.policy.unroll(batch), []
-        for run, step, taken, advantages in zip(
-            unrolled, batch.steps.groups, actions, self.advantages(unrolled, inputs, actions), strict=True
+        groups = zip(unrolled, batch.steps.groups, batch.decisions, actions, strict=True)
+        for (run, step, decisions, taken), advantages in zip(
+            groups, self.advantages(unrolled, inputs, actions), strict=True
         ):
-            acted = acts(step.status[:-1])
-            loss = -run.distribution.log_prob(taken)[:-1] * standardise(advantages[:-1], acted)
+            acted, log_probs = acts(step.status[:-1]), run.distribution.log_prob(taken)[:-1]
+            ratio = (log_probs - decisions.log_probs).exp()
+            loss = -truncated_policy_gradient(log_probs, ratio, standardise(advantages[:-1], acted))
             terms.append(torch.stack([masked_mean(it, acted) for it in (loss, run.distribution.entropy()[:-1])]))
         policy_loss, entropy = torch.stack(terms).mean(0)
         auxiliary, metrics = self.policy.auxiliary(unrolled, rows(batch.steps.groups, slice(-1)))

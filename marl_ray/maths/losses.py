@@ -40,6 +40,14 @@ def central_weights(took_greedy: Tensor, greedy_values: Tensor, targets: Tensor,
     return torch.where(took_greedy | (targets > greedy_values), 1.0, alpha)
 
 
+def truncated_policy_gradient(log_probs: Tensor, ratio: Tensor, advantages: Tensor) -> Tensor:
+    """The plain policy gradient's objective, with IMPALA's weight min(1, ratio) (Espeholt et al. 2018, section 4.2).
+
+    On lagging data, a policy would otherwise flee without end from a bad action that it has already given up.
+    """
+    return ratio.detach().clamp(max=1) * log_probs * advantages
+
+
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """PPO's objective, to be maximised (Schulman et al. 2017, eq. 7), entry by entry."""
     return torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)

@@ -1,5 +1,6 @@
 """The methods that a variant overrides, and the baselines, against transcriptions of their papers."""
 
+import math
 from itertools import product
 
 import pytest
@@ -48,10 +49,34 @@ def test_a_variant_has_its_own_mixer(tmp_path):
     assert "q_tot.mixers.0.weights.weight" in find_checkpoint(tmp_path).snapshot.learner
 
 
-def test_a2c_has_the_plain_policy_gradient():
-    algorithm, (log_probs, ratio, advantages) = pair(algo="ia2c")[0].algorithm, torch.randn(3, 5)
-    assert algorithm.action_loss(Acted(None, None, log_probs, ratio, advantages)).equal(-log_probs * advantages)
+def test_a2c_has_the_plain_policy_gradient_less_for_actions_that_have_become_rarer():
+    algorithm, advantages = pair(algo="ia2c")[0].algorithm, torch.randn(3)
+    log_probs, acting = torch.tensor([0.4, 0.8, 0.1]).log().requires_grad_(), torch.tensor(0.4).log()
+    algorithm.action_loss(Acted(None, None, log_probs, (log_probs - acting).exp(), advantages)).sum().backward()
+    torch.testing.assert_close(log_probs.grad, -torch.tensor([1, 1, 0.25]) * advantages)
     assert algorithm.settings.epochs == 1
+
+
+def test_coma_weighs_down_actions_that_have_become_rarer_since_they_were_taken():
+    learner, worker = pair(algo="coma")
+    coma, batch = learner.algorithm, tensors(collect(worker).payload)
+    shake(coma)
+    inputs, actions, _ = coma.prepare(batch, torch.Generator())
+    now = coma.policy.unroll(batch)[0].distribution.log_prob(actions[0])[:-1].detach()
+
+    def loss(log_ratio):
+        stored = batch._replace(decisions=(batch.decisions[0]._replace(log_probs=now - log_ratio),))
+        return float(coma.actor_loss(stored, inputs, actions)[1]["policy_loss"])
+
+    assert abs(loss(0)) > 0.01
+    assert [loss(1), loss(-1)] == pytest.approx([loss(0), loss(0) / math.e], rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a2c_learns_continuous_actions_from_data_that_lags(tmp_path):
+    task = {"env": "simple_speaker_listener", "env_kwargs": {"continuous_actions": True}}
+    summary = train(tmp_path, algo="maa2c", steps=700_000, model={}, batch={}, evaluation={"episodes": 256}, **task)
+    assert summary["evaluation_score"] > -40  # random play has -71, and a listener that ignores the speaker about -28
 
 
 def test_comas_advantage_is_against_the_agents_other_actions_with_the_rest_held():
