@@ -40,6 +40,11 @@ MAT: Table = {  # over PPO's, with shorter steps for its deeper policy
     "critic_lr":          (0.0015,  0.0015,  0.003,   0.002,   0.001),
     "muon_lr_scale":      (4.0,     4.0,     6.0,     4.0,     4.0),
 }
+A2C: Table = {  # over PPO's, with shorter steps, as no clip holds its policy
+    "epochs":             (1,       1,       1,       1,       1),
+    "actor_lr":           (0.0015,  0.0015,  0.002,   0.002,   0.0003),
+    "muon_lr_scale":      (4.0,     4.0,     4.0,     4.0,     4.0),
+}
 A3C: Table = {
     "envs":               (16,      16,      64,      64,      16),
     "length":             (20,      20,      20,      20,      20),
@@ -130,6 +135,10 @@ def ppo_defaults(task: Task, remembers: bool, table: Table = PPO) -> Values:
 
 def mat_defaults(task: Task, remembers: bool) -> Values:
     return ppo_defaults(task, remembers, {**PPO, **MAT})
+
+
+def a2c_defaults(task: Task, remembers: bool) -> Values:
+    return ppo_defaults(task, remembers, {**PPO, **A2C})
 
 
 def a3c_defaults(task: Task, remembers: bool) -> Values:

@@ -75,8 +75,10 @@ def test_coma_weighs_down_actions_that_have_become_rarer_since_they_were_taken()
 @pytest.mark.slow
 def test_a2c_learns_continuous_actions_from_data_that_lags(tmp_path):
     task = {"env": "simple_speaker_listener", "env_kwargs": {"continuous_actions": True}}
-    summary = train(tmp_path, algo="maa2c", steps=700_000, model={}, batch={}, evaluation={"episodes": 256}, **task)
-    assert summary["evaluation_score"] > -40  # random play has -71, and a listener that ignores the speaker about -28
+    summary = train(
+        tmp_path, algo="maa2c", steps=1_500_000, seed=2, model={}, batch={}, evaluation={"episodes": 256}, **task
+    )
+    assert summary["evaluation_score"] > -20  # random play has -71, and a listener that ignores the speaker about -28
 
 
 def test_comas_advantage_is_against_the_agents_other_actions_with_the_rest_held():
