@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import reduce
 from operator import getitem
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -17,6 +16,7 @@ from marl_ray.data.spaces import is_set, parts
 from marl_ray.data.spec import Spec
 from marl_ray.data.status import alive
 from marl_ray.data.trajectory import VECTOR, Step
+from marl_ray.envs.api import Observation
 from marl_ray.envs.loading import EnvRecipe
 from marl_ray.envs.observations import lossy_cast, split_mask
 from marl_ray.envs.stepper import Stepper
@@ -132,7 +132,7 @@ def _inspect(stepper: Stepper, row: Step, findings: Findings) -> None:
                 findings.breach(harmful, text, (agent if harmful else group.name, harmful, what[:12]))
 
 
-def _outside(space: spaces.Space, value: Any) -> Iterator[tuple[bool, str]]:
+def _outside(space: spaces.Space, value: Observation) -> Iterator[tuple[bool, str]]:
     for path, part in parts(space):
         if is_set(part):  # reading it has checked its form
             continue

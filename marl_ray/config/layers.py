@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from marl_ray.config.groups import as_section
 from marl_ray.config.yaml_text import MAX_BYTES, read_value, read_yaml
@@ -58,10 +57,9 @@ def read_assignment(path: str, text: str, source: str) -> Values:
     return nested(path, text if path in TEXT else read_value(text, source))
 
 
-def nested(path: str, value: Any) -> Values:
-    for key in reversed(path.split(".")):
-        value = {key: value}
-    return value
+def nested(path: str, value: object) -> Values:
+    key, _, rest = path.partition(".")
+    return {key: nested(rest, value) if "." in path else value}
 
 
 def merge(below: Section, above: Section) -> Values:
@@ -90,7 +88,7 @@ def overlay(below: Section, above: Section) -> Values:
     return merge(below, above)
 
 
-def flatten(values: Section, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(values: Section, prefix: str = "") -> Iterator[tuple[str, object]]:
     """Every setting by its dotted path."""
     for key, value in values.items():
         if isinstance(value, Mapping):

@@ -19,7 +19,7 @@ _BOOL, _INT, _FLOAT, _NULL, _TIMESTAMP = (f"tag:yaml.org,2002:{kind}" for kind i
 
 
 class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
@@ -71,7 +71,7 @@ def read_yaml(text: str | bytes, source: str) -> Any:
         raise InputError(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from None
 
 
-def read_value(text: str, source: str) -> Any:
+def read_value(text: str, source: str) -> object:
     """A value from the command line, where people type Python's dicts and tuples as well as JSON and YAML."""
     if len(text) <= MAX_BYTES and "(" in text and text.lstrip().startswith(("{", "[", "(")):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

@@ -7,7 +7,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary, SummaryMetadata
@@ -71,7 +70,7 @@ class MetricsLog:
         self._event(step=env_steps + 1, session_log=SessionLog(status=SessionLog.START))
         return last, len(aside)
 
-    def _event(self, **content: Any) -> None:
+    def _event(self, **content: object) -> None:
         records = io.BytesIO()
         header = [] if self._events.exists() else [Event(wall_time=time.time(), file_version="brain.Event:2")]
         for event in [*header, Event(wall_time=time.time(), **content)]:

@@ -46,7 +46,7 @@ def pack_code(objects: Section) -> PackedCode:
     return PackedCode(pickles, dict(_copies))
 
 
-def name_of(value: Any) -> str:
+def name_of(value: object) -> str:
     """The name by which a class or a function is found. One that cannot be imported is held under a new name."""
     module, member = sys.modules.get(getattr(value, "__module__", "")), getattr(value, "__qualname__", "")
     if module and module.__name__ != "__main__" and getattr(module, member, None) is value:

@@ -154,5 +154,5 @@ def draw(path: str, given: Mapping[Any, list[Any]], rng: np.random.Generator) ->
     return float(f"{math.exp(rng.uniform(*np.log(values))) if kind == 'loguniform' else rng.uniform(*values):.4g}")
 
 
-def _short(value: Any) -> str:
+def _short(value: object) -> str:
     return re.sub(r"[^A-Za-z0-9.+-]+", "_", str(value).rpartition("/")[2]).strip("_")[:30]
