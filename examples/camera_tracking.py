@@ -113,7 +113,7 @@ def main():
     parser.add_argument("--vision-alone", action="store_true", help="train the baseline instead, for as long")
     given = parser.parse_args()
     common = {"seed": given.seed, "local": given.local}
-    vision = common | {"batch": {"envs": 16}, "algorithm": {"gamma": 0.95, "entropy": 0.01, "lr": 0.001}}
+    vision = common | {"batch": {"envs": 16, "length": 20}, "algorithm": {"gamma": 0.95, "entropy": 0.01, "lr": 0.001}}
     if given.vision_alone:
         train(f"{given.folder}/vision", "VisionAlone", given.seconds, **vision)
         return
