@@ -102,11 +102,9 @@ def _budget(probed: Probe) -> Rows:
 
 
 def _notes(spec: Spec, findings: Findings) -> list[str]:
-    from marl_ray.data.episodes import join_episodes
-
-    notes = list(spec.notes)
-    if repeated_reward(join_episodes(spec, findings.episodes)) and not findings.divides_reward:
+    notes, played = list(spec.notes), join_episodes(spec, findings.episodes)
+    if repeated_reward(played) and not findings.divides_reward:
         notes.append(repeated_reward_note(spec))
-    if zero_sum(join_episodes(spec, findings.episodes)):
+    if zero_sum(played):
         notes.append(zero_sum_note(spec))
     return notes

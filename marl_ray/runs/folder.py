@@ -227,6 +227,8 @@ def save_evaluation(folder: Path, result: Values) -> None:
 def find_checkpoint(location: str | os.PathLike[str], best: bool = False) -> Checkpoint:
     """One checkpoint, or the latest or best of a run folder."""
     location = locate(location)
+    if not is_remote(location):
+        return _find(Path(location), location, best)
     with tempfile.TemporaryDirectory(prefix="marl_ray-") as folder:
         path = on_this_machine(location, Path(folder), lambda it: it.name in (CONFIG, *checkpoints.PLAYED))
         return _find(path, location, best)
