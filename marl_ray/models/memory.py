@@ -12,7 +12,6 @@ from marl_ray.data.status import Status, alive
 from marl_ray.data.trajectory import map_arrays
 from marl_ray.models import kernels
 from marl_ray.models.fused_rnn import states_entering
-from marl_ray.models.gru_kernel import scan
 
 LONGEST_KEPT = 128  # steps. Units start with spans of every size up to it, or no gradient would reach that far back.
 
@@ -68,6 +67,8 @@ class Recurrent(nn.Module):
             return run(x.float() if x.is_cuda else x, status, memory)
 
     def scanned(self, x: Tensor, status: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        from marl_ray.models.gru_kernel import scan  # with Numba, which a policy that only acts has no use for
+
         if len(self.cells) == 1:
             outputs, after = scan(self.cells[0], x.flatten(1, 2), status.flatten(1), memory.flatten(0, 1))
             return outputs.view_as(x), after.view_as(memory)
