@@ -163,14 +163,15 @@ class Actor(nn.Module):
 
     def perceive(self, inputs: Inputs, status: Tensor, memory: Tensor) -> tuple[Perceived, Tensor]:
         """Takes and returns the memory of a user's model."""
-        images = tuple(pixels(image) for pixels, image in zip(self.pixels.values(), inputs.images, strict=True))
+        pictures = list(zip(inputs.images, self.pixels.values(), strict=True))
         seen = self.sets.read(inputs.vector, inputs.sets)
         if self.custom is not None:
             vector = torch.cat([inputs.vector, *seen], -1) if seen else inputs.vector
+            images = tuple(pixels(stored) for stored, pixels in pictures)
             features, outputs, memory_after, predictions = self.custom(vector, images, status, memory)
             return Perceived(features, features, outputs, predictions), memory_after
         seen += [grid(inputs.vector) for grid in self.grids]
-        seen, logits = [cnn(image) for cnn, image in zip(self.cnns, images, strict=True)] + seen, None
+        seen, logits = [cnn(*it) for cnn, it in zip(self.cnns, pictures, strict=True)] + seen, None
         if self.board:
             read, logits = self.board(inputs.board, inputs.vector, has_future(status) & ~waits(status))
             seen.insert(0, read)

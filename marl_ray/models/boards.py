@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from marl_ray.data.spaces import grid_channels_first, grid_shape
 from marl_ray.models.layers import Dense, Output
+from marl_ray.models.pieces import in_pieces, shapes_are_free
 
 VALUE_WIDTH = 64
-CACHED_NUMBERS = 700_000  # a CPU reads boards in pieces of about this size, which stay in its cache
 
 
 class Board(nn.Module):
@@ -45,9 +45,9 @@ class Board(nn.Module):
         """The percept and the logits, which are zeros for an agent that is not `moving`."""
         others = [vector[..., : self._numbers.start], vector[..., self._numbers.stop :], moving.unsqueeze(-1).float()]
         planes, context, moving = planes.flatten(0, -4), torch.cat(others, -1).flatten(0, -2), moving.flatten()
-        if planes.is_cpu and not torch.compiler.is_compiling():  # which saves half, where shapes are free to change
-            most = max(1, CACHED_NUMBERS // (self.stem.out_channels * math.prod(self._shape[1:])))
-            found = torch.cat(list(map(self._read, planes[moving].split(most), context[moving].split(most))))
+        if shapes_are_free(planes):  # reading only for those who move saves half
+            numbers = self.stem.out_channels * math.prod(self._shape[1:])
+            found = in_pieces(self._read, numbers, planes[moving], context[moving])
             found = found.new_zeros(len(moving), found.shape[-1]).index_put((moving,), found)
         else:
             found = self._read(planes, context) * moving.unsqueeze(-1)

@@ -141,7 +141,7 @@ class InputNormaliser(Normaliser):
         # In units of the spread, float32 has room for the squares of numbers of any size.
         origin, unit = centre.to(x.dtype), torch.where(usual > 0, usual.clamp(min=LEAST_INPUT_SCALE), 1.0).to(x.dtype)
         z = (x - origin).div_(unit).clamp_(-LARGEST, LARGEST)
-        added, mean, squares = super()._moments(z, mask & (z.abs() <= torch.where(usual > 0, FAR, LARGEST)))
+        added, mean, squares = super()._moments(z, z.abs().le_(torch.where(usual > 0, FAR, LARGEST)).mul_(mask))
         return torch.stack([added, origin + unit * mean, unit.double().square() * squares, spread])
 
     def merge(self, moments: Tensor) -> None:

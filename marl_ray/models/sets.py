@@ -9,6 +9,7 @@ from marl_ray.data.sets import EDGE_MARKS, ENTITY_MARKS, Sets, SetShape
 from marl_ray.models.constants import ILLEGAL
 from marl_ray.models.layers import Dense, Output
 from marl_ray.models.normaliser import InputNormaliser
+from marl_ray.models.pieces import shapes_are_free
 
 HEADS, ROUNDS, LEAST_WIDTH = 4, 2, 32
 
@@ -20,7 +21,7 @@ def set_width(hidden: int) -> int:
 
 def trimmed(lines: Tensor) -> Tensor:
     """[..., lines, columns] without the padding that all share. A GPU keeps it, as its shapes must not change."""
-    if not lines.is_cpu or torch.compiler.is_compiling():
+    if not shapes_are_free(lines):
         return lines
     used = lines[..., 0].flatten(0, -2).any(0).nonzero()
     return lines[..., : int(used[-1]) + 1 if len(used) else 1, :]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from marl_ray.data.spaces import channels_first, grid_channels_first, grid_shape, image_range, image_shape
 from marl_ray.models.layers import Dense
+from marl_ray.models.pieces import in_pieces
 
 FIRST_MAP_SIDE = 20  # the first stride brings any picture to about this size, so that cost hardly follows resolution
 
@@ -27,16 +28,16 @@ class Pixels(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         image = image.unsqueeze(-3) if self._rank == 2 else image.movedim(-1, -3) if self._last else image
-        return (image.float() - self._low).div_(self._span)
+        return image.to(torch.float32, copy=True).sub_(self._low).div_(self._span)
 
 
 class Cnn(nn.Module):
-    """[..., N, channels, height, width] to [..., N, features], with one set of weights or one for each agent."""
+    """Pictures [T, B, N, ...] to [T, B, N, features], with one set of weights or one for each agent."""
 
     def __init__(self, shape: tuple[int, int, int], channels: Sequence[int], features: int, copies: int) -> None:
         super().__init__()
         before, height, width = shape
-        self._copies, self.layers = copies, nn.ModuleList()
+        self._copies, self.layers, self._widest = copies, nn.ModuleList(), math.prod(shape)
         stride = min(max(2, round(math.sqrt(height * width) / FIRST_MAP_SIDE)), height, width)
         for after in channels:
             kernel = stride + 1
@@ -45,14 +46,18 @@ class Cnn(nn.Module):
                 nn.init.orthogonal_(weight, math.sqrt(2))
             self.layers.append(layer)
             height, width = ((side + kernel // 2 * 2 - kernel) // stride + 1 for side in (height, width))
-            before, stride = after, 2
+            before, stride, self._widest = after, 2, max(self._widest, after * height * width)
         self.dense = Dense(before * height * width, features, copies, gain=1.0)
 
-    def forward(self, image: Tensor) -> Tensor:
-        x = (image - 0.5).reshape(-1, self._copies * image.shape[-3], *image.shape[-2:])
-        for layer in self.layers:
-            x = layer(x).relu_()
-        features = self.dense(x.reshape(*image.shape[:-3], -1))
+    def forward(self, stored: Tensor, pixels: Pixels) -> Tensor:
+        def maps(rows: Tensor) -> Tensor:
+            x = pixels(rows).sub_(0.5).flatten(1, 2).contiguous(memory_format=torch.channels_last)
+            for layer in self.layers:
+                x = layer(x).relu_()
+            return x.flatten(1)
+
+        found = in_pieces(maps, self._copies * self._widest, stored.reshape(-1, self._copies, *stored.shape[3:]))
+        features = self.dense(found.reshape(*stored.shape[:3], -1))
         return torch.tanh(nn.functional.layer_norm(features, features.shape[-1:]))  # in scale with the other inputs
 
 
@@ -68,7 +73,7 @@ class GridCnn(nn.Module):
         assert shape is not None and space.shape is not None
         self._shape, self._numbers = shape, slice(start, start + math.prod(shape))
         self._first = len(space.shape) == 3 and grid_channels_first(space.shape)
-        self._copies = copies
+        self._copies, self._widest = copies, copies * channels * math.prod(shape[1:])
         self.layers = nn.ModuleList(
             nn.Conv2d(before * copies, channels * copies, 3, padding=1, groups=copies)
             for before in (shape[0], channels)
@@ -78,7 +83,10 @@ class GridCnn(nn.Module):
         (channels, height, width), cells = self._shape, vector[..., self._numbers]
         if not self._first:
             cells = cells.unflatten(-1, (height * width, channels)).mT
-        x = cells.reshape(-1, self._copies * channels, height, width)
+        rows = cells.reshape(-1, self._copies * channels, height, width)
+        return in_pieces(self._read, self._widest, rows).reshape(*vector.shape[:-1], -1)
+
+    def _read(self, x: Tensor) -> Tensor:
         x = self.layers[0](x.contiguous(memory_format=torch.channels_last)).relu_()
         x = (x + self.layers[1](x)).flatten(2)
-        return torch.stack([x.max(-1).values, x.mean(-1)], -1).reshape(*vector.shape[:-1], -1)
+        return torch.stack([x.max(-1).values, x.mean(-1)], -1)

@@ -15,10 +15,12 @@ from marl_ray.data.status import Status
 from marl_ray.models.actions import Actions
 from marl_ray.models.critics import PooledCritic
 from marl_ray.models.distributions import Categorical, Gaussian
+from marl_ray.models.gru_kernel import FEWEST_NUMBERS
 from marl_ray.models.kernels import FEWEST_ROWS, FEWEST_SPARED
 from marl_ray.models.layers import Dense, through
 from marl_ray.models.memory import Recurrent
 from marl_ray.models.normaliser import Normaliser
+from marl_ray.models.vision import Cnn, GridCnn, Pixels
 from marl_ray.optim.optimiser import Optimiser, orthogonalise, orthogonalise_all
 from tests.making import shake
 
@@ -109,6 +111,54 @@ def test_a_fused_call_has_the_values_and_gradients_of_one_row_at_a_time(kind, wa
         gradients = torch.autograd.grad(outputs.sin().sum() + last.cos().sum(), [x, first, *core.parameters()])
         found.append((outputs, last, gradients))
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("envs", "size"), [(3, 1), (3, 30), (3, 1e4), (FEWEST_NUMBERS // 37 + 1, 1)])
+def test_the_compiled_gru_equals_torchs_in_float64_with_few_or_many_envs_and_saturated_gates(envs, size):
+    shake(core := Recurrent("gru", 37, 1))
+    status = torch.tensor([ACTIVE] * 6 + [*Status])[torch.randint(11, (5, envs, 1))]
+    x, first, found = size * torch.randn(5, envs, 1, 37), torch.randn(envs, 1, 37), []
+    for run, own, kind in [(Recurrent.scanned, core, torch.float32), (row_by_row, deepcopy(core), torch.float64)]:
+        given = [it.to(kind).requires_grad_() for it in (x.clone(), first.clone())]
+        outputs, last = run(own.to(kind), given[0], status, given[1])
+        gradients = torch.autograd.grad(outputs.sin().sum() + last.cos().sum(), [*given, *own.parameters()])
+        found.append([outputs, last, *gradients])
+    for ours, exact in zip(*found, strict=True):  # float32 rounds a gate's sum by its size
+        assert (ours - exact).abs().max() <= 3e-6 * size * exact.abs().max().clamp(min=1)
+
+
+def test_a_nan_shows_in_the_compiled_grus_outputs():
+    (x := torch.randn(3, 2, 1, 37))[1, 0, 0, 5] = math.nan
+    outputs, _ = Recurrent("gru", 37, 1).scanned(x, torch.full((3, 2, 1), ACTIVE), torch.zeros(2, 1, 37))
+    assert outputs.isnan().all(-1)[..., 0].tolist() == [[False, False], [True, False], [True, False]]
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+@pytest.mark.parametrize("shape", [(20, 16, 3), (3, 20, 16), (20, 16)])
+def test_pictures_that_are_read_in_pieces_give_what_each_would_alone(monkeypatch, copies, shape):
+    monkeypatch.setattr("marl_ray.models.pieces.CACHED_NUMBERS", 3000)
+    pixels, stored = Pixels(Box(0, 255, shape, np.float32), (10, 200)), 10 + 190 * torch.rand(3, 5, 2, *shape)
+    shake(cnn := Cnn(pixels.shape, (4, 6), 8, copies))
+
+    def alone(row):
+        x = (row[:, None] if len(shape) == 2 else row.movedim(-1, 1) if shape[-1] == 3 else row).sub(10) / 190 - 0.5
+        x = x.reshape(2 // copies, -1, 20, 16)
+        for layer in cnn.layers:
+            x = layer(x).relu()
+        return nn.functional.layer_norm(cnn.dense(x.reshape(2, -1)), [8]).tanh()
+
+    before, expected = stored.clone(), torch.stack([alone(it) for it in stored.flatten(0, 1)]).view(3, 5, 2, 8)
+    found = [(it, torch.autograd.grad(it.sin().sum(), [*cnn.parameters()])) for it in (cnn(stored, pixels), expected)]
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+    assert stored.equal(before)
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_grids_that_are_read_in_pieces_give_what_they_would_at_once(monkeypatch, copies):
+    grid, vectors = GridCnn(1, Box(0, 1, (5, 6, 3)), 4, copies), torch.rand(3, 5, 2, 92)
+    at_once = grid(vectors)
+    monkeypatch.setattr("marl_ray.models.pieces.CACHED_NUMBERS", 500)
+    torch.testing.assert_close(grid(vectors), at_once)
 
 
 def test_matrices_that_are_orthogonalised_together_get_what_each_would_alone():

@@ -37,7 +37,7 @@ def test_a_stone_one_cell_further_moves_the_logits_with_it(shape, stone, moves, 
 def test_skipping_those_who_wait_changes_nothing(monkeypatch):
     shake(board := Board(0, Box(0, 1, (3, 6, 7)), 126, 8, 1, 7))
     observed, moving = torch.rand(9, 126), torch.arange(9) % 3 > 0
-    monkeypatch.setattr("marl_ray.models.boards.CACHED_NUMBERS", 3000)
+    monkeypatch.setattr("marl_ray.models.pieces.CACHED_NUMBERS", 3000)
     skipped = read(board, observed, moving)
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
     torch.testing.assert_close(skipped, read(board, observed, moving), atol=1e-4, rtol=1e-4)
