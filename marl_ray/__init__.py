@@ -8,6 +8,9 @@ from typing import Any
 # a learner ten or more times slower where another process wants one of its cores.
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+# Each array over 32 MiB gets fresh pages. Small ones can cost a third of an update. Torch warns if there are no others.
+if os.access("/sys/kernel/mm/transparent_hugepage", os.F_OK):
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 # For some products on a GPU, torch would otherwise build a kernel with a C compiler, which Ray's image may lack.
 os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 # Or JAX takes three quarters of the learner's GPU, as soon as an env's module makes its first array.
