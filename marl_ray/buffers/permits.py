@@ -85,6 +85,11 @@ class Permits:
         with self._whole:
             return self._buffer.depth
 
+    @property
+    def in_use(self) -> bool:
+        """Whether any worker is collecting."""
+        return bool(self._out)
+
     def _dispatch(self) -> None:
         now, granted = time.monotonic(), True
         while granted:  # in a synchronous run, one worker's permit can make it the turn of another that came before

@@ -154,7 +154,7 @@ class Config(Settings):
     compile: Annotated[Literal["auto", "off", "graphs", "torch"], Lowered, BeforeValidator(_off_as_word)] = "auto"
     """`graphs` replays updates as CUDA graphs, as auto does where it can. `torch` adds torch.compile, on a CPU too."""
     learner_threads: Annotated[Count, Field(le=256)] | None = None
-    """Torch threads of the learner. By default 1 for a Python env, else the time that workers leave, up to 8 cores."""
+    """Torch threads of the learner. By default the cores that workers leave, and theirs while they wait: up to 8."""
     address: Location | None = None
     """The Ray cluster to join. By default a running one is joined, or else a local one is started."""
     local: bool = False

@@ -12,6 +12,7 @@ from torch.optim.adam import adam
 
 from marl_ray.maths import across
 from marl_ray.models.layers import Dense, Output
+from marl_ray.optim import threads
 from marl_ray.support import heartbeat
 from marl_ray.support.stopwatch import timed
 from marl_ray.support.values import Values
@@ -178,10 +179,11 @@ def _shaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def _section(name: str) -> AbstractContextManager[None]:
-    """Timed, and counted as progress. A compiled step can do neither."""
+    """Timed, counted as progress, and given the cores that are free. A compiled step can have none of that."""
     if torch.compiler.is_compiling():
         return nullcontext()
     heartbeat.beat()
+    threads.adjust()
     return timed(name)
 
 

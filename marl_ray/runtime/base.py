@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Generic, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from marl_ray.data.trajectory import Arrays
 from marl_ray.rollout.messages import Ticket
@@ -64,12 +64,23 @@ class Role:
         pass
 
 
+class Threads(NamedTuple):
+    """A learner's."""
+
+    own: int
+    most: int  # with the cores of the workers beside it, while they all wait for it
+
+    def __str__(self) -> str:
+        borrowed = f", and up to {self.most} while workers wait" if self.most > self.own else ""
+        return f"{self.own} thread{'s' * (self.own > 1)}{borrowed}"
+
+
 @dataclass(frozen=True)
 class Capacity:
     wanted: int  # workers to ask for; those beyond `fit` wait for the cluster to grow
     fit: int  # workers that have room now; a learner that would have none gets one that reserves nothing
     why: str
-    learner_threads: int
+    learner_threads: Threads
     cpus: int  # in the whole cluster
     memory: float  # of the node that has the most
     possible: int = 1  # workers that could run, if the recipe had a use for them

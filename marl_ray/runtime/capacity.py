@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from marl_ray.config.schema import Config
 from marl_ray.launch.resolve import Resolved
-from marl_ray.runtime.base import Capacity
+from marl_ray.runtime.base import Capacity, Threads
 
 WORKER_BYTES = 200 * 2**20  # a process that has imported torch
 MOST_BATCHED_WORKERS = 8  # by default, for an env that steps a whole batch in one call
@@ -69,9 +69,14 @@ def plan_capacity(
     elif scale.learner_limits:
         threads = int(nodes[0].cpus) - (0 if config.local else fit if len(nodes) == 1 else 0)
     wanted = wanted if can_grow else max(fit, config.learners)
-    return Capacity(wanted, fit, why, _learner_threads(config, threads), cpus, most_memory, possible)
+    lent = min(int(nodes[0].cpus), max(threads, 1) + int(fit * config.worker_cpus))
+    return Capacity(wanted, fit, why, _learner_threads(config, threads, lent), cpus, most_memory, possible)
 
 
-def _learner_threads(config: Config, cores: int) -> int:
-    """Each learner's, of the cores that they have between them."""
-    return config.learner_threads or min(max(cores // config.learners, 1), MAX_LEARNER_THREADS)
+def _learner_threads(config: Config, cores: int, with_workers: int = 0) -> Threads:
+    """Each learner's, of the cores that they have between them, and of those that they have while workers wait."""
+    own, most = (min(max(it // config.learners, 1), MAX_LEARNER_THREADS) for it in (cores, max(cores, with_workers)))
+    if config.learner_threads:
+        return Threads(config.learner_threads, config.learner_threads)
+    # Sums are rounded by how they are shared out, and a synchronous run must repeat.
+    return Threads(own, own if config.local or config.max_lag == 0 or config.learners > 1 else most)

@@ -160,12 +160,15 @@ def test_the_number_of_workers_follows_cpus_memory_and_the_batch(settings, nodes
 @pytest.mark.parametrize(
     ("settings", "cpus", "threads"),
     [
-        ({}, 2, 1),
-        ({}, 1, 1),
-        ({}, 8, 6),
-        ({"local": True}, 2, 2),
-        ({"learner_threads": 1}, 8, 1),
-        ({"env": toy("tasks:Echo")}, 2, 1),
+        ({}, 2, (1, 2)),
+        ({}, 1, (1, 1)),
+        ({}, 8, (6, 8)),
+        ({}, 64, (8, 8)),
+        ({"local": True}, 2, (2, 2)),
+        ({"learner_threads": 1}, 8, (1, 1)),
+        ({"env": toy("tasks:Echo")}, 4, (1, 4)),
+        ({"env": toy("tasks:Echo"), "max_lag": 0}, 4, (1, 1)),
+        ({"env": toy("tasks:Echo"), "learners": 2}, 4, (1, 1)),
     ],
 )
 def test_the_learner_takes_the_time_that_workers_leave(settings, cpus, threads):

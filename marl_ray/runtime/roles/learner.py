@@ -18,10 +18,11 @@ from marl_ray.learner.devices import launching, prepare_gpu, why_no_gpu
 from marl_ray.learner.learner import Committed, Learner
 from marl_ray.learner.peers import LOOPBACK, Group, Peers, open_store
 from marl_ray.learner.plan import LearnerPlan
+from marl_ray.optim.threads import Borrower
 from marl_ray.rollout.messages import Fragment, Permit, Place, Weights
 from marl_ray.rollout.on_device import DeviceWorker
 from marl_ray.rollout.worker import Worker
-from marl_ray.runtime.base import Role
+from marl_ray.runtime.base import Role, Threads
 from marl_ray.runtime.roles.learner_messages import Collected, Report, Seat, Spent, Start, Started, Updated
 from marl_ray.runtime.roles.messages import Push, Reply, Underway
 from marl_ray.runtime.roles.process import reuse_freed_memory
@@ -61,9 +62,9 @@ class LearnerRole(Role):
         port = self._store.port if self._store else 0
         return Seat(address, port, holds_gpu and not problem, notice, secrets.token_bytes())
 
-    def build(self, seats: Sequence[Seat], threads: int, start: Start) -> Started:
+    def build(self, seats: Sequence[Seat], threads: Threads, start: Start) -> Started:
         plan, name, cuda = self._plan, self._plan.algorithm.name, all(seat.cuda for seat in seats)
-        self._threads, device = threads, torch.device("cuda" if cuda else "cpu")
+        device = torch.device("cuda" if cuda else "cpu")
         plan.buffer.check_fits(available_bytes(), "the learner's machine")
         reuse_freed_memory()
         torch.set_num_threads(1)  # so that the first weights do not depend on the machine
@@ -92,10 +93,12 @@ class LearnerRole(Role):
             self._rollouts.enter(learner.committed.stage)
             self._rollouts.prepare(plan.buffer.envs)
         self._permits = Permits(learner.buffer, plan.max_lag == 0, self._share_weights())
+        threads = threads if not cuda and launch == "off" else Threads(threads.own, threads.own)  # or it compiles anew
+        self._threads = Borrower(*threads, lambda: self._permits.in_use)
         self._lock = threading.Lock()  # over what the next report will hold
         self._collected, self._updated, self._committed = list[Collected](), list[Updated](), learner.committed
         self._underway, self._scheduled = dict[Place, Underway](), list[tuple[int, Committed]]()
-        where = torch.cuda.get_device_name() if cuda else f"CPU, {threads} thread{'s' * (threads > 1)}"
+        where = torch.cuda.get_device_name() if cuda else f"CPU, {threads}"
         where += {"off": "", "graphs": ", with CUDA graphs", "torch": ", with torch.compile"}[launch]
         notices = (*dict.fromkeys(seat.notice for seat in seats), learner.buffer.notice)
         return Started(learner.snapshot(), where, notices, learner.buffer.counters)
@@ -180,7 +183,7 @@ class LearnerRole(Role):
     def _roll_out(self) -> list[Fragment]:
         assert self._rollouts is not None
         worker, learner, began = self._rollouts, self._learner, time.perf_counter()
-        torch.set_num_threads(self._threads)
+        torch.set_num_threads(self._threads.own)
         worker.version = learner.version
         if not self._plan.rollouts:  # it has a copy of the policy
             worker.load(learner.version, learner.weights())
@@ -203,9 +206,9 @@ class LearnerRole(Role):
     def _update(self, fragments: list[Fragment], progress: float) -> int:
         """Returns how many episodes ended in the fragments."""
         began = time.perf_counter()
-        torch.set_num_threads(self._threads)
         before, every = self._learner.env_steps, self._plan.evaluation_steps
-        update = self._learner.update(fragments, progress)
+        with self._threads.updating():
+            update = self._learner.update(fragments, progress)
         if update.version % self._plan.sync_interval == 0 and not self._rollouts:
             with stopwatch.timed("transfer"):
                 self._permits.publish(self._share_weights())
