@@ -38,7 +38,9 @@ def _table(rows: list[list[str]]) -> str:
     from rich.console import Console
     from rich.table import Table
 
-    table = Table("  run", "algo", "env", "status", "steps", "score", "note", box=None, pad_edge=False)
+    table = Table(
+        "  run", "algo", "env", "status", "steps", "training score", "evaluation", "note", box=None, pad_edge=False
+    )
     for row in rows:
         table.add_row(*map(printable, row))
     console = Console(markup=False, highlight=False, emoji=False, color_system=None)
@@ -54,13 +56,13 @@ def _describe(run: Path) -> list[str]:
         summary = json.loads((run / "summary.json").read_bytes()) if (run / "summary.json").exists() else {}
     except (OSError, ValueError):
         return [f"  {run.name}", "", "", "unreadable"]
-    steps, score = summary.get("env_steps"), summary.get("score")
+    steps, scores = summary.get("env_steps"), map(summary.get, ("score", "evaluation_score"))
     return [
         f"  {run.name}",
         str(config.get("algo", "")),
         Path(str(config.get("env", ""))).name,
         summary.get("status", "unfinished"),
         "" if steps is None else f"{steps:,}",
-        "" if score is None else number(score),
+        *("" if score is None else number(score) for score in scores),
         str(config.get("note", "")),
     ]

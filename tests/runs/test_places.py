@@ -10,6 +10,7 @@ from marl_ray.cli.main import main
 from marl_ray.config.layers import read_config
 from marl_ray.config.yaml_text import write_yaml
 from marl_ray.runs.locations import impermanence, under_root
+from marl_ray.support.terminal import number
 from tests.toys import toy
 
 TINY = ["--local", "--resume", "--set", "batch.envs=4", "evaluation.episodes=0"]
@@ -24,13 +25,15 @@ def job_folder(tmp_path, digest):
 def test_a_named_run_lies_under_the_runs_root_and_is_found_by_its_name(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("MARL_RAY_RUNS", str(tmp_path))
     for steps in ("100", "200"):
-        assert main(["train", "--name", "first", "--steps", steps, *TINY]) == 0
+        assert main(["train", "--name", "first", "--steps", steps, *TINY, "evaluation.episodes=2"]) == 0
     assert read_config(tmp_path / "first" / "config.yaml")["steps"] == 200
     assert main(["evaluate", "first", "--episodes", "2", "--save"]) == 0
     assert main(["report", "first", "--out", str(tmp_path / "report")]) == 0
     capsys.readouterr()
     assert main(["list"]) == 0
-    assert capsys.readouterr().out.splitlines()[-1].split()[:4] == ["first", "mappo", "simple_spread", "finished"]
+    shown, summary = capsys.readouterr().out.splitlines()[-1].split(), read_config(tmp_path / "first" / "summary.json")
+    assert shown[:4] == ["first", "mappo", "simple_spread", "finished"]
+    assert shown[5:] == [number(summary[it]) for it in ("score", "evaluation_score")]
     assert load_policy("first")
     assert main(["train", "--name", "../first", *TINY]) == 2
 
