@@ -7,7 +7,7 @@ The first factor is 1 for the weights that acted, and no gradient flows through 
 
 from torch import Tensor
 
-from marl_ray.algorithms.defaults import a2c_defaults
+from marl_ray.algorithms.defaults import A2C, ppo_defaults
 from marl_ray.algorithms.ppo import Acted, Ppo
 from marl_ray.data.traits import Task
 from marl_ray.maths.losses import truncated_policy_gradient
@@ -19,7 +19,7 @@ class A2c(Ppo):
 
     @classmethod
     def defaults(cls, task: Task, remembers: bool) -> Values:
-        return a2c_defaults(task, remembers)
+        return ppo_defaults(task, remembers, A2C)
 
     def action_loss(self, acted: Acted) -> Tensor:
         return -truncated_policy_gradient(acted.log_probs, acted.ratio, acted.advantages)

@@ -123,22 +123,14 @@ def usual_batch(recurrent: bool) -> dict[str, int]:
     return {"envs": 64, "length": SHORTEST_MEMORY if recurrent else 16}
 
 
-def ppo_defaults(task: Task, remembers: bool, table: Table = PPO) -> Values:
+def ppo_defaults(task: Task, remembers: bool, changes: Table | None = None) -> Values:
     gait = 0.0 if task.traits.delay else _between(task.budget, *GAIT_BUDGETS)  # narrow noise finds no slow stroke
-    values = _blend(table, task, gait) | _state_critic(task)
+    values = _blend({**PPO, **(changes or {})}, task, gait) | _state_critic(task)
     if task.takes_turns:  # or the players settle on one line of play, and never meet the rest
         values["entropy"] = 0.1
     if task.traits.long_shots:  # or the policy learns their cost first, and never finds out when they pay
         values |= {"retry": RETRY, "gae_lambda": min(values["gae_lambda"], LONG_SHOT_LAMBDA)}
     return _sections(_for_late_rewards(_for_a_crowd(values, task), task), task, remembers)
-
-
-def mat_defaults(task: Task, remembers: bool) -> Values:
-    return ppo_defaults(task, remembers, {**PPO, **MAT})
-
-
-def a2c_defaults(task: Task, remembers: bool) -> Values:
-    return ppo_defaults(task, remembers, {**PPO, **A2C})
 
 
 def a3c_defaults(task: Task, remembers: bool) -> Values:

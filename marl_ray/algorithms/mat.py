@@ -9,7 +9,7 @@ Each factor has its own clipped ratio, and all have the team's advantage. The en
 from typing import ClassVar
 
 from marl_ray.algorithms.base import with_the_rest_as_one
-from marl_ray.algorithms.defaults import mat_defaults
+from marl_ray.algorithms.defaults import MAT, ppo_defaults
 from marl_ray.algorithms.ppo import Mappo, PpoSettings
 from marl_ray.config.model import ModelSettings
 from marl_ray.data.spec import Spec, Teams
@@ -27,7 +27,7 @@ class Mat(Mappo):
 
     @classmethod
     def defaults(cls, task: Task, remembers: bool) -> Values:
-        return mat_defaults(task, remembers)
+        return ppo_defaults(task, remembers, MAT)
 
     @classmethod
     def teams(cls, spec: Spec) -> Teams:

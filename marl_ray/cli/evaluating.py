@@ -59,7 +59,8 @@ class Result:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        return mean_interval(scores(self.spec, self.episodes, self.config.score))
+        low, high = BOUNDS
+        return (self.metrics[low], self.metrics[high]) if low in self.metrics else None
 
 
 def evaluate(arguments: argparse.Namespace, given: Section, count: int, search: int | None) -> None:

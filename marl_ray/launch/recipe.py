@@ -57,7 +57,8 @@ COSTS: dict[StepCost, CostClass] = {
     "slow": CostClass(math.inf, 25e-3, 32, math.inf),  # with more, each would send under 32 steps at a time
 }
 DEAR = ("moderate", "slow")  # steps that cost far more than learning from them does
-DEAR_UPDATES, FEWEST_DEAR_ROWS, DEAR_REUSE = 200, 128, 2
+DEAR_UPDATES, FEWEST_DEAR_ROWS = 200, 128
+DEAR_REUSE = 2  # traffic signals learn clearly more with it, most tasks as much, and pursuit less
 # What the learner spends on one core, in seconds: for a fragment, for a gradient step, and for each row in that step.
 FRAGMENT_SECONDS, GRADIENT_STEP_SECONDS, ROW_SECONDS = 1e-3, 5e-3, 8e-6
 # An estimate of how many times the workers a GPU takes with a Python env. With a compiled one, messages are the limit.

@@ -66,7 +66,7 @@ def resolve(probe: Probe, hardware: Hardware) -> Resolved:
     plan_algorithm(config, spec).check(sys.maxsize)  # with the teams that were found
     config, timing = _with_step_cost(config, probe, hardware.workers)
     config = _with_budget(config, probe, algorithm, hardware.workers)
-    budget = config.budget_in_steps(spec.horizon or probe.traits.mean_length)
+    budget = config.budget_in_steps(spec.horizon or probe.traits.mean_length)  # episodes may grow as it learns
     task = Task.of(spec, budget, probe.traits)
     config = config.changed(model=config.model.unless_set(hidden=tuple(widths(task))))
 
