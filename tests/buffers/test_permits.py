@@ -86,6 +86,15 @@ def test_a_grant_brings_weights_only_if_they_are_newer():
     assert permits.request(A, 0, 0) == (Permit(1, 0, 8), None)
 
 
+def test_permits_are_in_use_until_every_fragment_has_come():
+    permits = desk(1, A, B)
+    grants = {place: permits.request(place, 0, 0) for place in (A, B)}
+    for place, grant in grants.items():
+        assert permits.in_use
+        permits.put(place, part(grant.permit))
+    assert not permits.in_use
+
+
 def test_a_worker_that_waits_is_answered_when_the_learner_publishes():
     permits, granted = desk(0, A), []
     permits.put(A, part(permits.request(A, -1, 0).permit))
