@@ -25,9 +25,11 @@ def test_a_run_outlives_its_workers_evaluator_learner_and_driver(tmp_path, addre
     with LiveRun(folder, *words, "--seconds", 250) as run:
         run.line(lambda line: line["workers"] == 2 and "evaluation/episode_return" in line)
         before = run.actors()
+        (tmp_path / "closed").touch()  # or a quick machine has replaced the worker before the next line
         run.kill("worker-1")
         run.kill("evaluator")
         alone = run.line(lambda line: line["workers"] == 1)
+        (tmp_path / "closed").unlink()
         back = run.line(lambda line: line["workers"] == 2 and "evaluation/episode_return" in line)
         assert (back["worker_restarts"], run.actors()["worker-0"]) == (2, before["worker-0"])
         assert back["env_steps"] > alone["env_steps"]

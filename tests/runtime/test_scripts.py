@@ -65,6 +65,8 @@ def outputs(book):
 def test_the_example_notebook_runs_in_a_real_kernel(tmp_path, address, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", address)
     book, updates = nbformat.read(EXAMPLES / "curriculum.ipynb", 4), []
+    for cell in book.cells:  # on any machine, the run then lasts for several lines of progress
+        cell.source = cell.source.replace("self.steps += 1", "self.steps += 1; import time; time.sleep(3e-4)")
 
     class Watching(NotebookClient):
         def process_message(self, message, *rest):

@@ -52,11 +52,16 @@ class Broken(Echo):
 
 
 class Tripwire(Echo):
-    """The first step, in any process, to find a file named `raise`, `hang` or `crash` in `folder` does that."""
+    """The first step, in any process, to find a file named `raise`, `hang` or `crash` in `folder` does that.
+
+    No new copy starts while a file named `closed` lies beside that folder.
+    """
 
     def __init__(self, folder, **options):
         super().__init__(**options)
         self.folder = Path(folder)
+        while self.folder.with_name("closed").exists():
+            time.sleep(0.05)
 
     def pay(self, actions):
         for wire in self.folder.iterdir():
