@@ -21,7 +21,7 @@ def private_home(tmp_path_factory):
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     with pytest.MonkeyPatch.context() as patch:
         for name in [
-            name for name in os.environ if name.startswith(("RAY_", "AWS_", "MARL_RAY_", "WANDB_", "MLFLOW_"))
+            name for name in os.environ if name.startswith(("RAY_", "AWS_", "XDG_", "MARL_RAY_", "WANDB_", "MLFLOW_"))
         ]:
             patch.delenv(name)
         patch.setenv("HOME", str(home))

@@ -152,7 +152,7 @@ class Config(Settings):
     rollouts: Annotated[Literal["auto", "workers", "learner"], Lowered] = "auto"
     """Who steps the envs. `learner`, with no workers, is for an env on tensors. auto takes it if a GPU is quicker."""
     compile: Annotated[Literal["auto", "off", "graphs", "torch"], Lowered, BeforeValidator(_off_as_word)] = "auto"
-    """`graphs` replays updates as CUDA graphs, as auto does where it can. `torch` adds torch.compile, on a CPU too."""
+    """Where it can, auto is `graphs` on a GPU, and compiles in the background on a CPU. `torch` is torch.compile."""
     learner_threads: Annotated[Count, Field(le=256)] | None = None
     """Torch threads of the learner. By default the cores that workers leave, and theirs while they wait: up to 8."""
     address: Location | None = None
@@ -280,6 +280,16 @@ class Config(Settings):
         if self.compile != "auto":
             return self.compile
         return "graphs" if self._can_compile and not self.models.code else "off"
+
+    def launch_on_cpu(self, has_sets: bool) -> str:
+        """`compile` there. A program rounds otherwise from whenever it is ready, so a run that must repeat gets none.
+
+        One for memory gains little, and one for sets must read the padding that a CPU otherwise skips.
+        """
+        if self.compile != "auto":
+            return "torch" if self.compile == "torch" else "off"
+        suits = self.launch_on_gpu != "off" and self.max_lag != 0 and self.memory == "none" and not has_sets
+        return "background" if suits else "off"
 
     @property
     def _can_compile(self) -> bool:

@@ -103,7 +103,7 @@ def hand_out(checked: Checked, workers: int = 1, gpu: bool = False) -> Plan:
         None if config.has_workers or offline else worker,
         partial(LoggedWorker, logged, location=config.data, algorithm=algorithm) if config.data else None,
         config.evaluation_steps,
-        config.launch_on_gpu,
+        {"cuda": config.launch_on_gpu, "cpu": config.launch_on_cpu(spec.has_sets)},
         **config.model_dump(include={it.name for it in fields(LearnerPlan) if it.kw_only}),
     )
     shown = replace(spec, state_size=resolved.probe.spec.state_size, state_sets=resolved.probe.spec.state_sets)

@@ -1,4 +1,4 @@
-"""Whether a GPU can be used, and how updates are launched on it."""
+"""Whether a GPU can be used, and how each device is set up for updates."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,11 +21,6 @@ def why_no_gpu() -> str:
 def prepare_gpu(seed: int) -> None:
     torch.cuda.manual_seed(seed)  # for a user's dropout, or an env that draws there
     torch.backends.cudnn.allow_tf32 = False  # or the learner's RNNs and convolutions differ from the workers'
-
-
-def launching(on_gpu: str, device: torch.device) -> str:
-    """How updates are launched on the device. A CPU has no graphs."""
-    return "off" if on_gpu == "graphs" and device.type != "cuda" else on_gpu
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from marl_ray.data.seeds import Stream, draw_seeds
 from marl_ray.data.stage import Stage
 from marl_ray.data.trajectory import map_arrays
 from marl_ray.learner.curriculum import Curriculum
-from marl_ray.learner.devices import flushing_denormals, launching
+from marl_ray.learner.devices import flushing_denormals
 from marl_ray.learner.peers import Peers
 from marl_ray.learner.plan import LearnerPlan
 from marl_ray.maths import across
@@ -25,6 +25,7 @@ from marl_ray.models.packing import PackedState
 from marl_ray.models.policy import IMITATION
 from marl_ray.models.state import POLICY_PREFIX, distinct_state, misfits, policy_share
 from marl_ray.optim.acceleration import accelerate
+from marl_ray.optim.background import Background
 from marl_ray.optim.optimiser import Optimiser
 from marl_ray.rollout.messages import Fragment
 from marl_ray.rollout.seating import LEAGUE
@@ -79,9 +80,10 @@ class Learner:
         if self._peers.size > 1:
             for own, part in zip(plan.algorithm.each, self.algorithm.each, strict=True):
                 _check_shared(part, own.name)
-        if (launch := launching(plan.launch_on_gpu, device)) != "off":
-            for part in self.algorithm.each:
-                accelerate(part, device, compiling=launch == "torch")
+        launch = plan.launch[device.type]
+        self.background = Background(self.algorithm.each if launch == "background" else ())
+        for part in self.algorithm.each if launch in ("graphs", "torch") else ():
+            accelerate(part, device, compiling=launch == "torch")
         self._generator = torch.Generator().manual_seed(shuffling)
         self.version, self.env_steps = (start.version, start.env_steps) if start else (0, 0)
         self.buffer = plan.buffer.open(device, self.version, start.replay if start else {}, self._peers.rank)

@@ -1,6 +1,6 @@
 """What a learner is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from marl_ray.algorithms.plan import AlgorithmPlan
@@ -23,7 +23,7 @@ class LearnerPlan:
     rollouts: WorkerPlan | None  # if it steps the envs itself
     make_logs: Callable[[Place], Worker] | None  # if it has a dataset
     evaluation_steps: int | None
-    launch_on_gpu: str
+    launch: Mapping[str, str]  # how updates are launched on each type of device
     _: KW_ONLY
     # The rest are the settings of the same names.
     steps: int | None

@@ -19,7 +19,7 @@ AVAILABLE = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 def usable(parts: Sequence[Tensor]) -> bool:
     plain = parts[0].is_cpu and all(it.dtype == torch.float32 for it in parts) and not torch.is_autocast_enabled("cpu")
-    return AVAILABLE and plain and not torch.compiler.is_compiling()
+    return AVAILABLE and plain and not (torch.compiler.is_dynamo_compiling() or torch.compiler.is_exporting())
 
 
 def suits(parts: Sequence[Tensor]) -> bool:

@@ -58,8 +58,8 @@ def compile_step(method: Callable[..., Any], device: torch.device, **options: An
     seen = set()
 
     def call(*args: object) -> object:
-        args = _floats_as_tensors(args, device)
-        kind = _kind(args)
+        args = floats_as_tensors(args, device)
+        kind = kind_of(args)
         patience = 0.0 if kind in seen else COMPILING_SECONDS
         seen.add(kind)
         heartbeat.beat()
@@ -87,8 +87,8 @@ class Graphed:
         self._captures: dict[tuple[object, ...], _Capture] = {}
 
     def __call__(self, *args: object) -> object:
-        args = _floats_as_tensors(args, self._device)
-        kind = _kind(args)
+        args = floats_as_tensors(args, self._device)
+        kind = kind_of(args)
         if kind not in self._captures:
             seconds = self._seconds.setdefault(kind, [])
             if len(seconds) < EAGER_CALLS:
@@ -129,10 +129,10 @@ class Graphed:
         return [it.data_ptr() for it in (*self._owner.parameters(), *self._owner.buffers())]
 
 
-def _kind(args: tuple[object, ...]) -> tuple[object, ...]:
+def kind_of(args: tuple[object, ...]) -> tuple[object, ...]:
     return tuple((it.shape, it.dtype) if isinstance(it, Tensor) else it for it in leaves(args))
 
 
-def _floats_as_tensors(args: tuple[object, ...], device: torch.device) -> tuple[object, ...]:
+def floats_as_tensors(args: tuple[object, ...], device: torch.device) -> tuple[object, ...]:
     """A float would be built into the graph, though it is another at the next call."""
     return tuple(torch.full((), it, device=device) if isinstance(it, float) else it for it in args)

@@ -166,6 +166,8 @@ class Supervisor:
             record.meter.underway(place, env_steps, running_score)
         for updated in report.updated:
             record.updated(updated)
+            for notice in updated.notices:
+                record.journal.note(notice)
             if updated.update.version in report.scheduled:
                 step, snapshot = report.scheduled[updated.update.version]
                 self._evaluations.add(record.as_checkpoint(snapshot, updated.at), step)

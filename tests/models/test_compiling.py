@@ -3,7 +3,6 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from marl_ray import Config, InputError
-from marl_ray.learner.devices import launching
 from marl_ray.optim.acceleration import compile_step
 from tests.gpu.cases import fed, named, update
 
@@ -23,7 +22,7 @@ def assert_alike(found, wanted):
 
 @pytest.mark.parametrize(("settings", "method"), [({"algo": "mappo"}, "step"), (QMIX, "learn")])
 def test_a_step_is_one_graph_that_is_compiled_once_and_equals_the_eager_one(settings, method):
-    (learner, parts), counter = fed(settings, CPU), CompileCounterWithBackend("aot_eager")
+    (learner, parts), counter = fed(settings | {"compile": "off"}, CPU), CompileCounterWithBackend("aot_eager")
     step = compile_step(getattr(learner.algorithm, method), CPU, fullgraph=True, backend=counter)
     setattr(learner.algorithm, method, step)
     assert_alike(learned(learner, parts), learned(*fed(settings, CPU)))
@@ -38,22 +37,24 @@ def test_the_compiled_program_learns_what_the_eager_one_does(settings):
 
 
 @pytest.mark.parametrize(
-    ("settings", "on_gpu"),
+    ("settings", "on_gpu", "on_cpu"),
     [
-        ({"compile": False}, "off"),
-        ({"compile": "Graphs"}, "graphs"),
-        ({"compile": "torch"}, "torch"),
-        ({}, "graphs"),
-        ({"learners": 2}, "off"),
-        ({"profile": True}, "off"),
-        ({"algo": "a=mine.py:Mine,b=ippo"}, "off"),
-        ({"groups": {"a": {"model": {"custom": "mine.py:Mine"}}}}, "off"),
+        ({"compile": False}, "off", "off"),
+        ({"compile": "Graphs"}, "graphs", "off"),
+        ({"compile": "torch"}, "torch", "torch"),
+        ({}, "graphs", "background"),
+        ({"max_lag": 0}, "graphs", "off"),
+        ({"rnn": "gru"}, "graphs", "off"),
+        ({"learners": 2}, "off", "off"),
+        ({"profile": True}, "off", "off"),
+        ({"algo": "a=mine.py:Mine,b=ippo"}, "off", "off"),
+        ({"groups": {"a": {"model": {"custom": "mine.py:Mine"}}}}, "off", "off"),
     ],
 )
-def test_graphs_are_for_a_gpu_alone(settings, on_gpu):
+def test_how_updates_are_launched_on_each_device(settings, on_gpu, on_cpu):
     config = Config.parse(settings)
-    assert launching(config.launch_on_gpu, torch.device("cuda")) == on_gpu
-    assert launching(config.launch_on_gpu, CPU) == on_gpu.replace("graphs", "off")
+    assert (config.launch_on_gpu, config.launch_on_cpu(has_sets=False)) == (on_gpu, on_cpu)
+    assert config.launch_on_cpu(has_sets=True) == on_cpu.replace("background", "off")
 
 
 @pytest.mark.parametrize("settings", [{"rnn": "gru"}, {"profile": True}, {"algo": "mine.py:Mine"}])

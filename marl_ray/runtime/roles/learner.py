@@ -14,10 +14,11 @@ import torch
 from marl_ray.buffers.permits import Permits, Roster
 from marl_ray.data.seeds import Stream, draw_seeds, seed_globals
 from marl_ray.data.trajectory import Arrays
-from marl_ray.learner.devices import launching, prepare_gpu, why_no_gpu
+from marl_ray.learner.devices import prepare_gpu, why_no_gpu
 from marl_ray.learner.learner import Committed, Learner
 from marl_ray.learner.peers import LOOPBACK, Group, Peers, open_store
 from marl_ray.learner.plan import LearnerPlan
+from marl_ray.optim.background import Background
 from marl_ray.optim.threads import Borrower
 from marl_ray.rollout.messages import Fragment, Permit, Place, Weights
 from marl_ray.rollout.on_device import DeviceWorker
@@ -49,6 +50,7 @@ class _Standing(NamedTuple):
 class LearnerRole(Role):
     _over = False
     _rollouts: Worker | None = None
+    _background: Background | None = None
 
     def start(self, plan: LearnerPlan, rank: int, holds_gpu: bool) -> Seat:
         self._plan, self._rank, self._changes = plan, rank, plan.curriculum.first.changes
@@ -77,10 +79,11 @@ class LearnerRole(Role):
             prepare_gpu(seed)
         with blaming(f"could not make the algorithm {name}") if ":" in name else nullcontext():
             self._learner = learner = Learner(plan, device, snapshot, start.progress, self._peers)
+        self._background = learner.background
         self._peers.connect()
         if start.inherited and snapshot is None:
             learner.inherit(start.inherited)
-        launch = launching(plan.launch_on_gpu, device)
+        launch = plan.launch[device.type]
         self._place = (version, self._rank, 0)
         if plan.make_logs and learner.algorithm.teaching:
             learner.start_from(plan.make_logs(self._place))
@@ -93,13 +96,13 @@ class LearnerRole(Role):
             self._rollouts.enter(learner.committed.stage)
             self._rollouts.prepare(plan.buffer.envs)
         self._permits = Permits(learner.buffer, plan.max_lag == 0, self._share_weights())
-        threads = threads if not cuda and launch == "off" else Threads(threads.own, threads.own)  # or it compiles anew
+        threads = Threads(threads.own, threads.own) if cuda or launch == "torch" else threads  # or it compiles anew
         self._threads = Borrower(*threads, lambda: self._permits.in_use)
         self._lock = threading.Lock()  # over what the next report will hold
         self._collected, self._updated, self._committed = list[Collected](), list[Updated](), learner.committed
         self._underway, self._scheduled = dict[Place, Underway](), list[tuple[int, Committed]]()
         where = torch.cuda.get_device_name() if cuda else f"CPU, {threads}"
-        where += {"off": "", "graphs": ", with CUDA graphs", "torch": ", with torch.compile"}[launch]
+        where += {"graphs": ", with CUDA graphs", "torch": ", with torch.compile"}.get(launch, "")
         notices = (*dict.fromkeys(seat.notice for seat in seats), learner.buffer.notice)
         return Started(learner.snapshot(), where, notices, learner.buffer.counters)
 
@@ -171,6 +174,8 @@ class LearnerRole(Role):
         return self._learner.buffer.saved()
 
     def close(self) -> None:
+        if self._background:
+            self._background.close()
         if self._rollouts:
             self._rollouts.close()
 
@@ -214,8 +219,9 @@ class LearnerRole(Role):
                 self._permits.publish(self._share_weights())
         if self._rank:  # the first reports for all
             return len(update.episodes.lengths)
+        notices = self._learner.background.tend(update.progress)
         with self._lock:
-            self._updated.append(Updated(update, self._seconds, time.perf_counter() - began, stopwatch.take()))
+            self._updated.append(Updated(update, self._seconds, time.perf_counter() - began, stopwatch.take(), notices))
             self._committed = self._learner.committed
             if every and update.env_steps // every > before // every:
                 self._scheduled.append((update.env_steps // every * every, self._committed))

@@ -61,6 +61,7 @@ class Updated(NamedTuple):
     at: float  # the run's training time when it ended
     seconds: float
     sections: dict[str, float]  # seconds within it
+    notices: tuple[str, ...] = ()
 
 
 class Report(NamedTuple):
