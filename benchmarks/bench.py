@@ -36,6 +36,7 @@ MATCHED, ADAM = ["--config", "matched"], ["--set", "algorithm.optimiser=adam", "
 FLOPS_PER_STEP, GOAL, QUICK_SECONDS, ROUNDS = 340_000, -28, 20, 3
 OURS = {
     "MAPPO, built-in": MATCHED,
+    "MAPPO, built-in, uncompiled": [*MATCHED, "--set", "compile=off"],
     "MAPPO with a GRU, built-in": [*MATCHED, "--rnn", "gru"],
     "MAPPO, built-in, --local": [*MATCHED, "--local"],
     "MAPPO, mpe2": [*MATCHED, "--env", MPE2],
@@ -45,6 +46,7 @@ OURS = {
     "MADDPG, built-in": ["--algo", "maddpg", *ADAM[:2]],
     "MASAC, built-in": ["--algo", "masac", *ADAM[:2], "algorithm.actor_delay=1"],
 }
+COMPILED_FIRST = [f"{it}, built-in" for it in ("MAPPO", "QMIX", "MADDPG", "MASAC")]  # as no rate counts JAX's compiling
 IN_JAX = {"JAX MAPPO, JaxMARL": "mlp", "JAX MAPPO with a GRU, JaxMARL": "gru"}
 THEIRS = IN_JAX | {
     "RLlib APPO, mpe2": "rllib-appo",
@@ -56,7 +58,8 @@ THEIRS = IN_JAX | {
 }
 # A shared machine's speed drifts within minutes, so systems that are compared take turns.
 IN_TURNS = ["JAX MAPPO with a GRU, JaxMARL", "MAPPO with a GRU, built-in", "JAX MAPPO, JaxMARL"]
-IN_TURNS += ["MAPPO, built-in", "MAPPO, built-in, --local", "BenchMARL MAPPO, VMAS", "MAPPO, VMAS"]
+IN_TURNS += ["MAPPO, built-in", "MAPPO, built-in, uncompiled", "MAPPO, built-in, --local"]
+IN_TURNS += ["BenchMARL MAPPO, VMAS", "MAPPO, VMAS"]
 IN_TURNS += ["QMIX, built-in", "BenchMARL QMIX, VMAS", "MADDPG, built-in", "BenchMARL MADDPG, VMAS"]
 IN_TURNS += ["MASAC, built-in", "BenchMARL MASAC, VMAS"]
 
@@ -138,6 +141,8 @@ def measure(python: str, seconds: float, short: bool) -> dict:
             print(name, run, flush=True)
             return run
 
+        for name in COMPILED_FIRST:
+            subprocess.run([sys.executable, "-m", "benchmarks.warm", *OURS[name], f"--seconds={seconds}"], check=True)
         rounds = [{name: one(name, seconds) for name in IN_TURNS} for _ in range(ROUNDS)]
         systems = {name: pooled([it[name] for it in rounds]) for name in IN_TURNS}
         systems["RLlib APPO, mpe2"] = one("RLlib APPO, mpe2", seconds)

@@ -36,7 +36,8 @@ def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="bench", ignore_cleanup_errors=True) as folder:  # Ray logs as it ends
         Path(folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         os.environ.update(HOME=folder, RAY_TMPDIR=folder, RAY_USAGE_STATS_ENABLED="0")
-        os.environ.pop("RAY_ADDRESS", None)
+        for name in ("RAY_ADDRESS", "XDG_CACHE_HOME"):
+            os.environ.pop(name, None)
         yield Path(folder)
 
 
