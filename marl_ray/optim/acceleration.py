@@ -34,7 +34,7 @@ def capturable(method: Method) -> Method:
 
 
 def compilable(method: Method) -> Method:
-    """Marks a method for `torch.compile`. It should hold no long loop, because that would be unrolled."""
+    """Marks a method to be compiled. It should hold no long loop, because that would be unrolled."""
     vars(method)["compilable"] = True
     return method
 

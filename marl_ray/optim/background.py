@@ -91,10 +91,8 @@ class Kind:
 
     def is_due(self, ahead: float) -> bool:
         """The run has `ahead` times as long to go as it has lasted."""
-        worth = (
-            JUDGED_SECONDS <= self.seconds <= LONGEST_SECONDS * self._calls and ahead * self.seconds >= WORTH_SECONDS
-        )
-        return worth and not (self._program or self.given_up)
+        suits = JUDGED_SECONDS <= self.seconds <= LONGEST_SECONDS * self._calls
+        return suits and ahead * self.seconds >= WORTH_SECONDS and not (self._program or self.given_up)
 
     @property
     def is_compiled(self) -> bool:
@@ -184,8 +182,7 @@ def _alike(found: Sequence[Tensor], wanted: Sequence[Tensor], before: Sequence[T
     for index, pair in enumerate(zip(found, wanted, strict=True)):
         got, want = (it.double().nan_to_num(0, 1e30, -1e30) for it in pair)
         size = (want - before[index].double().nan_to_num(0, 1e30, -1e30) if before else want).norm()
-        if not (got - want).norm() <= TOLERANCE * size + ROUNDING * want.norm() + (
-            STATE_FLOOR if before else RESULT_FLOOR
-        ):
+        allowed = TOLERANCE * size + ROUNDING * want.norm() + (STATE_FLOOR if before else RESULT_FLOOR)
+        if not (got - want).norm() <= allowed:
             return False
     return True

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,7 +38,7 @@ def build(call: Call, path: Path) -> None:
         lowering.register_lowering(op, type_promotion_kind=None)(partial(_lowered, node.create))
     torch.compiler._is_compiling_flag = True
     # Fake tensors have no numbers, so a method whose course depends on them fails here, and is never compiled.
-    trace = make_fx(lambda *tensors: call.replay(tensors), {torch.ops.aten.nanmedian.dim: _nanmedian}, "fake")
+    trace = make_fx(lambda *tensors: call.replay(tensors), SPELLED_OUT, "fake")
     graph = trace(*(it.zeros() for it in call.blanks))
     examples = tuple(it.zeros().detach() for it in call.blanks)
     with torch.no_grad():
@@ -50,10 +51,22 @@ def _lowered(create: Callable[..., ir.IRNode], *args: object) -> object:
 
 
 def _nanmedian(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    """A program can call only some of torch's operations, and this is not among them. NaN is sorted last."""
+    """NaN is sorted last."""
     middle = ((~x.isnan()).sum(dim, keepdim=True) - 1).clamp(min=0) // 2
     values, indices = (it.gather(dim, middle) for it in x.sort(dim))
     return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
+
+
+def _lerp_each(tensors: list[Tensor], ends: list[Tensor], weights: list[Tensor]) -> None:
+    for tensor, end, weight in zip(tensors, ends, weights, strict=True):
+        tensor.lerp_(end, weight)
+
+
+# A program can call only some of torch's operations, and these are not among them.
+SPELLED_OUT: dict[Any, Callable[..., object]] = {
+    torch.ops.aten.nanmedian.dim: _nanmedian,
+    torch.ops.aten._foreach_lerp_.List: _lerp_each,
+}
 
 
 def _end_with_learner(scratch: Path) -> None:

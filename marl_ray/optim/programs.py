@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from ctypes import c_size_t, c_void_p
 from pathlib import Path
 
 import torch
@@ -20,12 +21,8 @@ from marl_ray.optim.calls import Call
 
 MOST_KEPT = 40  # of about 3 MB each
 STALE_SECONDS = 24 * 3600
-_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
-    ("PyCapsule_New", ctypes.pythonapi)
-)
+_address = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
 
 
 def kept_at(key: str) -> Path:
@@ -48,8 +45,8 @@ class Program:
     """Called through AOTInductor's C interface. Torch's own runner holds the GIL, and workers' pushes would wait."""
 
     def __init__(self, path: Path) -> None:
-        self._library, self._handle, outputs = ctypes.CDLL(str(path)), ctypes.c_void_p(), ctypes.c_size_t()
-        self._call("CreateWithDevice", ctypes.byref(self._handle), ctypes.c_size_t(1), b"cpu", None)
+        self._library, self._handle, outputs = ctypes.CDLL(str(path)), c_void_p(), c_size_t()
+        self._call("CreateWithDevice", ctypes.byref(self._handle), c_size_t(1), b"cpu", None)
         self._call("GetNumOutputs", self._handle, ctypes.byref(outputs))
         self._outputs = outputs.value
         os.utime(path)
@@ -57,15 +54,13 @@ class Program:
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Their shapes, strides and types must be those that it was built for. It does not check."""
         handles = [_address(it, None) for it in torch._C._aoti.unsafe_alloc_void_ptrs_from_tensors(list(tensors))]
-        given, found = (ctypes.c_void_p * len(handles))(*handles), (ctypes.c_void_p * self._outputs)()
-        self._call(
-            "Run", self._handle, given, ctypes.c_size_t(len(given)), found, ctypes.c_size_t(len(found)), None, None
-        )
+        given, found = (c_void_p * len(handles))(*handles), (c_void_p * self._outputs)()
+        self._call("Run", self._handle, given, c_size_t(len(given)), found, c_size_t(len(found)), None, None)
         return torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs([_capsule(it, None, None) for it in found])
 
     def _call(self, name: str, *args: object) -> None:
         if getattr(self._library, f"AOTInductorModelContainer{name}")(*args):
-            raise RuntimeError("a compiled update failed. Use --set compile=off")
+            raise RuntimeError("a compiled program failed as it ran (the setting is compile)")
 
 
 class Building:

@@ -17,6 +17,7 @@ from tests.toys import toy
 
 CPU = torch.device("cpu")
 MASAC = {"algo": "masac", "env": toy("spaces:Console"), "algorithm": AT_ONCE | {"actor_delay": 1, "sample_size": 64}}
+QMIX = {"algo": "qmix", "algorithm": AT_ONCE | {"target_interval": 3}}
 PLAIN = [
     it for it in CASES if "rnn" not in it and "sets.py" not in it.get("env", "") and it["algo"] not in ("coma", "maa2c")
 ]
@@ -172,7 +173,7 @@ def test_the_folder_forgets_what_was_used_longest_ago(folder):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("settings", [{"algo": "mappo"}, MASAC], ids=named)
+@pytest.mark.parametrize("settings", [{"algo": "mappo"}, MASAC, QMIX], ids=named)
 def test_real_programs_learn_what_their_methods_do_and_the_next_run_finds_them(settings, folder, monkeypatch):
     monkeypatch.setattr(background, "LEAST_GAIN", 0)
     trained(settings, 3)
