@@ -20,7 +20,7 @@ from torch import Tensor
 from marl_ray.optim.calls import Call
 
 MOST_KEPT = 40  # of about 3 MB each
-STALE_SECONDS = 24 * 3600
+STALE_SECONDS, NICENESS = 24 * 3600, 19
 _address = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 _capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
 
@@ -74,7 +74,7 @@ class Building:
         program = f"import sys; sys.path[:] = {sys.path!r}; from marl_ray.optim.compiler import main; main()"
         self._log = (folder / "log").open("w+", errors="replace")
         self._process = subprocess.Popen(
-            ["nice", "-n", "19", sys.executable, "-c", program, folder, path],
+            ["nice", "-n", str(NICENESS), sys.executable, "-c", program, folder, path],
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,

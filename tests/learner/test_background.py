@@ -28,6 +28,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(background, "WORTH_SECONDS", 0)
     monkeypatch.setattr(background, "JUDGED_SECONDS", 0)
+    monkeypatch.setattr(programs, "NICENESS", 0)  # or the test that runs beside it could starve the compiler
     return programs.kept_at("").parent
 
 
@@ -195,7 +196,7 @@ def test_without_a_compiler_it_says_so_and_goes_on(monkeypatch):
 @pytest.mark.slow
 def test_the_compiler_ends_with_a_killed_learner_and_leaves_nothing(folder):
     script = "from tests.learner.test_background import *; background.WORTH_SECONDS = background.JUDGED_SECONDS = 0"
-    script += "; trained(MASAC, 3)"
+    script += "; programs.NICENESS = 0; trained(MASAC, 3)"
     with subprocess.Popen([sys.executable, "-c", script]) as learner:
         until(lambda: any(folder.glob("*/call")))
         (compiler,) = until(psutil.Process(learner.pid).children)
