@@ -1,7 +1,8 @@
 """On a CPU, methods that take much time are compiled while training goes on, and kept for later runs.
 
 A program is used only if it is quicker, and only while it does what its method does: the first calls are made both
-ways, and then one now and again. Whatever goes wrong, as where there is no C++ compiler, the method itself goes on.
+ways, and then the first with each number of threads, and one now and again. Whatever goes wrong, as where there is no
+C++ compiler, the method itself goes on.
 """
 
 import time
@@ -24,7 +25,7 @@ from marl_ray.support.machine import available_bytes
 # Compiling takes about 20 s of one core, and saves a third of a call.
 WORTH_SECONDS, JUDGED_SECONDS = 60.0, 2.0  # in one kind of call: still to come, and so far
 LONGEST_SECONDS = 0.25  # a longer call is nearly all matrix products, which gain nothing
-ROOM_BYTES = 2 * 2**30  # of which the compiler takes under half
+ROOM_BYTES = 2 * 2**30  # of which the compiler takes about half
 TRIALS, CHECK_EVERY = 5, 1000  # calls
 LEAST_GAIN = 1.05
 TOLERANCE = 0.01  # of a result, or of how far a call moves a tensor
@@ -82,6 +83,7 @@ class Kind:
         self._owner, self._method = owner, partial(getattr(type(owner), name), owner)
         self._program: Program | None = None
         self._trials: list[tuple[float, float]] = []  # the method's seconds, and the program's
+        self._tried_threads: set[int] = set()
         self._calls, self.seconds, self.given_up, self.notices = 0, 0.0, False, list[str]()
         with self.giving_up():
             self.call, key = written(owner, name, _contiguous(args))
@@ -121,10 +123,11 @@ class Kind:
             self.seconds += time.perf_counter() - began
             return results
         given = tensors_in(_contiguous(fixed))
-        if not (self.is_compiled and self._calls % CHECK_EVERY):
-            return self._both_ways(self._program, args, given)
         heartbeat.beat()
         threads.adjust()
+        if not (self.is_compiled and self._calls % CHECK_EVERY and torch.get_num_threads() in self._tried_threads):
+            self._tried_threads.add(torch.get_num_threads())
+            return self._both_ways(self._program, args, given)
         with _drawing_from(args, advance=True):
             found = iter(self._program([*self._state, *given]))
         return map_arrays(lambda it: next(found) if isinstance(it, Tensor) else it, self._results)

@@ -25,7 +25,9 @@ from marl_ray.support.errors import describe
 
 OPTIONS = {
     "fallback_random": True,  # it draws the same numbers as the method
-    "cpp.dynamic_threads": True,  # a learner's threads come and go
+    # Only its matrix products use more. With `cpp.dynamic_threads`, torch 2.13 has every thread add to a scalar.
+    "cpp.threads": 1,
+    "cpp.dynamic_threads": False,
     "cpp.vec_isa_ok": True,  # trying each instruction set takes as long as all the rest. The program is tried instead.
     "aot_inductor.precompile_headers": False,
 }

@@ -109,6 +109,13 @@ def test_one_that_goes_wrong_later_is_found_out(monkeypatch):
     assert len(calls) <= 17
 
 
+def test_one_that_is_wrong_only_with_more_threads_is_never_used_with_them(monkeypatch):
+    give = replaying(monkeypatch, lambda tensors, results: results[-1].data.mul_(torch.get_num_threads()))
+    _, said = trained(MASAC, 3, lambda it: (give(it), torch.set_num_threads(1 + (it.version == 2))))
+    torch.set_num_threads(1)
+    assert ["now compiled" in it for it in said] == [True, False]
+
+
 def test_one_that_is_no_quicker_is_not_used(monkeypatch):
     give = replaying(monkeypatch)
     monkeypatch.setattr(background, "LEAST_GAIN", 1e9)
@@ -180,7 +187,8 @@ def test_real_programs_learn_what_their_methods_do_and_the_next_run_finds_them(s
     trained(settings, 3)
     assert all(it.suffix == ".so" for it in folder.iterdir())
     monkeypatch.setattr(background, "Building", None)
-    learner, said = trained(settings, 6)
+    learner, said = trained(settings, 6, lambda it: torch.set_num_threads(1 + (it.version + 1) % 2))
+    torch.set_num_threads(1)
     assert all(it.is_compiled for it in learner.background.kinds.values()), said
     assert_learned_alike(learner, settings, 6, atol=1e-3, rtol=1e-3)
 

@@ -124,6 +124,7 @@ class LearnerRole(Role):
                 fragments = self._roll_out() if self._rollouts else self._permits.take(waiting)
             everyone = self._peers.gather(_Standing(done, bool(fragments), progress(), self._changes))
             if any(it.done for it in everyone):
+                self._learner.background.close()  # a learner without envs is killed, and not closed
                 return
             if fragments and all(it.ready for it in everyone):
                 self._learner.curriculum.changes = everyone[0].changes
