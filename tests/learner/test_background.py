@@ -187,10 +187,14 @@ def test_real_programs_learn_what_their_methods_do_and_the_next_run_finds_them(s
     trained(settings, 3)
     assert all(it.suffix == ".so" for it in folder.iterdir())
     monkeypatch.setattr(background, "Building", None)
-    learner, said = trained(settings, 6, lambda it: torch.set_num_threads(1 + (it.version + 1) % 2))
-    torch.set_num_threads(1)
+    learner, said = trained(settings, 6)
     assert all(it.is_compiled for it in learner.background.kinds.values()), said
     assert_learned_alike(learner, settings, 6, atol=1e-3, rtol=1e-3)
+
+    monkeypatch.setattr(background, "CHECK_EVERY", 1)
+    learner, said = trained(settings, 6, lambda _: torch.set_num_threads(2))
+    torch.set_num_threads(1)
+    assert all(it.is_compiled for it in learner.background.kinds.values()), said
 
 
 @pytest.mark.slow
