@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_ray.data.trajectory import leaves, map_arrays
+from marl_ray.optim.calls import state_of, tensors_in
 from marl_ray.support import heartbeat
 from marl_ray.support.errors import InputError
 
@@ -97,7 +98,7 @@ class Graphed:
                 return self._method(*args)
             self._captures[kind] = self._capture(args)
         capture = self._captures[kind]
-        torch._foreach_copy_(capture.inputs, [it for it in leaves(args) if isinstance(it, Tensor)])
+        torch._foreach_copy_(capture.inputs, tensors_in(args))
         capture.graph.replay()
         heartbeat.beat()
         return map_arrays(torch.clone, capture.outputs)  # the next replay overwrites them
@@ -123,10 +124,10 @@ class Graphed:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, pool=self._pool, stream=self._stream, capture_error_mode="thread_local"):
             outputs = self._method(*fixed)
-        return _Capture([it for it in leaves(fixed) if isinstance(it, Tensor)], outputs, graph)
+        return _Capture(tensors_in(fixed), outputs, graph)
 
     def _places(self) -> list[int]:
-        return [it.data_ptr() for it in (*self._owner.parameters(), *self._owner.buffers())]
+        return [it.data_ptr() for it in state_of(self._owner)]
 
 
 def kind_of(args: tuple[object, ...]) -> tuple[object, ...]:

@@ -67,9 +67,7 @@ class Background:
             self._at_work[0].close()
             self._at_work = None
 
-    def _call(self, owner: nn.Module, name: str, *args: object, **named: object) -> object:
-        if named:  # no update gives its arguments so
-            return getattr(type(owner), name)(owner, *args, **named)
+    def _call(self, owner: nn.Module, name: str, *args: object) -> object:
         fixed = floats_as_tensors(args, torch.device("cpu"))
         if (index := (owner, name, *kind_of(fixed))) not in self.kinds:
             self.kinds[index] = Kind(owner, name, fixed)

@@ -64,10 +64,15 @@ def _lerp_each(tensors: list[Tensor], ends: list[Tensor], weights: list[Tensor])
         tensor.lerp_(end, weight)
 
 
+def _scale_each(tensors: list[Tensor], factors: list[float]) -> list[Tensor]:
+    return [tensor * factor for tensor, factor in zip(tensors, factors, strict=True)]
+
+
 # A program can call only some of torch's operations, and these are not among them.
 SPELLED_OUT: dict[Any, Callable[..., object]] = {
     torch.ops.aten.nanmedian.dim: _nanmedian,
     torch.ops.aten._foreach_lerp_.List: _lerp_each,
+    torch.ops.aten._foreach_mul.ScalarList: _scale_each,
 }
 
 

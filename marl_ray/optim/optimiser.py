@@ -151,7 +151,7 @@ class Optimiser(nn.Module):
         stacks = [_shaped(it, shape) for it, shape in zip(ahead, self._shapes, strict=True)]
         directions = across.shared_out(orthogonalise_all, stacks)
         gains = [self._muon_lr_scale * math.sqrt(max(1, rows / columns)) for _, rows, columns in self._shapes]
-        steps = [direction * gain for direction, gain in zip(directions, gains, strict=True)]
+        steps = torch._foreach_mul(directions, gains)
         self._subtract(self._matrices, steps, lr)
 
     def _adam(self, gradients: list[Tensor], lr: Scalar) -> None:

@@ -134,7 +134,7 @@ def test_one_update_equals_a_slow_transcription(algo, settings):
         for target, online in zip(slow.q_target.parameters(), (slow.q_star or slow.q_tot).parameters(), strict=True):
             target.copy_(0.75 * target + 0.25 * online)
 
-    metrics, _ = algorithm.learn(sample, progress=0.0)
+    metrics, _ = algorithm.learn(sample, 0.0)
     assert (metrics["loss"].item(), metrics["grad_norm"].item()) == pytest.approx((loss.item(), norm.item()), rel=1e-4)
     assert (ALPHA < metrics["mean_weight"] < 1) == ("alpha" in settings)
     torch.testing.assert_close(list(algorithm.parameters()), list(slow.parameters()), atol=2e-4, rtol=0)
